@@ -1,0 +1,83 @@
+"""Linear regression that is fast, accurate and right by default. Start with `fit`."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from plumbfit.errors import (
+    ConvergenceWarning,
+    InputError,
+    MissingExtraError,
+    OutputError,
+    PlumbfitError,
+    PlumbfitWarning,
+    UnavailableError,
+)
+
+if TYPE_CHECKING:
+    from plumbfit import calculus, solvers
+    from plumbfit.core.threads import set_threads
+    from plumbfit.model.comparison import compare
+    from plumbfit.model.covariance import Cluster, NeweyWest
+    from plumbfit.model.from_arrays import fit_arrays
+    from plumbfit.model.from_formula import fit, objective
+    from plumbfit.model.loading import load
+    from plumbfit.model.model import Model
+    from plumbfit.solvers.minimize import minimize
+    from plumbfit.solvers.solution import DivergenceError
+    from plumbfit.tables.options import Files
+
+__version__ = "0.1.0"
+
+# Each name loads on first use, so that `import plumbfit` costs nothing.
+_SUBMODULES = ("calculus", "solvers")
+_HOMES = {
+    "Cluster": "model.covariance",
+    "DivergenceError": "solvers.solution",
+    "Files": "tables.options",
+    "Model": "model.model",
+    "NeweyWest": "model.covariance",
+    "compare": "model.comparison",
+    "fit": "model.from_formula",
+    "fit_arrays": "model.from_arrays",
+    "load": "model.loading",
+    "minimize": "solvers.minimize",
+    "objective": "model.from_formula",
+    "set_threads": "core.threads",
+}
+
+__all__ = [
+    "Cluster",
+    "ConvergenceWarning",
+    "DivergenceError",
+    "Files",
+    "InputError",
+    "MissingExtraError",
+    "Model",
+    "NeweyWest",
+    "OutputError",
+    "PlumbfitError",
+    "PlumbfitWarning",
+    "UnavailableError",
+    "calculus",
+    "compare",
+    "fit",
+    "fit_arrays",
+    "load",
+    "minimize",
+    "objective",
+    "set_threads",
+    "solvers",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"plumbfit.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'plumbfit' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"plumbfit.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_SUBMODULES, "__version__"})

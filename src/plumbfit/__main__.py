@@ -1,0 +1,3 @@
+from plumbfit.cli.main import main
+
+main()

@@ -1,0 +1,48 @@
+"""Writing files safely, and showing users' text safely."""
+
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from plumbfit.errors import OutputError
+
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """One line of text, with anything that a terminal would obey spelt out."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only once it is complete and on disk."""
+    given = Path(path).expanduser()
+    target = Path(os.path.realpath(given))
+    draft = target.with_name(f".plumbfit-{secrets.token_hex(6)}.tmp") if target.name else target
+    try:
+        if given.exists() and not given.is_file():  # a device or a pipe has nothing to lose
+            with given.open("wb") as device:
+                yield device
+            return
+        try:
+            with draft.open("xb") as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise OutputError(
+            f"Cannot write {given}: {error.strerror or error}. Nothing was changed."
+        ) from error
