@@ -1,0 +1,1 @@
+"""Moments, their factorisation, and objectives. Nothing here knows names or files."""

@@ -1,0 +1,200 @@
+"""The factorisation of the moments: solution, rank, dependencies and accuracy."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from plumbfit.arrays import Flags, Floats, Integers
+from plumbfit.core.moments import Moments
+from plumbfit.errors import InputError
+from plumbfit.kernels.factor import DEPENDENT_BELOW, PIVOT, SPREAD, factorise, regress_all
+
+NEARLY_DEPENDENT_BELOW = 2.0**-18
+"""A remainder this small beside the column's own spread earns a warning."""
+
+PERFECT_BELOW = 1e-28
+"""A residual sum this small beside yᵀy is the rounding of the moments."""
+
+_MOMENT_ERROR = 2e-29  # of one entry beside its two columns' lengths; see docs/accuracy.md
+
+
+@dataclass(slots=True)
+class Line:
+    """The function level + Σ coef[j]·(x[j] − shift[j]), for j from 1. coef[0] is its value at 0.
+
+    Far from the origin, coef[0] cancels against the slopes; `level` does not.
+    """
+
+    coef: Floats
+    shift: Floats
+    level: float
+
+
+class Factor:
+    """G = L·D·Lᵀ for the moments G, whose last `targets` columns are targets.
+
+    Arrays have one entry for each feature, with the ones first even without an intercept. All but
+    `line` and `null_space` are in the frame's units, where nothing overflows.
+    """
+
+    def __init__(self, moments: Moments, intercept: bool, targets: int = 1) -> None:
+        self.moments = moments if intercept else moments.reframed(0.0, moments.scale)
+        self.intercept = intercept
+        size = moments.size
+        self.features = size - targets
+        self._factor, norms = np.empty((2, size, size)), np.zeros((4, size))
+        self.rank = factorise(
+            self.moments.sums,
+            self.moments.frame,
+            self.features,
+            intercept,
+            self._factor,
+            norms,
+            np.empty((2, 1, size)),
+        )
+        self.pivots: Floats = norms[PIVOT, : self.features]
+        self.spreads: Floats = norms[SPREAD]  # sums of squares, about the mean with an intercept
+
+    @property
+    def full_rank(self) -> bool:
+        return self.rank == self.features - (not self.intercept)
+
+    @cached_property
+    def independent(self) -> Integers:
+        return np.flatnonzero(self.pivots)
+
+    @cached_property
+    def dependent(self) -> Integers:
+        return np.flatnonzero(self.pivots[1:] == 0) + 1
+
+    @property
+    def nearly_dependent(self) -> Flags:
+        limits = NEARLY_DEPENDENT_BELOW**2 * self.spreads[: self.features]
+        return (self.pivots < limits) & (self.pivots > 0)
+
+    @property
+    def means(self) -> Floats:
+        """Of the shifted columns; zeros without an intercept."""
+        return np.append(0.0, self._factor[0, 1:, 0])
+
+    def scatter(self) -> Floats:
+        """The targets' sums of squares and products, after regression on the features."""
+        upper = np.triu(self._factor[0, self.features :, self.features :])
+        return upper + np.triu(upper, 1).T
+
+    def residual_sum(self, target: int = -1) -> float:
+        """Σ w·e² at the solution."""
+        remainder = float(self._factor[0, target, target])
+        return (
+            remainder if remainder > PERFECT_BELOW * self.moments.sums[0, target, target] else 0.0
+        )
+
+    @property
+    def projections(self) -> Floats:
+        """The last target along each orthonormal column. Squared: what each feature explains."""
+        lengths: Floats = self._factor[0, -1, : self.features] * np.sqrt(self.pivots)
+        return lengths
+
+    def _regress(self, columns: Integers) -> Floats:
+        fits, work = np.empty((len(columns), self.features + 1)), np.empty((2, 1, self.features))
+        regress_all(self._factor, self.moments.frame, columns, self.features, fits, work)
+        return fits
+
+    def line(self, target: int = -1) -> Line:
+        """The least-squares fit in the user's units, with zero for each dependent feature."""
+        column = target % self.moments.size
+        (fit,) = self._regress(np.array([column]))
+        shift, scale = self.moments.shift, self.moments.scale
+        level = float(fit[0]) / float(scale[column]) + float(shift[column])
+        fit[0] = fit[-1]
+        coef = rescaled(scaled := fit[:-1], scale[: self.features], scale[column])
+        if coef is not scaled:
+            matters = np.abs(scaled) * self.lengths[: self.features] > 1e-12 * self.lengths[column]
+            if np.isinf(coef).any() or (np.abs(coef[matters]) < 1e-312).any():
+                raise InputError(
+                    "A coefficient lies outside the range of float64, as the target and a column "
+                    "differ in size by more than 1e308. Change the units of one of them."
+                )
+        return Line(coef, shift[: self.features], level)
+
+    def remainders(self, columns: Integers) -> tuple[Floats, Floats]:
+        """Rows of L⁻¹: each feature less its regression on the earlier ones.
+
+        The first array applies to shifted columns, and the second to unshifted ones.
+        """
+        fits = -self._regress(columns)
+        shifted, unshifted = fits[:, :-1], fits[:, :-1].copy()
+        unshifted[:, 0] = fits[:, -1]
+        rows = np.arange(len(columns))
+        shifted[rows, columns] = unshifted[rows, columns] = 1.0
+        return shifted, unshifted
+
+    @cached_property
+    def _roots(self) -> Floats:
+        rows = np.array(self.remainders(self.independent))
+        rows /= np.sqrt(self.pivots[self.independent])[:, None]
+        return rows
+
+    @property
+    def whitener(self) -> Floats:
+        """W (rank × features) such that the columns W·z are orthonormal, for shifted z."""
+        whitener: Floats = self._roots[0]
+        return whitener
+
+    @property
+    def inverse_root(self) -> Floats:
+        """R (rank × features) with RᵀR = (XᵀX)⁻¹, for unshifted X."""
+        root: Floats = self._roots[1]
+        return root
+
+    @cached_property
+    def lengths(self) -> Floats:
+        """The norms of the unshifted columns."""
+        moments = self.moments
+        shift = moments.shift * moments.scale
+        cross = shift * (2 * moments.sums[0, :, 0] + shift * moments.weight)
+        lengths: Floats = np.sqrt(moments.sums[0].diagonal() + cross)
+        return lengths
+
+    def relations(self, columns: Integers, tolerance: float = DEPENDENT_BELOW) -> Floats:
+        """Unshifted `remainders`, less the parts too small to tell from rounding."""
+        _, rows = self.remainders(columns)
+        parts = np.abs(rows) * self.lengths[: self.features]
+        spread_parts = np.abs(rows) * np.sqrt(np.maximum(self.spreads[: self.features], 0))
+        noise = parts <= tolerance * parts[:, 1:].sum(axis=1, keepdims=True)
+        # Rounding in the data is amplified by how far the columns lie from zero.
+        noise[:, 1:] |= (spread_parts <= tolerance * parts[:, 1:].sum(axis=1, keepdims=True))[:, 1:]
+        noise[np.arange(len(columns)), columns] = False
+        return np.where(noise, 0.0, rows)
+
+    @cached_property
+    def null_space(self) -> Floats:
+        """Features × dependent features, in the user's units, with a one at each dependent one."""
+        scale = self.moments.scale
+        basis: Floats = self.relations(self.dependent) * scale[: self.features]
+        return (basis / scale[self.dependent, None]).T
+
+    def digits(self) -> float:
+        """Correct digits of the solution, relative to its largest coefficient on unit columns."""
+        (fit,) = self._regress(np.array([self.moments.size - 1]))
+        norms = np.sqrt(self.moments.sums[0].diagonal())
+        lengths, features = self.lengths[: self.features], self.features
+        largest = np.abs(np.append(fit[-1], fit[1:-1]) * lengths).max()
+        if norms[-1] == 0 or not self.rank:
+            return 15.0
+        # An error δG moves the solution by G⁻¹·δG·v, where v = (fit, −1).
+        pushed = _MOMENT_ERROR * math.hypot(*(fit[:-1] * norms[:features]), norms[-1])
+        amplified = float(np.linalg.norm(self.whitener * norms[:features]))
+        error = pushed * amplified * (np.linalg.norm(self.inverse_root, axis=0) * lengths).max()
+        return float(np.clip(-math.log10(error / largest), 0, 15)) if largest else 0.0
+
+
+def rescaled(values: Floats, scales: Floats, target_scale: float) -> Floats:
+    """Coefficients, or their errors, from the frame's units to the user's."""
+    if target_scale == 1.0 and not np.count_nonzero(scales - 1.0):
+        return values
+    with np.errstate(over="ignore", under="ignore"):
+        result: Floats = np.ldexp(values, np.frexp(scales)[1] - np.frexp(target_scale)[1])
+    return result

@@ -1,0 +1,147 @@
+"""Σ w·z zᵀ for z = (1, features, targets): all that least squares needs to know of the rows."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from plumbfit.arrays import Floats, Integers
+from plumbfit.core.rows import Block
+from plumbfit.core.threads import fold
+from plumbfit.errors import InputError
+from plumbfit.kernels import frames
+from plumbfit.kernels.frames import HIGH, LOW, SCALE, SHIFT
+from plumbfit.kernels.moments import accumulate
+from plumbfit.kernels.packing import describe, new_panel
+from plumbfit.kernels.tiles import new_tiles, padded
+
+TERM_LIMIT = 5_000
+"""The most features, beside the intercept, whose moments are kept."""
+
+_EMPTY_FRAME = np.array([[0.0], [1.0], [np.inf], [-np.inf]])
+
+
+class BadValueError(InputError):
+    """A value was not finite, or a weight negative. The caller knows the names and can say more."""
+
+    def __init__(self, message: str = "The data has a missing or infinite value.") -> None:
+        super().__init__(message)
+
+
+@dataclass(slots=True)
+class Moments:
+    """The moments of some rows. Those of two sets of rows add. See `kernels.frames` for layout."""
+
+    sums: Floats
+    frame: Floats
+    n: int = 0  # rows with a positive weight
+    log_weights: float = 0.0  # Σ log w over them
+
+    @classmethod
+    def empty(cls, size: int) -> Self:
+        return cls(np.zeros((2, size, size)), _EMPTY_FRAME.repeat(size + 1, axis=1))
+
+    @classmethod
+    def of(cls, block: Block) -> "Moments":
+        """One threaded pass over a block."""
+        lines, weighted = block.lines, block.weights is not None
+        sources = describe(block.dense if block.weights is None else (*block.dense, block.weights))
+        entries = block.sparse.entries() if block.sparse else None
+        size = lines + (block.sparse.width if block.sparse else 0)
+
+        def of_span(span: tuple[int, int]) -> Moments:
+            moments, tally = cls.empty(size), np.zeros(2)
+            if entries:
+                moments.frame[LOW:, lines:size] = 0.0
+            panel = new_panel(3 * padded(lines + 1) if weighted else padded(lines))
+            pieces = np.empty(lines - 1 + weighted, np.int64)
+            sums, frame, tiles = moments.sums, moments.frame, new_tiles(lines)
+            work = frame.copy(), panel, tiles, pieces
+            if not accumulate(
+                sources, entries, weighted, span[0], span[1], sums, frame, tally, *work
+            ):
+                raise BadValueError
+            moments.n, moments.log_weights = int(tally[0]), float(tally[1])
+            return moments
+
+        per_row = len(entries[1]) / max(block.rows, 1) if entries else 0.0
+        cost = lines * (0.4 + 0.02 * lines) + per_row * (4 + 0.3 * lines + per_row)
+        spans = block.spans(cost, overhead=100.0 * size**2)
+        total = fold(of_span, spans, _absorb, len(spans)) if spans[1:] else of_span(spans[0])
+        return total if block.places is None else total.arranged(block.places, block.size)
+
+    @property
+    def size(self) -> int:
+        return len(self.sums[0])
+
+    @property
+    def shift(self) -> Floats:
+        return self.frame[SHIFT, :-1]
+
+    @property
+    def scale(self) -> Floats:
+        return self.frame[SCALE, :-1]
+
+    @property
+    def weight_scale(self) -> float:
+        return float(self.frame[SCALE, -1])
+
+    @property
+    def weight(self) -> float:
+        """Σ w, times `weight_scale`."""
+        return float(self.sums[0, 0, 0])
+
+    @property
+    def ranges(self) -> Floats:
+        """Each column's lowest and highest value. A sparse column's range includes zero."""
+        return self.frame[LOW : HIGH + 1, :-1]
+
+    def copy(self) -> Self:
+        return replace(self, sums=self.sums.copy(), frame=self.frame.copy())
+
+    def __add__(self, other: Self) -> "Moments":
+        return _absorb(self.copy(), other.copy())
+
+    def symmetric(self) -> Floats:
+        """The sums with both triangles."""
+        both: Floats = self.sums + np.tril(self.sums, -1).transpose(0, 2, 1)
+        return both
+
+    def reframed(self, shift: Floats | float, scale: Floats) -> Self:
+        """The same moments about other shifts, each zero or as it was, and other powers of two."""
+        wanted = self.frame.copy()
+        wanted[SHIFT, :-1], wanted[SCALE, :-1] = shift, scale
+        if np.array_equal(wanted, self.frame):
+            return self
+        moved = self.copy()
+        frames.reframe(moved.sums, moved.frame, wanted)
+        return moved
+
+    def arranged(self, places: Integers, size: int) -> "Moments":
+        """Move column j to places[j], or drop it for −1. See `Block` for repeated places."""
+        if size == self.size and np.array_equal(places, np.arange(size)):
+            return self
+        filled, firsts = np.unique(places, return_index=True)
+        filled, firsts = filled[filled >= 0], firsts[filled >= 0]
+        result = replace(Moments.empty(size), n=self.n, log_weights=self.log_weights)
+        if self.n:
+            result.frame[LOW:] = 0.0
+        result.frame[:, filled], result.frame[:, -1] = self.frame[:, firsts], self.frame[:, -1]
+        later_part = places >= 0
+        later_part[firsts] = False
+        shift = np.where(later_part, 0.0, self.shift)
+        source = self.reframed(shift, np.where(later_part, result.scale[places], self.scale))
+        frames.arrange(result.sums, source.sums, places.astype(np.int64))
+        return result
+
+    def selected(self, columns: Integers | list[int]) -> "Moments":
+        places = np.full(self.size, -1)
+        places[columns] = np.arange(len(columns))
+        return self.arranged(places, len(columns))
+
+
+def _absorb(total: Moments, other: Moments) -> Moments:
+    """total + other, in the memory of both."""
+    frames.merge(total.sums, total.frame, other.sums, other.frame, np.empty_like(total.frame))
+    total.n, total.log_weights = total.n + other.n, total.log_weights + other.log_weights
+    return total

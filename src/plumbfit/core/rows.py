@@ -1,0 +1,201 @@
+"""Blocks of numeric rows, and the protocol for a source of them.
+
+Everywhere in the core, column 0 is the ones, the features follow, and the targets come last.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Protocol, Self, TypeVar
+
+import numpy as np
+
+from plumbfit.arrays import Array, Floats, Integers
+from plumbfit.core.labels import Labels
+from plumbfit.core.threads import for_each
+from plumbfit.kernels import products
+from plumbfit.kernels.packing import BLOCK, describe, new_panel
+from plumbfit.kernels.sparse import Entries
+
+Result = TypeVar("Result")
+
+
+@dataclass(slots=True)
+class SparseColumns:
+    """Columns in CSR form. Within a row the columns ascend, with no repeats."""
+
+    width: int
+    columns: Integers
+    values: Floats | None = None  # None: all ones
+    starts: Integers | None = None  # None: `per_row` entries in every row
+    per_row: int = 0
+
+    def entries(self) -> Entries:
+        """The arrays as kernels take them: always the same types, so one compilation serves."""
+        starts = _uniform(self.starts, np.int64)
+        return starts, _uniform(self.columns, np.int32), _uniform(self.values, float), self.per_row
+
+    def to_csr(self, rows: int) -> Any:
+        from scipy import sparse
+
+        starts = np.arange(rows + 1) * self.per_row if self.starts is None else self.starts
+        values = np.ones(len(self.columns)) if self.values is None else self.values
+        return sparse.csr_array((values, self.columns, starts), shape=(rows, self.width))
+
+    def take(self, rows: Any, count: int) -> "SparseColumns":
+        if self.starts is None:
+            columns = self.columns.reshape(count, self.per_row)[rows].ravel()
+            values = (
+                None
+                if self.values is None
+                else self.values.reshape(count, self.per_row)[rows].ravel()
+            )
+            return SparseColumns(self.width, columns, values, None, self.per_row)
+        taken = self.to_csr(count)[rows]
+        return SparseColumns(self.width, taken.indices, taken.data, taken.indptr)
+
+
+def _uniform(array: Array | None, dtype: Any) -> Array:
+    view = np.ascontiguousarray(() if array is None else array, dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+@dataclass(slots=True)
+class Block:
+    """Rows held as the user's own arrays, never copied whole.
+
+    The stored columns are the ones, the `dense` arrays (1-D or 2-D), then the `sparse` ones.
+    `places` says which of the problem's `size` columns each stored one is, with −1 for none.
+    Stored columns with the same place add up, which is how a column carries its low-order bits.
+    """
+
+    rows: int
+    size: int
+    dense: tuple[Array, ...]
+    weights: Array | None = None
+    sparse: SparseColumns | None = None
+    places: Integers | None = None  # None: as stored
+    groups: Labels | None = None  # each row's cluster, fold or group
+    order: Array | None = None  # values that sort the rows
+
+    @property
+    def lines(self) -> int:
+        """The number of stored columns that are dense, the ones included."""
+        return 1 + sum(array.shape[1] if array.ndim == 2 else 1 for array in self.dense)
+
+    def take(self, rows: Any) -> Self:
+        """Some rows, by slice, mask or position."""
+        dense = tuple(array[rows] for array in self.dense)
+        return replace(
+            self,
+            rows=len(dense[0] if dense else np.empty(self.rows, bool)[rows]),
+            dense=dense,
+            weights=None if self.weights is None else self.weights[rows],
+            sparse=self.sparse and self.sparse.take(rows, self.rows),
+            groups=None if self.groups is None else self.groups[rows],
+            order=None if self.order is None else self.order[rows],
+        )
+
+    def slices(self, rows: int) -> Iterator[Self]:
+        """One run or more, each of at most this many rows."""
+        if self.rows <= rows:
+            return iter([self])
+        return (self.take(slice(start, start + rows)) for start in range(0, self.rows, rows))
+
+    def counted(self) -> Self:
+        """Without the rows of weight zero."""
+        return self if self.weights is None or self.weights.all() else self.take(self.weights != 0)
+
+    def with_target(self, values: Floats) -> Self:
+        """Unweighted, with other values as the last column."""
+        places = np.where(self._places() == self.size - 1, -1, self._places())
+        places = np.insert(places, self.lines, self.size - 1)
+        return replace(self, dense=(*self.dense, values), places=places, weights=None)
+
+    def _places(self) -> Integers:
+        return np.arange(self.size) if self.places is None else self.places
+
+    def spans(self, nanoseconds_a_row: float, overhead: float = 0.0) -> list[tuple[int, int]]:
+        """Ranges of rows to share among threads. They do not depend on the number of threads."""
+        total = self.rows * nanoseconds_a_row
+        target = max(min(max(total / 8, 2e5), 2e6), overhead)
+        count = int(total / target) // 2 * 2
+        if count == 0:
+            return [(0, self.rows)]
+        edges = [self.rows * part // count // BLOCK * BLOCK for part in range(count)]
+        return list(pairwise([*edges, self.rows]))
+
+    def combine(
+        self, matrix: Floats, shift: Floats, scale: Floats, out: Floats | None = None
+    ) -> Floats:
+        """matrix @ ((columns − shift)·scale): a row for each of the matrix's, one entry a row."""
+        result = np.empty((len(matrix), self.rows)) if out is None else out
+        lines, sources = self.lines, describe(self.dense)
+        entries = self.sparse.entries() if self.sparse else None
+        matrix, shift, scale = self._as_stored(matrix, shift, scale)
+
+        def fill(span: tuple[int, int]) -> None:
+            output = result.ctypes.data, (result.strides[0], result.strides[1])
+            work = new_panel(lines), np.empty(lines - 1, np.int64)
+            products.combine(sources, entries, *span, shift, scale, matrix, *output, *work)
+
+        for_each(fill, self.spans((lines + 4) * (0.5 + 0.05 * len(matrix))))
+        return result
+
+    def _as_stored(
+        self, matrix: Floats, shift: Floats, scale: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        if self.places is None and not self.sparse:
+            return np.array(matrix, order="C"), shift.copy(), scale.copy()
+        places = self._places()
+        stored_matrix = np.ascontiguousarray(np.where(places >= 0, matrix[:, places], 0.0))
+        # A column's shift goes to its first dense part or, failing that, into the constant.
+        shifted, firsts = np.unique(places[: self.lines], return_index=True)
+        stored_shift, left_over = np.zeros(len(places)), np.append(shift, 0.0)
+        stored_shift[firsts], left_over[shifted] = left_over[shifted], 0.0
+        stored_matrix[:, 0] -= matrix @ (left_over[:-1] * scale)
+        return stored_matrix, stored_shift, scale[places]
+
+
+def block_of(X: Any, y: Array | None, weights: Array | None = None) -> Block:
+    """The block for a dense or SciPy sparse X, and one target, several or none."""
+    rows, width = X.shape
+    targets = () if y is None else (y,)
+    size = 1 + width + (0 if y is None else 1 if y.ndim == 1 else y.shape[1])
+    if isinstance(X, np.ndarray):
+        return Block(rows, size, (X, *targets), weights)
+    X = X.tocsr()
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    places = np.concatenate([[0], np.arange(1 + width, size), np.arange(1, 1 + width)])
+    sparse = SparseColumns(width, X.indices, np.asarray(X.data, float), X.indptr)
+    return Block(rows, size, targets, weights, sparse, places)
+
+
+class RowSource(Protocol):
+    """Rows that can be read again and again."""
+
+    def blocks(self) -> Iterator[Block]:
+        """One block or more, in order."""
+
+    def fold(
+        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        """Apply a task to each block, wherever it lives, and merge the results in order."""
+
+
+@dataclass(slots=True)
+class InMemory:
+    """A source of one block."""
+
+    block: Block
+
+    def blocks(self) -> Iterator[Block]:
+        yield self.block
+
+    def fold(
+        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        return task(self.block)
