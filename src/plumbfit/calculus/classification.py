@@ -1,0 +1,126 @@
+"""Whether a function is linear, affine, convex or concave, judged by sampling."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plumbfit.arrays import Floats
+from plumbfit.checks import check_count, finite_array
+from plumbfit.core.functions import number_from
+from plumbfit.errors import InputError
+
+_KINDS = ("linear", "affine", "convex", "concave")
+_ROUNDING = 1e-13
+
+
+@dataclass(frozen=True)
+class Counterexample:
+    """f(αx + (1 − α)z) is `actual`, where the chord has `expected`.
+
+    Without z, f(αx) is `actual` and α·f(x) is `expected`.
+    """
+
+    x: Floats
+    z: Floats | None
+    alpha: float
+    actual: float
+    expected: float
+
+    def __str__(self) -> str:
+        sign, x = ">" if self.actual > self.expected else "<", np.array2string(self.x, precision=6)
+        if self.z is None:
+            return f"f(αx) = {self.actual:.10g} {sign} αf(x) = {self.expected:.10g} at α = {self.alpha:.6g}, x = {x}"
+        return (
+            f"f(αx + (1 − α)z) = {self.actual:.10g} {sign} αf(x) + (1 − α)f(z) = {self.expected:.10g} "
+            f"at α = {self.alpha:.6g}, x = {x}, z = {np.array2string(self.z, precision=6)}"
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Classification:
+    """`kind` is the strongest property that no sample refuted, or "neither"."""
+
+    kind: str
+    counterexamples: dict[str, Counterexample]
+    samples: int
+
+    def __repr__(self) -> str:
+        verdict = (
+            "is neither convex nor concave" if self.kind == "neither" else f"looks {self.kind}"
+        )
+        lines = [f"Not {kind}: {example}." for kind, example in self.counterexamples.items()]
+        caveat = f"This is from {self.samples:,} chords. Sampling can refute a property, but not prove it."
+        return "\n".join([f"Within the bounds, f {verdict}.", *lines, caveat])
+
+
+def classify(
+    f: Callable[[Any], Any], bounds: ArrayLike, *, samples: int = 2000, seed: int = 0
+) -> Classification:
+    """Test f on chords of all lengths within `bounds`, a (low, high) pair for each variable.
+
+    f is given an array, or a number if `bounds` is one bare pair.
+    """
+    check_count("samples", samples)
+    (low, high), function = box_of(bounds), on_points(f, bounds)
+    rng = np.random.default_rng(seed)
+    x, z = low + (high - low) * np.clip(rng.uniform(-0.05, 1.05, (2, samples, len(low))), 0, 1)
+    # Short chords find dents; chords along one axis find curvature that the others would hide.
+    z[1::3] = x[1::3] + (z - x)[1::3] * 10 ** rng.uniform(-3, 0, (len(z[1::3]), 1))
+    z[2::3] = np.where(
+        np.arange(len(low)) == rng.integers(len(low), size=(len(z[2::3]), 1)), z[2::3], x[2::3]
+    )
+    alpha = rng.uniform(0.2, 0.8, samples)
+    at_x, at_z, between = map(function, (x, z, np.clip(z + alpha[:, None] * (x - z), low, high)))
+    chord = alpha * at_x + (1 - alpha) * at_z
+    offset = float((np.maximum(-low, high) / (high - low)).max())
+    noise = _ROUNDING * (np.abs(at_x).max() + np.ptp(at_x) * offset)
+
+    found = {}
+    for kind, gaps in (
+        ("affine", np.abs(between - chord)),
+        ("convex", between - chord),
+        ("concave", chord - between),
+    ):
+        if gaps[i := gaps.argmax()] > noise:
+            found[kind] = Counterexample(
+                x[i], z[i], float(alpha[i]), float(between[i]), float(chord[i])
+            )
+    with np.errstate(divide="ignore", invalid="ignore"):  # the least α that keeps αx within bounds
+        least = np.nan_to_num(np.minimum(low / x, high / x), nan=0.0).max(axis=1).clip(0.5, 1)
+    scaled = function(np.clip(least[:, None] * x, low, high))
+    gaps = np.abs(scaled - least * at_x)
+    if gaps[i := gaps.argmax()] > noise:
+        found["linear"] = Counterexample(
+            x[i], None, float(least[i]), float(scaled[i]), float(least[i] * at_x[i])
+        )
+    elif "affine" in found:
+        found["linear"] = found["affine"]
+    kind = next((kind for kind in _KINDS if kind not in found), "neither")
+    return Classification(kind, {kind: found[kind] for kind in _KINDS if kind in found}, samples)
+
+
+def box_of(bounds: ArrayLike) -> Floats:
+    """The lows and the highs."""
+    pairs = np.atleast_2d(finite_array("bounds", bounds))
+    if pairs.shape[1:] != (2,) or (pairs[:, 0] >= pairs[:, 1]).any():
+        raise InputError("bounds needs a (low, high) pair for each variable, with low < high.")
+    return pairs.T
+
+
+def on_points(f: Callable[[Any], Any], bounds: ArrayLike) -> Callable[[Floats], Floats]:
+    """f as a function of rows of points, which must all have finite values."""
+
+    def values_at(points: Floats) -> Floats:
+        values = np.array(
+            [number_from(f, point) for point in (points[:, 0] if np.ndim(bounds) == 1 else points)]
+        )
+        if not (finite := np.isfinite(values)).all():
+            raise InputError(
+                f"f is not finite at {points[finite.argmin()].tolist()}. Narrow the bounds to its domain."
+            )
+        return values
+
+    return values_at

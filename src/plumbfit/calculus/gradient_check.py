@@ -1,0 +1,169 @@
+"""Check a gradient against finite differences that know their own error."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plumbfit.arrays import Floats
+from plumbfit.checks import finite_array
+from plumbfit.core.functions import number_from
+from plumbfit.errors import InputError
+
+_RELATIVE_TOLERANCE = 1e-6
+_STEP_RATIO = 3.7  # not a round number, so that rounding errors do not repeat
+_MOST_STEPS = 60
+
+
+@dataclass(frozen=True, repr=False)
+class GradientCheck:
+    """`wrong` lists the components that disagree, as positions in the flattened point.
+
+    `given` and `numerical` are at the point itself; NaN marks a slope too small to measure.
+    """
+
+    ok: bool
+    wrong: list[int]
+    message: str
+    given: Floats
+    numerical: Floats
+    factor: float | None = None  # given ÷ true, where that is one constant
+    transposed: bool = False
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        return self.message
+
+
+def check_gradient(
+    f: Callable[[Any], Any], gradient: Callable[[Any], Any], at: ArrayLike
+) -> GradientCheck:
+    """Compare `gradient` with f's slopes at a point, and at some near it.
+
+    The neighbours matter at an optimum, where right and wrong gradients may both be zero.
+    """
+    centre = finite_array("at", at)
+    if not math.isfinite(number_from(f, centre)):
+        raise InputError("f is not finite at the point. Check it inside its domain.")
+    points = [point for point in _with_neighbours(centre) if math.isfinite(_value(f, point))]
+    with np.errstate(all="ignore"):
+        given = np.array([gradient(point.copy()) for point in points], float)
+    slopes, errors = np.array(
+        [[_slope(f, point, k) for k in range(centre.size)] for point in points]
+    ).transpose(2, 0, 1)
+    shape, flat = given.shape[1:], given.reshape(len(points), -1)
+    if flat.shape != slopes.shape:
+        message = f"The gradient has the shape {shape}, but the point has {centre.shape}."
+        return GradientCheck(False, list(range(centre.size)), message, flat[0], slopes[0])
+
+    def disagreeing(values: Floats) -> list[int]:
+        agrees = np.isnan(slopes) | (
+            np.abs(values - slopes) <= _RELATIVE_TOLERANCE * np.abs(slopes) + errors
+        )
+        return np.flatnonzero(~agrees.all(axis=0)).tolist()
+
+    wrong, factor = disagreeing(flat), _common_factor(flat, slopes, errors)
+    as_column = centre.shape if centre.ndim == 2 else (centre.size, 1)
+    turned = len(shape) == 2 and shape == as_column[::-1] and (wrong or shape != as_column)
+    if turned and not disagreeing(given.transpose(0, 2, 1).reshape(flat.shape)):
+        message = (
+            "The gradient is transposed: its values are right, but in numerator layout. Return its "
+            "transpose, in denominator layout, which has the shape of the point."
+        )
+        return GradientCheck(False, wrong, message, flat[0], slopes[0], transposed=True)
+    if wrong and factor and not disagreeing(flat / factor):
+        message = f"The gradient is {factor:.6g} times the true one: it is missing a constant factor of {1 / factor:.6g}."
+        return GradientCheck(False, wrong, message, flat[0], slopes[0], factor)
+    if wrong:
+        return GradientCheck(
+            False,
+            wrong,
+            f"The gradient is wrong in components {wrong}, counting from 0.",
+            flat[0],
+            slopes[0],
+        )
+    if (unknown := np.isnan(slopes).all(axis=0)).any():
+        message = f"f is too noisy or too flat to check components {np.flatnonzero(unknown).tolist()}. Try another point."
+        return GradientCheck(False, [], message, flat[0], slopes[0])
+    return GradientCheck(
+        True, [], "The gradient agrees with f, at the point and near it.", flat[0], slopes[0]
+    )
+
+
+def _with_neighbours(centre: Floats) -> list[Floats]:
+    rng, sizes = np.random.default_rng(0), np.abs(centre)
+    reaches = sizes, np.maximum(sizes, sizes.max() / 10), np.maximum(sizes, 1.0)
+    moves = (
+        reach * rng.uniform(0.05, 0.15, centre.shape) * rng.choice([-1, 1], centre.shape)
+        for reach in reaches
+    )
+    return [centre, *(np.asarray(centre + move) for move in moves)]
+
+
+def _value(f: Callable[[Any], Any], point: Floats) -> float:
+    try:
+        return number_from(f, point)
+    except InputError:
+        raise
+    except (ValueError, ZeroDivisionError):  # outside f's domain
+        return math.nan
+
+
+def _slope(f: Callable[[Any], Any], point: Floats, k: int) -> tuple[float, float]:
+    """A derivative and a bound on its error; NaN if it cannot be told from zero.
+
+    Central differences are taken at growing steps. Rounding spoils the short ones and curvature
+    the long ones, so the answer is the flattest part of the first plateau between.
+    """
+    x, step = float(point.flat[k]), 1e-13 * abs(float(point.flat[k])) or 1e-20
+    estimates: list[float] = []
+    doubts: list[tuple[float, float]] = []
+    best, best_error, rising = math.nan, math.inf, 0
+    for _ in range(_MOST_STEPS):
+        step *= _STEP_RATIO
+        ahead, behind = point.copy(), point.copy()
+        ahead.flat[k], behind.flat[k] = x + step, x - step
+        high, low, width = _value(f, ahead), _value(f, behind), (x + step) - (x - step)
+        if not math.isfinite(high - low):
+            break
+        estimates.append((high - low) / width)
+        if len(estimates) < 4:
+            continue
+        middle = estimates[-3]
+        error = (
+            max(estimates[-4:]) - min(estimates[-4:]) + 2.0**-51 * max(abs(high), abs(low)) / width
+        )
+        if error < min(best_error, 1e-3 * abs(middle)) and all(
+            abs(middle - old) <= 100 * doubt for old, doubt in doubts
+        ):
+            best, best_error, rising = middle, error, 0
+        elif not math.isnan(best) and (rising := rising + 1) > 2:
+            break
+        if middle:
+            doubts.append((middle, error + 1e-3 * abs(middle)))
+        if best_error < 1e-10 * abs(best):
+            break
+    return (
+        (0.0, 0.0)
+        if len(estimates) > 4 and not any(estimates) and _is_flat(f, point, k)
+        else (best, 10 * best_error)
+    )
+
+
+def _is_flat(f: Callable[[Any], Any], point: Floats, k: int) -> bool:
+    """Whether f ignores this component, rather than being symmetric about it."""
+    moved = point.copy()
+    moved.flat[k] += 1 + abs(point.flat[k])
+    return _value(f, moved) == _value(f, point)
+
+
+def _common_factor(given: Floats, slopes: Floats, errors: Floats) -> float | None:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        clearest = np.nan_to_num(np.abs(slopes) / errors).argmax()
+        factor = float(given.flat[clearest] / slopes.flat[clearest])
+    return factor if math.isfinite(factor) else None

@@ -1,0 +1,23 @@
+"""Ways to minimise an objective. Each takes an objective and gives a `Solution`."""
+
+from plumbfit.solvers.closed_form import ClosedForm
+from plumbfit.solvers.coordinate_descent import CoordinateDescent
+from plumbfit.solvers.gradient_descent import GradientDescent
+from plumbfit.solvers.lsmr import LSMR
+from plumbfit.solvers.search import GridSearch, RandomSearch
+from plumbfit.solvers.sgd import SGD
+from plumbfit.solvers.solution import DivergenceError, History, Solution, Step
+
+__all__ = [
+    "LSMR",
+    "SGD",
+    "ClosedForm",
+    "CoordinateDescent",
+    "DivergenceError",
+    "GradientDescent",
+    "GridSearch",
+    "History",
+    "RandomSearch",
+    "Solution",
+    "Step",
+]

@@ -1,0 +1,81 @@
+"""Penalised least squares on a matrix of correlations, for one penalty after another."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from plumbfit.arrays import Floats
+from plumbfit.core.coordinates import Coordinates
+from plumbfit.core.factor import Factor
+from plumbfit.core.moments import Moments
+from plumbfit.core.objective import Penalty
+from plumbfit.kernels.descent import sweep
+
+_SWEEPS = 100  # between exact steps
+
+
+class ActiveSet:
+    """Coordinate descent finds which coefficients are not zero, and their signs.
+
+    Given those the problem is linear, so an exact step finishes what descent would crawl through
+    on correlated columns. Each penalty starts from the last one's solution.
+    """
+
+    def __init__(self, moments: Moments, intercept: bool) -> None:
+        centred = Factor(moments, intercept, targets=moments.size - 1)
+        scatter, moments = centred.scatter(), centred.moments
+        varies = scatter.diagonal() > (2.0**-46 * centred.lengths[1:]) ** 2
+        inverse = (varies / np.sqrt(np.where(varies, scatter.diagonal(), 1.0)))[:-1]
+        unit = math.sqrt(moments.weight) * float(moments.scale[-1])
+        self._matrix = scatter[:-1, :-1] * inverse * inverse[:, None]
+        np.fill_diagonal(self._matrix, 1.0)
+        self._vector = scatter[:-1, -1] * inverse / unit
+        self._spread = math.sqrt(max(scatter[-1, -1], 0.0)) / unit
+        means = centred.means / moments.scale + moments.shift
+        scales = inverse * math.sqrt(moments.weight) * moments.scale[1:-1]
+        self.coordinates = Coordinates(intercept, float(means[-1]), means[1:-1], scales)
+        self.u = np.zeros(len(scales))
+        self.sweeps, self.converged = 0, False
+
+    @property
+    def coef(self) -> Floats:
+        return self.coordinates.to_coef(np.append(0.0, self.u))
+
+    def largest_l1(self, positive: bool) -> float:
+        """The least l1 at which every slope is zero."""
+        scales = self.coordinates.scales
+        pulls = 2 * self._vector[scales > 0] / scales[scales > 0]
+        return float((pulls if positive else np.abs(pulls)).max(initial=0.0))
+
+    def rounds(self, penalty: Penalty, tol: float, most_sweeps: int) -> Iterator[None]:
+        """Move `u` to the minimiser, pausing after each run of sweeps."""
+        l1 = penalty.l1 * self.coordinates.scales
+        l2 = self.coordinates.penalty_curvatures(penalty.l2)
+        self.sweeps, self.converged = 0, False
+        while self.sweeps < most_sweeps and not self.converged:
+            if self.sweeps:
+                self._exact_step(l1, l2)
+            slack = self._vector - self._matrix @ self.u
+            limit = min(_SWEEPS, most_sweeps - self.sweeps)
+            size = max(self._spread, float(np.abs(self.u).max(initial=0.0)))
+            used = sweep(
+                self._matrix, slack, self.u, l1, l2, bool(penalty.positive), limit, tol * size
+            )
+            self.sweeps, self.converged = self.sweeps + (used or limit), used > 0
+            yield
+
+    def _exact_step(self, l1: Floats, l2: Floats) -> None:
+        """Head for the minimum with these signs, dropping each variable that reaches zero."""
+        while (active := np.flatnonzero(self.u)).size:
+            u, matrix = self.u[active], self._matrix[np.ix_(active, active)] + np.diag(l2[active])
+            slack = self._vector[active] - matrix @ u - l1[active] * np.sign(u) / 2
+            # The slight ridge sends a singular system far along its flat direction, to a zero.
+            step = np.linalg.solve(matrix + 2.0**-50 * len(u) * np.eye(len(u)), slack)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                reach = np.where(step * u < 0, -u / step, np.inf)
+            first = int(reach.argmin())
+            self.u[active] += min(reach[first], 1.0) * step
+            if reach[first] > 1:
+                return
+            self.u[active[first]] = 0.0

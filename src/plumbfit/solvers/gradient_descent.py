@@ -1,0 +1,137 @@
+"""Gradient descent: θ ← θ − α∇J(θ) + β·(the previous move)."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plumbfit.arrays import Floats
+from plumbfit.checks import check_count, check_number
+from plumbfit.core.coordinates import Coordinates, correlations
+from plumbfit.core.functions import UserFunction
+from plumbfit.core.objective import LeastSquares, Objective
+from plumbfit.errors import InputError
+from plumbfit.solvers import driver
+from plumbfit.solvers.line_search import backtracking
+from plumbfit.solvers.solution import Solution, Step
+
+WHITEN_ABOVE = 1e6
+"""A condition number, after standardising, that momentum alone would take too long over."""
+
+
+@dataclass(frozen=True)
+class GradientDescent:
+    """With a `learning_rate`, the textbook update on the raw columns, from zero or `start`.
+
+    Without one, it standardises the columns and takes its step and momentum from the curvature;
+    on a user's function it backtracks. It stops when the loss is within the fraction `tol` of its
+    minimum or, on a user's function, when ‖∇f‖² has shrunk by that factor. None runs every epoch.
+    """
+
+    name: ClassVar[str] = "gradient descent"
+    learning_rate: float | None = None
+    momentum: float | None = None
+    start: ArrayLike | None = None
+    max_epochs: int = 50_000
+    tol: float | None = 1e-20
+    callback: driver.Callback | None = None
+
+    def __post_init__(self) -> None:
+        if self.learning_rate is not None:
+            check_number("learning_rate", self.learning_rate, above=True)
+        check_number("momentum", self.momentum or 0.0, high=1)
+        check_number("tol", self.tol or 0.0)
+        check_count("max_epochs", self.max_epochs)
+
+    def solve(self, objective: Objective) -> Solution:
+        driver.require_smooth("Gradient descent", objective)
+        start = driver.starting_point(self.start, objective)
+        ceiling = driver.loss_ceiling(objective, start)
+        advice = "Raise max_epochs" + (
+            ", or leave out learning_rate." if self.learning_rate else "."
+        )
+        steps = self._steps(objective, self._path(objective, start))
+        solution = driver.drive("Gradient descent", steps, self.callback, advice, ceiling)
+        if solution.status == "stalled":
+            solution.message = (
+                "Gradient descent found no lower point along the gradient, which is not yet small. "
+                "Test the gradient with plumbfit.calculus.check_gradient."
+            )
+        if reason := self._instability(objective, start, solution):
+            return replace(solution, status="diverged", message=f"Gradient descent {reason}")
+        return solution
+
+    def _path(self, objective: Objective, start: Floats) -> Iterator[Floats]:
+        if self.learning_rate:
+            return _heavy_ball(objective.gradient, start, self.learning_rate, self.momentum or 0.0)
+        if isinstance(objective, LeastSquares):
+            return self._tuned_path(objective, start)
+        if not isinstance(objective, UserFunction):
+            raise InputError(
+                "Past the term limit, gradient descent has no curvature to take its step from. "
+                'Give a learning_rate, or use solver="auto" or "sgd".'
+            )
+        if self.momentum:
+            raise InputError("On your own function, momentum needs a learning_rate as well.")
+        return backtracking(objective, start)
+
+    def _tuned_path(self, objective: LeastSquares, start: Floats) -> Iterator[Floats]:
+        coordinates = Coordinates.standardised(objective)
+        matrix, vector = correlations(objective, coordinates)
+        low, high = 2 * np.linalg.eigvalsh(matrix)[[0, -1]]
+        if low * WHITEN_ABOVE < high:
+            coordinates, low, high = Coordinates.whitened(objective), 2.0, 2.0
+            matrix, vector = correlations(objective, coordinates)
+        best = ((math.sqrt(high) - math.sqrt(low)) / (math.sqrt(high) + math.sqrt(low))) ** 2
+        momentum = best if self.momentum is None else self.momentum
+        rate = 2 * (1 + momentum) / (low + high)
+        u = np.zeros(len(vector)) if self.start is None else coordinates.from_coef(start)
+        path = _heavy_ball(lambda u: 2 * (matrix @ u - vector), u, rate, momentum)
+        return map(coordinates.to_coef, path)
+
+    def _steps(self, objective: Objective, path: Iterator[Floats]) -> driver.Steps:
+        slopes: list[float] = []
+        for epoch, coef in enumerate(islice(path, self.max_epochs + 1)):
+            yield Step(epoch, epoch, coef, objective.mse(coef))
+            if isinstance(objective, LeastSquares):
+                if driver.is_near_optimum(objective, coef, self.tol):
+                    return "converged"
+            else:
+                slopes[1:] = [float(np.square(objective.gradient(coef)).sum())]
+                if self.tol and slopes[-1] <= self.tol * slopes[0]:
+                    return "converged"
+        if epoch == self.max_epochs:
+            return "max_epochs"
+        # The line search ran out of digits, as it does at a minimum, or was misled.
+        misled = isinstance(objective, UserFunction) and objective.derivative is not None
+        return "stalled" if misled and slopes[-1] > 1e-6 * slopes[0] else "converged"
+
+    def _instability(self, objective: Objective, start: Floats, solution: Solution) -> str | None:
+        rate = self.learning_rate
+        if rate and isinstance(objective, LeastSquares):
+            limit = objective.max_learning_rate * (1 + (self.momentum or 0.0))
+            if rate <= limit and solution.status != "diverged":
+                return None
+            best = driver.rounded_down(min(objective.best_learning_rate, 0.9 * limit))
+            return (
+                f"diverges at learning_rate={rate:g}: on this data it is stable only below "
+                f"{driver.rounded_down(limit)}. Use {best}, or leave out learning_rate."
+            )
+        if solution.status == "diverged" or (rate and solution.value > objective.mse(start)):
+            fix = "Lower learning_rate, or leave it out." if rate else "It may have no minimum."
+            return f"diverged on this function. {fix}"
+        return None
+
+
+def _heavy_ball(
+    gradient: Callable[[Floats], Floats], point: Floats, rate: float, momentum: float
+) -> Iterator[Floats]:
+    move = np.zeros_like(point)
+    while True:
+        yield point
+        move = momentum * move - rate * gradient(point)
+        point = point + move

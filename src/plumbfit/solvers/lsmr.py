@@ -1,0 +1,79 @@
+"""LSMR on the rows, for problems with too many columns for moments."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from plumbfit.arrays import Floats
+from plumbfit.checks import check_count, check_number
+from plumbfit.core.coordinates import Coordinates
+from plumbfit.core.objective import LeastSquares, Objective
+from plumbfit.core.rows import InMemory
+from plumbfit.core.wide import WideLeastSquares
+from plumbfit.errors import InputError
+from plumbfit.solvers.driver import require_smooth
+from plumbfit.solvers.solution import History, Solution, Step
+
+_OUT_OF_ITERATIONS = 7  # in SciPy's codes
+
+
+@dataclass(frozen=True)
+class LSMR:
+    """SciPy's LSMR on standardised columns. They are centred as it goes, so X stays sparse.
+
+    `tol` is SciPy's `atol` and `btol`. An epoch is one iteration.
+    """
+
+    name: ClassVar[str] = "LSMR"
+    max_epochs: int = 20_000
+    tol: float = 1e-12
+
+    def __post_init__(self) -> None:
+        check_count("max_epochs", self.max_epochs)
+        check_number("tol", self.tol)
+
+    def solve(self, objective: Objective) -> Solution:
+        from scipy.sparse.linalg import LinearOperator, lsmr
+
+        require_smooth("LSMR", objective)
+        if isinstance(objective, LeastSquares) and isinstance(objective.rows, InMemory):
+            objective = WideLeastSquares.of(
+                objective.rows.block, objective.intercept, objective.penalty
+            )
+        if not isinstance(objective, WideLeastSquares):
+            raise InputError('LSMR needs arrays in memory. Use fit_arrays, or solver="auto".')
+        rows, columns = objective.X.shape
+        scales, means = Coordinates.from_spreads(objective).scales, objective.means
+        if rows < columns and not objective.penalty.l2:
+            scales = np.sign(scales)  # scaling would change which of the exact fits is shortest
+        roots, damping = np.sqrt(objective.shares), math.sqrt(objective.penalty.l2)
+
+        def forward(u: Floats) -> Floats:
+            slopes = scales * u
+            fitted = objective.times(slopes)
+            fitted -= (means * slopes).sum()
+            fitted *= roots
+            return np.concatenate([fitted, damping * slopes]) if damping else fitted
+
+        def backward(errors: Floats) -> Floats:
+            weighted = errors[:rows] * roots
+            pulls: Floats = objective.transposed_times(weighted) - means * weighted.sum()
+            return scales * (pulls + damping * errors[rows:] if damping else pulls)
+
+        target = np.pad(roots * (objective.y - objective.offset), (0, columns if damping else 0))
+        operator = LinearOperator((len(target), columns), forward, backward, dtype=float)
+        u, code, epochs, *_ = lsmr(operator, target, 0.0, self.tol, self.tol, 0, self.max_epochs)
+        start, coef = objective.with_intercept(0 * u), objective.with_intercept(scales * u)
+        steps = [
+            Step(0, 0, start, objective.target_spread**2),
+            Step(epochs, epochs, coef, objective.mse(coef)),
+        ]
+        history = History.of(steps, [0.0, math.nan])
+        if code != _OUT_OF_ITERATIONS:
+            return Solution(coef, history=history)
+        message = (
+            f"LSMR did not converge in {epochs:,} epochs. Raise max_epochs, or add a small l2."
+        )
+        return Solution(coef, "max_epochs", message, history)

@@ -1,0 +1,136 @@
+"""Stochastic gradient descent: θ ← θ − α∇Jᵢ(θ), for one row or a few at a time."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plumbfit.arrays import Floats, Integers
+from plumbfit.checks import check_choice, check_count, check_number
+from plumbfit.core.objective import LeastSquares, Objective
+from plumbfit.solvers import driver
+from plumbfit.solvers.sgd_rate import RateControl
+from plumbfit.solvers.sgd_walkers import Walker, walker_for
+from plumbfit.solvers.solution import Solution, Step
+
+SCHEDULES: dict[str, Callable[[Floats], Any]] = {
+    "constant": lambda epochs: 1.0,
+    "inverse": lambda epochs: 1 / (1 + epochs),
+    "inverse-sqrt": lambda epochs: 1 / np.sqrt(1 + epochs),
+}
+
+_ROWS_A_CALL = 1 << 18  # so that Ctrl-C is seen soon
+
+
+@dataclass(frozen=True)
+class SGD:
+    """With a `learning_rate`, the textbook update on the raw columns, from zero or `start`.
+
+    Without one, it preconditions the rows, averages its iterates, and halves its step whenever
+    progress slows. It stops when the loss is within the fraction `tol` of its minimum.
+
+    `sampling` is "shuffle" (afresh each epoch), "uniform" (with replacement) or "cyclic" (in
+    order). `schedule` is a name in SCHEDULES, or a function from an array of elapsed epochs to
+    factors for the rate. `record_every` adds history within an epoch, every so many updates.
+    Rows that are not in memory are shuffled within `buffer_bytes`.
+    """
+
+    name: ClassVar[str] = "SGD"
+    learning_rate: float | None = None
+    sampling: str = "shuffle"
+    batch_size: int = 1
+    schedule: str | Callable[[Floats], Any] | None = None
+    average: bool | None = None
+    start: ArrayLike | None = None
+    max_epochs: int | None = None
+    tol: float | None = 1e-4
+    seed: int | None = 0
+    record_every: int | None = None
+    buffer_bytes: int = 256 << 20
+    callback: driver.Callback | None = None
+
+    def __post_init__(self) -> None:
+        if self.learning_rate is not None:
+            check_number("learning_rate", self.learning_rate, above=True)
+        check_choice("sampling", self.sampling, ("shuffle", "uniform", "cyclic"))
+        if self.schedule is not None and not callable(self.schedule):
+            check_choice("schedule", self.schedule, SCHEDULES)
+        check_number("tol", self.tol or 0.0)
+        check_count("seed", self.seed or 0, 0)
+        for name in ("batch_size", "max_epochs", "record_every", "buffer_bytes"):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name))
+
+    def solve(self, objective: Objective) -> Solution:
+        driver.require_smooth("SGD", objective)
+        start = driver.starting_point(self.start, objective)
+        ceiling = driver.loss_ceiling(objective, start)
+        tuned = self.learning_rate is None
+        walker = walker_for(objective, tuned, self.batch_size, self.buffer_bytes)
+        if self.start is not None or not tuned:
+            walker.move_to(start)
+        advice = "Raise max_epochs." if tuned else "Leave out learning_rate, or add a schedule."
+        solution = driver.drive(
+            "SGD", self._steps(objective, walker), self.callback, advice, ceiling
+        )
+        rose = not tuned and solution.value > max(objective.mse(start), objective.mse(0 * start))
+        if solution.status == "diverged" or rose:
+            safe = walker.safe_rate()
+            if solution.status == "diverged" or (self.learning_rate or 0.0) > (safe or 0.0):
+                fix = f"Rates up to {driver.rounded_down(safe)} are safe for SGD on this data"
+                message = (
+                    f"SGD diverged at learning_rate={self.learning_rate}. "
+                    f"{fix if safe else 'Lower it'}, or leave out learning_rate."
+                )
+                return replace(solution, status="diverged", message=message)
+        return solution
+
+    def _steps(self, objective: Objective, walker: Walker) -> driver.Steps:
+        adaptive = self.learning_rate is None and self.schedule is None
+        control = RateControl(objective, walker, self.learning_rate, adaptive, self.tol)
+        rng, updates = np.random.default_rng(self.seed), 0
+        yield Step(0, 0, walker.coef(), objective.mse(walker.coef()))
+        for epoch in range(self.max_epochs or walker.default_epochs(self.learning_rate is None)):
+            done = 0
+            for order in self._orders(walker, rng):
+                count = math.ceil(len(order) / self.batch_size)
+                walker.walk(order, control.rate * self._factors(epoch, done, count, walker.rows))
+                done, updates = done + len(order), updates + count
+                if self.record_every and done < walker.rows:
+                    yield self._step(objective, walker, epoch + done / walker.rows, updates)
+            step = self._step(objective, walker, epoch + 1, updates)
+            yield step
+            if isinstance(objective, LeastSquares):
+                if driver.is_near_optimum(objective, step.coef, self.tol):
+                    return "converged"
+            elif control.has_settled:
+                return "converged"
+            control.after_epoch(step)
+        return "max_epochs"
+
+    def _orders(self, walker: Walker, rng: np.random.Generator) -> Iterator[Integers]:
+        """An epoch's rows, in runs, as positions in the walker's current buffer."""
+        run = (self.record_every or max(_ROWS_A_CALL // self.batch_size, 1)) * self.batch_size
+        for rows in walker.buffers():
+            if self.sampling == "uniform":
+                order = rng.integers(rows, size=rows)
+            else:
+                order = rng.permutation(rows) if self.sampling == "shuffle" else np.arange(rows)
+            yield from (order[start : start + run] for start in range(0, rows, run))
+
+    def _factors(self, epoch: int, done: int, count: int, rows: int) -> Floats:
+        if self.schedule is None:
+            return np.ones(1)
+        schedule = self.schedule if callable(self.schedule) else SCHEDULES[self.schedule]
+        elapsed = epoch + (done + self.batch_size * np.arange(count)) / rows
+        return np.broadcast_to(np.asarray(schedule(elapsed), float), count)
+
+    def _step(self, objective: Objective, walker: Walker, epoch: float, updates: int) -> Step:
+        """The iterate or its average, as asked; when tuning itself, whichever is lower."""
+        either = self.average is None and self.learning_rate is None
+        candidates = [walker.coef(mean) for mean in ((True, False) if either else (self.average,))]
+        coef = min(candidates, key=objective.value) if either else candidates[0]
+        return Step(epoch, updates, coef, objective.mse(coef))

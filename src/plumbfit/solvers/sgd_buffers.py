@@ -1,0 +1,90 @@
+"""Rows laid out for SGD, which reads them whole and in random order."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from plumbfit.arrays import Floats
+from plumbfit.core.coordinates import Coordinates
+from plumbfit.core.rows import Block, InMemory, RowSource, SparseColumns
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Rows that (x − means)·scales brings into the solver's coordinates."""
+
+    rows: Floats | SparseColumns
+    targets: Floats  # rows of (y less the offset, weight over the mean weight)
+    means: Floats | float = 0.0
+    scales: Floats | float = 1.0
+
+    def longest(self, intercept: float) -> float:
+        """The largest weighted squared length of a raw row."""
+        if isinstance(self.rows, SparseColumns):
+            squares = self.rows.to_csr(len(self.targets)).power(2).sum(axis=1)
+        else:
+            squares = np.einsum("ij,ij->i", self.rows, self.rows)
+        return float(((squares + intercept) * self.targets[:, 1]).max())
+
+
+class Buffers:
+    """Reads a source in buffers of at most `limit` bytes. Arrays in memory are one buffer."""
+
+    def __init__(self, source: RowSource, limit: int) -> None:
+        self._source, self._limit = source, limit
+        self._whole = source.block if isinstance(source, InMemory) else None
+        self.sparse = bool(self._whole and self._whole.sparse)
+
+    def _capacity(self, terms: int) -> int:
+        return max(self._limit // (8 * (terms + 3)), 1)
+
+    def holds(self, rows: int, terms: int) -> bool:
+        return self._whole is not None or rows <= self._capacity(terms + 1)
+
+    def read(self, coordinates: Coordinates, mean_weight: float) -> Iterator[Buffer]:
+        if self._whole and coordinates.rotation is None:
+            yield _in_place(self._whole.counted(), coordinates, mean_weight)
+            return
+        capacity = self._whole.rows if self._whole else self._capacity(len(coordinates.means) + 1)
+        features, shift, scale = _transform(coordinates)
+        rows, targets = np.empty((capacity, len(features))), np.empty((capacity, 2))
+        filled = 0
+        for block in map(Block.counted, self._source.blocks()):
+            start = 0
+            while start < block.rows:
+                part = block.take(slice(start, start + capacity - filled))
+                span = slice(filled, filled + part.rows)
+                part.combine(features, shift, scale, rows[span].T)
+                part.combine(
+                    np.eye(1, len(shift), len(shift) - 1), shift, scale, targets[span].T[:1]
+                )
+                targets[span, 1] = 1.0 if part.weights is None else part.weights / mean_weight
+                start, filled = start + part.rows, filled + part.rows
+                if filled == capacity:
+                    yield Buffer(rows, targets)
+                    filled = 0
+        if filled:
+            yield Buffer(rows[:filled], targets[:filled])
+
+
+def _transform(coordinates: Coordinates) -> tuple[Floats, Floats, Floats]:
+    """The arguments of `Block.combine` that give the features in these coordinates."""
+    rotation = (
+        np.eye(coordinates.size - 1) if coordinates.rotation is None else coordinates.rotation
+    )
+    shift = np.concatenate([[0.0], coordinates.means, [coordinates.offset]])
+    return (
+        np.pad(rotation, ((0, 0), (1, 1))),
+        shift,
+        np.pad(coordinates.scales, 1, constant_values=1),
+    )
+
+
+def _in_place(block: Block, coordinates: Coordinates, mean_weight: float) -> Buffer:
+    """For a block (X, y). Float64 rows in C order are not copied."""
+    targets = np.empty((block.rows, 2))
+    np.subtract(block.dense[-1], coordinates.offset, out=targets[:, 0], dtype=float)
+    targets[:, 1] = 1.0 if block.weights is None else block.weights.astype(float) / mean_weight
+    rows = block.sparse or np.ascontiguousarray(block.dense[0], float)
+    return Buffer(rows, targets, coordinates.means, coordinates.scales)

@@ -1,0 +1,58 @@
+"""How SGD chooses its step when the user gives none."""
+
+import math
+
+from plumbfit.core.objective import LeastSquares, Objective
+from plumbfit.solvers.sgd_walkers import Walker
+from plumbfit.solvers.solution import Step
+
+
+class RateControl:
+    """Works in rounds, each long enough for the rate to forget where it began.
+
+    A round that gains little has reached the noise of its rate, so the rate is halved. Each round
+    starts a new average. Where the minimum is unknown, rounds also tell when the loss has settled.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        walker: Walker,
+        rate: float | None,
+        adaptive: bool,
+        tol: float | None,
+    ) -> None:
+        self.rate = rate or walker.first_rate()
+        self._objective, self._walker, self._adaptive, self._tol = objective, walker, adaptive, tol
+        self._loss, self._round_start, self._quiet_rounds = math.inf, 0, 0
+        self._round_length = walker.relaxation / self.rate if adaptive else 0.0
+
+    @property
+    def has_settled(self) -> bool:
+        return self._quiet_rounds >= 3
+
+    def after_epoch(self, step: Step) -> None:
+        objective, walker = self._objective, self._walker
+        if step.updates - self._round_start < self._round_length:
+            return
+        if isinstance(objective, LeastSquares):
+            loss = objective.excess(step.coef)
+            slow = loss > self._loss / 4
+        else:
+            loss = objective.value(step.coef)
+            slow = self._loss - loss < 0.02 * abs(loss)
+            quiet = (
+                self._tol and abs(self._loss - loss) <= self._tol * abs(loss) + walker.resolution
+            )
+            self._quiet_rounds = self._quiet_rounds + 1 if quiet else 0
+        if self._adaptive:
+            rate = self.rate / 2 if slow else self.rate
+            if walker.streams:
+                # The first epoch was not enough, so the order of the buffers may be biased. At
+                # this rate no stretch of them can pull the iterate far.
+                rate = min(rate, 0.5 / walker.updates_an_epoch)
+                loss = math.inf if rate < self.rate / 2 else loss
+            self._round_length *= self.rate / rate
+            self.rate = rate
+            walker.restart_average()
+        self._loss, self._round_start = loss, step.updates

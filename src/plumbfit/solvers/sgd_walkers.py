@@ -1,0 +1,180 @@
+"""The iterate of SGD and its updates: on rows of data, or on a user's function."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+
+from plumbfit.arrays import Floats, Integers
+from plumbfit.core.coordinates import Coordinates, correlations
+from plumbfit.core.functions import UserFunction
+from plumbfit.core.objective import LeastSquares, Objective
+from plumbfit.core.wide import WideLeastSquares
+from plumbfit.errors import InputError
+from plumbfit.kernels import sgd
+from plumbfit.kernels.simd import LANES
+from plumbfit.solvers.sgd_buffers import Buffer, Buffers
+
+
+class Walker(ABC):
+    """Holds the iterate and the sum of iterates in the first two rows of `state`."""
+
+    state: Floats
+    rows: int
+    batch_size: int
+    relaxation = 0.0  # updates × rate that it takes to forget a starting point
+    resolution = 0.0  # a change in the loss too small to matter
+    streams = False
+    averaged = 0
+
+    @abstractmethod
+    def buffers(self) -> Iterator[int]:
+        """Load each buffer of rows in turn, and give its length."""
+
+    @abstractmethod
+    def walk(self, order: Integers, rates: Floats) -> None: ...
+
+    @abstractmethod
+    def first_rate(self) -> float: ...
+
+    @abstractmethod
+    def safe_rate(self) -> float:
+        """A rate at which no single update moves away from its own minimum; zero if unknown."""
+
+    def move_to(self, coef: Floats) -> None:
+        self.state[sgd.ITERATE] = coef
+
+    def coef(self, averaged: bool | None = False) -> Floats:
+        mean = averaged and self.averaged
+        point: Floats = self.state[sgd.TOTAL] / self.averaged if mean else self.state[sgd.ITERATE]
+        return point.copy()
+
+    def restart_average(self) -> None:
+        self.state[sgd.TOTAL], self.averaged = 0.0, 0
+
+    @property
+    def updates_an_epoch(self) -> int:
+        return math.ceil(self.rows / self.batch_size)
+
+    def default_epochs(self, tuned: bool) -> int:
+        return min(max(20_000_000 // self.updates_an_epoch, 200), 100_000) if tuned else 100
+
+
+def walker_for(objective: Objective, tuned: bool, batch_size: int, buffer_bytes: int) -> Walker:
+    if isinstance(objective, LeastSquares | WideLeastSquares) and objective.rows:
+        return _RowWalker(objective, tuned, batch_size, Buffers(objective.rows, buffer_bytes))
+    if isinstance(objective, UserFunction) and objective.examples is not None:
+        return _FunctionWalker(objective, batch_size)
+    raise InputError(
+        "SGD needs the rows themselves. Use it through fit, fit_arrays or compare, or give "
+        "minimize a function f(point, example) and examples=."
+    )
+
+
+class _RowWalker(Walker):
+    def __init__(
+        self,
+        objective: LeastSquares | WideLeastSquares,
+        tuned: bool,
+        batch_size: int,
+        source: Buffers,
+    ) -> None:
+        moments = (objective if isinstance(objective, LeastSquares) else objective.target).moments
+        self.rows, self.batch_size, self._clip = moments.n, batch_size, tuned
+        self._mean_weight = moments.weight / moments.n / moments.weight_scale
+        self._source, self._l2 = source, objective.penalty.l2
+        self.streams = not source.holds(self.rows, objective.size)
+        self._coordinates = Coordinates.raw(objective.size, objective.intercept)
+        if tuned:
+            self._precondition(objective)
+        self._width = self._coordinates.size
+        shape = sgd.STATE_ROWS, self._width + LANES
+        self.state = np.zeros(shape, order="F" if source.sparse else "C")
+        self.state[sgd.SCALE, 0] = objective.intercept
+        self.state[sgd.DECAY, 1 : self._width] = self._coordinates.penalty_curvatures(self._l2)
+        self._kept: list[Buffer] = []
+
+    def _precondition(self, objective: LeastSquares | WideLeastSquares) -> None:
+        if isinstance(objective, WideLeastSquares):
+            self._coordinates = Coordinates.from_spreads(objective, centred=not self._source.sparse)
+            self.resolution = 1e-9 * objective.mse(objective.with_intercept(0 * objective.means))
+            return
+        self._coordinates = Coordinates.standardised(objective, centred=not self._source.sparse)
+        lowest = np.linalg.eigvalsh(correlations(objective, self._coordinates)[0])[0]
+        # Whitening costs terms² a row, so do without where an epoch is long enough anyway.
+        long_epoch = self.updates_an_epoch * lowest > 100 * objective.size
+        if not self._source.sparse and (self.streams or not (long_epoch or lowest > 0.5)):
+            self._coordinates, lowest = Coordinates.whitened(objective), 1.0
+        self.relaxation = 1 / max(lowest, 1e-6)
+
+    def buffers(self) -> Iterator[int]:
+        for buffer in self._kept or self._source.read(self._coordinates, self._mean_weight):
+            self._buffer = buffer
+            self._kept = [] if self.streams else [buffer]
+            self.state[sgd.MEAN, 1 : self._width] = buffer.means
+            self.state[sgd.SCALE, 1 : self._width] = buffer.scales
+            yield len(buffer.targets)
+
+    def walk(self, order: Integers, rates: Floats) -> None:
+        rows = self._buffer.rows
+        common = self._buffer.targets, order, rates, self.batch_size, self._clip, self.state
+        if isinstance(rows, np.ndarray):
+            sgd.dense_steps(rows.ctypes.data, rows.strides[0], rows.shape[1], *common)
+        else:
+            sgd.sparse_steps(rows.entries(), *common, np.empty(min(self.batch_size, len(order))))
+        self.averaged += math.ceil(len(order) / self.batch_size)
+
+    def first_rate(self) -> float:
+        # Preconditioned rows have a mean squared length of at most the number of terms.
+        return 0.25 / self._width
+
+    def safe_rate(self) -> float:
+        longest = max(self._buffer.longest(self.state[sgd.SCALE, 0]) for _ in self.buffers())
+        return 1 / (longest + self._l2)
+
+    def move_to(self, coef: Floats) -> None:
+        self.state[sgd.ITERATE, : self._width] = self._coordinates.from_coef(coef)
+
+    def coef(self, averaged: bool | None = False) -> Floats:
+        return self._coordinates.to_coef(super().coef(averaged)[: self._width])
+
+
+class _FunctionWalker(Walker):
+    def __init__(self, objective: UserFunction, batch_size: int) -> None:
+        self._objective, self.batch_size = objective, batch_size
+        self.rows = len(objective.examples) if objective.examples is not None else 0
+        self.state = np.array([objective.start, 0 * objective.start])
+        self.resolution = 1e-12 * abs(objective.value(objective.start))
+
+    def buffers(self) -> Iterator[int]:
+        yield self.rows
+
+    def walk(self, order: Integers, rates: Floats) -> None:
+        starts = range(0, len(order), self.batch_size)
+        for start, rate in zip(starts, np.broadcast_to(rates, len(starts)), strict=True):
+            picks = order[start : start + self.batch_size].tolist()
+            self.state[sgd.ITERATE] -= rate * self._objective.gradient(self.coef(), picks)
+            self.state[sgd.TOTAL] += self.state[sgd.ITERATE]
+        self.averaged += len(starts)
+
+    def first_rate(self) -> float:
+        """Half the inverse of the highest curvature seen along some examples' own gradients."""
+        point, steepest = self.coef(), 0.0
+        for pick in range(0, self.rows, self.rows // 200 + 1):
+            gradient = self._objective.gradient(point, [pick])
+            if length := float(np.linalg.norm(gradient)):
+                reach = 1e-3 * (float(np.linalg.norm(point)) or 1.0)
+                change = (
+                    self._objective.gradient(point - reach / length * gradient, [pick]) - gradient
+                )
+                steepest = max(steepest, float(np.linalg.norm(change)) / reach)
+        rate = 0.5 / steepest if steepest else 0.01
+        self.relaxation = 200 * rate
+        return rate
+
+    def safe_rate(self) -> float:
+        return 0.0
+
+    def default_epochs(self, tuned: bool) -> int:
+        return max(200_000 // self.rows, 20) if tuned else 100
