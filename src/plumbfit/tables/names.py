@@ -1,0 +1,45 @@
+"""Finding the column that a name means."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from plumbfit.errors import InputError
+
+
+def loose(name: str) -> str:
+    """A name without what a spreadsheet's author may vary: case, spaces and underscores."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def listing(names: Iterable[object], most: int = 10) -> str:
+    shown = [repr(name) for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if shown[most:] else "")
+
+
+def suggestion(name: str, known: Sequence[str]) -> str:
+    by_form = {loose(other): other for other in known}
+    close = difflib.get_close_matches(loose(name), by_form, n=1)
+    return f" Did you mean {by_form[close[0]]!r}?" if close else ""
+
+
+def find_columns(names: Iterable[str], columns: Sequence[str], file: str | None) -> dict[str, str]:
+    """The column for each name. In a file, a name may differ as `loose` allows."""
+    exact: dict[str, list[str]] = {}
+    for column in columns:
+        exact.setdefault(column, []).append(column)
+    found = {}
+    for name in names:
+        matches = exact.get(name) or [c for c in columns if file and loose(c) == loose(name)]
+        if len(matches) > 1:
+            raise InputError(
+                f"{file or 'The table'} has more than one column named {name!r}. Rename all but one."
+            )
+        if not matches:
+            raise InputError(
+                f"{file or 'The data'} has no column {name!r}.{suggestion(name, columns)} "
+                f"Its columns are {listing(columns, 20) or 'none'}."
+            )
+        found[name] = matches[0]
+    return found

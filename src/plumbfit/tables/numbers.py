@@ -1,0 +1,48 @@
+"""Numbers as people write them in cells: 1234.5, 1,234.5, 1.234,5, 1 234,5, (12) or $5."""
+
+import polars as pl
+
+_CURRENCY = "[$€£¥]"
+_EXPONENT = r"([eE][-+]?\d+)?"
+_SPELLINGS = {
+    ".": rf"^[-+]?((\d*|[1-9]\d{{0,2}}(,\d{{2}})*([, ']\d{{3}})+)(\.\d*)?{_EXPONENT}|(?i:inf|infinity|nan))$",
+    ",": rf"^[-+]?((\d*|[1-9]\d{{0,2}}([. ']\d{{3}})+)(,\d*)?{_EXPONENT}|(?i:inf|infinity|nan))$",
+}
+_WITH_UNIT = r"^[-+]?\d[\d.,]* ?(%|[^\d\s.,]{1,6})$"
+
+
+def tidy(cells: pl.Series) -> pl.Series:
+    """Cells with their signs in front, and no currency symbol if all have the same one."""
+    cells = cells.str.normalize("NFKC").str.replace_many(["\u2212", "\u2019"], ["-", "'"])
+    if cells.str.extract(f"({_CURRENCY})").drop_nulls().n_unique() == 1:
+        cells = cells.str.replace(f" ?{_CURRENCY} ?", "")
+    return cells.str.replace(r"^\(([\d.,' ]+)\)$", "-$1").str.replace(r"^([\d.,' ]+)-$", "-$1")
+
+
+def parse(tidied: pl.Series, decimal: str) -> pl.Series:
+    """Float64, with null for each cell that is not a number with this decimal mark."""
+    grouping = r"[, ']" if decimal == "." else r"[. ']"
+    plain = tidied.str.replace_all(grouping, "").str.replace(",", ".", literal=True)
+    return plain.cast(pl.Float64, strict=False).set(~_matches(tidied, decimal), None)
+
+
+def _matches(tidied: pl.Series, decimal: str) -> pl.Series:
+    return tidied.str.contains(_SPELLINGS[decimal]).fill_null(False)
+
+
+def looks_numeric(cells: pl.Series) -> pl.Series:
+    tidied = tidy(cells.str.replace(_CURRENCY, ""))
+    return (_matches(tidied, ".") | _matches(tidied, ",")) & tidied.str.contains(r"\d|^.?(?i)inf")
+
+
+def has_unit(cells: pl.Series) -> pl.Series:
+    """Whether each cell is a number followed by the unit that is commonest among them."""
+    units = cells.str.extract(_WITH_UNIT)
+    commonest = units.drop_nulls().mode().sort()
+    return (units == commonest[0]).fill_null(False) if len(commonest) else units.is_not_null()
+
+
+def decimal_mark(tidied: pl.Series) -> str | None:
+    """The mark that more cells allow; None if they cannot tell."""
+    lead = int(_matches(tidied, ".").sum()) - int(_matches(tidied, ",").sum())
+    return None if lead == 0 else "." if lead > 0 else ","

@@ -1,0 +1,97 @@
+"""Whatever the user passes as `data`, as a sequence of parts."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import chain
+from typing import Any
+
+from plumbfit.errors import InputError
+from plumbfit.tables.files import is_path, locate, open_file
+from plumbfit.tables.options import Files
+from plumbfit.tables.parts import Part, part_of
+
+
+class Source:
+    """`wanted` names columns that must be there; they show which row of a file is its header."""
+
+    def __init__(self, data: Any, na: Any, wanted: Collection[str]) -> None:
+        self.na, self._wanted = missing_texts(na), wanted
+        self._opened: dict[int, Part] = {}
+        self._stream: Iterator[Any] | None = None
+        self._started = False
+        listed = isinstance(data, list | tuple)
+        if is_path(data) or (listed and all(map(is_path, data))):
+            data = Files(data)
+        self.options = data if isinstance(data, Files) else Files(None)
+        self.places = locate(data.paths) if isinstance(data, Files) else []
+        self._tables: list[Part] = []
+        if self.places:
+            return
+        if part := part_of(data, self.na):
+            self._tables = [part]
+        elif listed:
+            self._tables = list(map(self._part, data))
+        elif isinstance(data, Iterable) and not hasattr(data, "shape"):
+            self._stream = iter(data)
+            first = next(self._stream, None)
+            if first is None:
+                raise InputError(
+                    "The iterator gave no tables. If it was read before, make a new one."
+                )
+            self._tables = [self._part(first)]
+        else:
+            self._part(data)
+
+    def _part(self, table: Any) -> Part:
+        if is_path(table):
+            return Source(table, self.na, self._wanted).first
+        row_like = isinstance(table, Mapping) and not any(
+            hasattr(value, "__len__") and not isinstance(value, str) for value in table.values()
+        )
+        if not row_like and (part := part_of(table, self.na)):
+            return part
+        raise InputError(
+            f"data must be a table (pandas, Polars, Arrow, Dask or a dict of columns), a path, or a "
+            f"list or iterator of those, but it holds a {type(table).__name__}. For arrays, use "
+            "fit_arrays."
+        )
+
+    @property
+    def rereadable(self) -> bool:
+        return self._stream is None
+
+    @property
+    def is_one_table(self) -> bool:
+        return self.rereadable and len(self._tables) == 1
+
+    @property
+    def first(self) -> Part:
+        return self._file(0) if self.places else self._tables[0]
+
+    def _file(self, position: int) -> Part:
+        if position not in self._opened:
+            place = self.places[position]
+            self._opened[position] = open_file(place, self.options, self.na, self._wanted)
+        return self._opened[position]
+
+    def parts(self) -> Iterator[Part]:
+        if self._stream is None:
+            return chain(self._tables, map(self._file, range(len(self.places))))
+        if self._started:
+            self.require_rereadable("Working out what its columns hold")
+        self._started = True
+        return chain(self._tables, map(self._part, self._stream))
+
+    def require_rereadable(self, purpose: str) -> None:
+        if not self.rereadable:
+            raise InputError(
+                f"{purpose} needs a second pass over the rows, but an iterator can be read only once. "
+                "Pass a list of tables, a lazy frame or file paths."
+            )
+
+
+def missing_texts(na: Any) -> tuple[str, ...] | None:
+    if na is None:
+        return None
+    return (
+        tuple(map(str, na)) if isinstance(na, Iterable) and not isinstance(na, str) else (str(na),)
+    )

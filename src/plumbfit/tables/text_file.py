@@ -1,0 +1,240 @@
+"""A CSV or TSV file as a part of a table.
+
+A large, regular file is parsed in place by Polars. Any other, or one that turns out irregular, is
+first rewritten as a regular one.
+"""
+
+import codecs
+import csv
+import io
+import re
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import polars as pl
+
+from plumbfit.errors import InputError, warn
+from plumbfit.tables import layout, numbers, text_stream
+from plumbfit.tables.cells import Spelling
+from plumbfit.tables.options import Files, option_hint
+from plumbfit.tables.parts import Chunk, Part, RereadError, frames_of
+from plumbfit.tables.text_stream import HEAD_BYTES, named_errors, split_rows
+
+_SPARE = "spare"  # a column past the last, to catch rows with too many cells
+
+
+class TextFile(Part):
+    name: str
+    is_text_file = True
+
+    def __init__(
+        self,
+        path: Path,
+        name: str,
+        options: Files,
+        na: tuple[str, ...] | None,
+        wanted: Collection[str],
+    ) -> None:
+        self._path, self.name, self._options = path, name, options
+        with named_errors(name), text_stream.open_bytes(path) as file:
+            head = file.read(HEAD_BYTES) + file.readline(64 * HEAD_BYTES)
+            self._small = not file.read(1)
+            encoding = options.encoding or text_stream.encoding_of(head)
+            text = (
+                codecs.getincrementaldecoder(encoding)().decode(head, self._small).lstrip("\ufeff")
+            )
+        if not text.strip():
+            raise InputError(f"{name} is empty. It needs a header and rows of data.")
+        self.separator = options.separator or text_stream.separator_of(text)
+        # Spaces before a cell are its own, unless they pad a quote or are the separator.
+        self._padded = self.separator == " " or f'{self.separator} "' in text
+        self._read_header(text, wanted)
+        self.spelling = Spelling(
+            True, na, options.decimal, self._usual_decimal(), self.separator == ";"
+        )
+        self._copy: IO[bytes] | None = None
+        self._typed = not self._small and self._plain_numbers()
+        self._most_rows: int | None = None
+        regular = encoding in ("ascii", "utf-8", "utf-8-sig") and not text_stream.is_gzip(path)
+        odd = self._padded or re.search(r"\r[^\n]", text)
+        if self._small or odd or not regular or self._ends_oddly():
+            self._rewrite()
+
+    def _read_header(self, text: str, wanted: Collection[str]) -> None:
+        reader, line = split_rows(text, self.separator, self._padded), self._options.header_line
+        try:
+            rows = [(reader.line_num, row) for row in islice(reader, (line or 0) + 1000)]
+        except csv.Error as error:
+            raise InputError(f"{self.name} is not a table of text: {error}.") from error
+        if line is None:
+            header = layout.find_header([row for _, row in rows], wanted)
+        else:
+            header = next((i for i, (end, _) in enumerate(rows) if end >= line), len(rows) - 1)
+        self._header_rows, self._header_lines = header + 1, rows[header][0]
+        self._header: list[str] = rows[header][1]
+        self.columns = [" ".join(cell.split()) for cell in rows[header][1]]
+        self._sample = [row for _, row in rows[header + 1 : None if self._small else -1]]
+
+    @property
+    def header(self) -> Sequence[str]:
+        return self._header
+
+    def _usual_decimal(self) -> str | None:
+        cells = [cell for row in self._sample[:200] for cell in row if "." in cell or "," in cell]
+        return (
+            numbers.decimal_mark(numbers.tidy(pl.Series(cells).str.strip_chars()))
+            if cells
+            else None
+        )
+
+    def _plain_numbers(self) -> bool:
+        mark = self.spelling.decimal or self.spelling.usual_decimal
+        return mark == "." or (mark is None and not self.spelling.semicolons)
+
+    def _ends_oddly(self) -> bool:
+        """Whether the last row is short or may be a total."""
+        with self._path.open("rb") as file:
+            file.seek(-HEAD_BYTES, io.SEEK_END)
+            line = file.read().decode(errors="replace").rstrip("\r\n ").rpartition("\n")[2]
+        row: list[str] = next(split_rows(line.replace("\r", ""), self.separator, self._padded), [])
+        return len(row) < len(self.columns) or layout.may_be_total(row) or not any(row)
+
+    def _rewrite(self) -> None:
+        self._copy = io.BytesIO() if self._small else tempfile.NamedTemporaryFile()  # noqa: SIM115
+        with named_errors(self.name), text_stream.open_bytes(self._path) as file:
+            encoding = self._options.encoding or text_stream.encoding_of(
+                text_stream.telling_bytes(self._path)
+            )
+            output = io.TextIOWrapper(self._copy, "utf-8", newline="")
+            writer, count, last = csv.writer(output), 0, []
+            for last in self._checked_rows(io.TextIOWrapper(file, encoding, newline="")):
+                writer.writerow(last)
+                count += 1
+            output.detach().flush()
+        if count > 2 and layout.may_be_total(last) and self._last_row_is_sum():
+            self._most_rows = count - 1
+            warn(f"Left out the last row of {self.name}, which is the total of the others.")
+
+    def _checked_rows(self, text: IO[str]) -> Iterator[list[str]]:
+        lines = _Lines(text)
+        reader, width = split_rows(lines, self.separator, self._padded), len(self.columns)
+        try:
+            for row in islice(reader, self._header_rows, None):
+                line = f"Line {reader.line_num:,} of {self.name}"
+                if lines.ended or (len(row) < width and any(row) and lines.unfinished):
+                    cause = "a quote that never closes" if lines.ended else "a row that stops short"
+                    raise InputError(
+                        f"{line} ends in {cause}. The file may be cut short; write it again."
+                    )
+                if len(row) > width and "".join(row[width:]).strip():
+                    hint = option_hint("separator", '";"', "--separator")
+                    raise InputError(
+                        f"{line} has {len(row)} cells, but the header has {width}. Put quotes around "
+                        f"a cell that holds {self.separator!r} or, if the separator is another, {hint}."
+                    )
+                if "".join(row).strip():
+                    yield row[:width] + [""] * (width - len(row))
+        except csv.Error as error:
+            raise InputError(
+                f"Cannot read line {reader.line_num:,} of {self.name}: {error}. Look above it for a "
+                "quote that never closes."
+            ) from error
+
+    def _last_row_is_sum(self) -> bool:
+        mark = self.spelling.decimal or self.spelling.usual_decimal or "."
+        sums, last = [0.0] * len(self.columns), []
+        for frame in frames_of(self._scan({}).drop(_SPARE)):
+            values = [numbers.parse(numbers.tidy(cells.str.strip_chars()), mark) for cells in frame]
+            sums = [total + float(part.sum()) for total, part in zip(sums, values, strict=True)]
+            last = [part[-1] or 0.0 for part in values]
+        verdicts = [layout.is_sum_of(a, b - a) for a, b in zip(last, sums, strict=True) if a]
+        return 2 * sum(verdicts) >= max(len(verdicts), 1)
+
+    def _scan(self, nulls: dict[str, Any], floats: Collection[str] = ()) -> pl.LazyFrame:
+        """Columns are named by position, as a header may repeat a name or leave one out."""
+        keys = [*map(str, range(len(self.columns))), _SPARE]
+        copy: Any = self._copy
+        return pl.scan_csv(
+            self._path if copy is None else copy.getvalue() if self._small else copy.name,
+            has_header=False,
+            separator=self.separator if copy is None else ",",
+            skip_lines=self._header_lines if copy is None else 0,
+            schema={key: pl.Float64 if key in floats else pl.String for key in keys},
+            missing_columns="insert",
+            extra_columns="ignore",
+            n_rows=self._most_rows,
+            raise_if_empty=False,
+            glob=False,
+            **nulls,
+        )
+
+    def frames(self) -> Iterator[pl.DataFrame]:
+        """Every column as the text that it has in the file."""
+        blank = pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "")
+        return self._guarded(self._scan({}).filter(~blank))
+
+    def chunks(self, names: Sequence[str], numbers: Collection[str] = ()) -> Iterator[Chunk]:
+        positions = {column: str(position) for position, column in enumerate(self.columns)}
+        keys = {name: positions[name] for name in names}
+        frames = self._typed_frames(keys, numbers) if self._typed and numbers else self.frames()
+        return ({name: frame[key] for name, key in keys.items()} for frame in frames)
+
+    def _typed_frames(
+        self, keys: dict[str, str], numbers: Collection[str]
+    ) -> Iterator[pl.DataFrame]:
+        """Only the columns used, with numbers parsed as they are read."""
+        missing = (
+            self.spelling.missing_numbers
+            if len(numbers) == len(keys)
+            else self.spelling.missing_texts
+        )
+        query = self._scan({"null_values": missing}, {keys[name] for name in numbers})
+        for frame in self._guarded(query.select(*keys.values(), _SPARE), typed=True):
+            # Only the other columns can tell a blank line from a row of missing cells.
+            maybe_blank = self._copy is None and all(cells.has_nulls() for cells in frame)
+            if maybe_blank and frame.select(pl.all_horizontal(pl.all().is_null()).any()).item():
+                self._typed = False
+                raise RereadError
+            yield frame
+
+    def _guarded(self, query: pl.LazyFrame, typed: bool = False) -> Iterator[pl.DataFrame]:
+        try:
+            for frame in frames_of(query):
+                spare = frame[_SPARE]
+                if spare.null_count() < len(spare) and spare.str.contains(r"\S").any():
+                    raise pl.exceptions.ShapeError("a row has too many cells")
+                yield frame.drop(_SPARE)
+        except pl.exceptions.PolarsError as error:
+            if typed:
+                self._typed = False
+            elif self._copy is None:
+                self._rewrite()
+            else:
+                raise InputError(
+                    f"Cannot read {self.name}: {str(error).splitlines()[0]}"
+                ) from error
+            raise RereadError from error
+
+    def sample(self, names: Sequence[str]) -> Chunk:
+        positions = {column: position for position, column in enumerate(self.columns)}
+        rows = [row for row in self._sample if len(row) >= len(self.columns)][: self._most_rows]
+        return {
+            name: pl.Series([row[positions[name]] for row in rows], dtype=pl.String)
+            for name in names
+        }
+
+
+class _Lines:
+    """Lines of text, noting how they end."""
+
+    def __init__(self, text: Iterable[str]) -> None:
+        self._text, self.ended, self.unfinished = text, False, False
+
+    def __iter__(self) -> Iterator[str]:
+        for line in self._text:
+            self.unfinished = line[-1] not in "\r\n"
+            yield line
+        self.ended = True
