@@ -1,0 +1,54 @@
+"""The `plumbfit` command."""
+
+import io
+import sys
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+import plumbfit
+from plumbfit.cli import fitting, saved
+from plumbfit.cli.terminal import speaking
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+_COMMANDS: tuple[Callable[..., None], ...] = (
+    fitting.fit,
+    saved.predict,
+    saved.update,
+    saved.merge,
+    saved.show,
+    saved.sql,
+)
+for command in _COMMANDS:
+    app.command()(speaking(command))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"plumbfit {plumbfit.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Linear regression that is fast, accurate and right by default."""
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may not have every symbol
+        sys.stdout.reconfigure(errors="backslashreplace")
+    app(prog_name="plumbfit")

@@ -1,0 +1,135 @@
+"""Commands on saved models."""
+
+import io
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import plumbfit
+from plumbfit.cli import options
+from plumbfit.cli.terminal import print_model, protect
+from plumbfit.errors import InputError
+from plumbfit.output import printable, replacing
+
+
+def predict(
+    model: options.ModelPath,
+    paths: options.Paths,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", help="A .csv, .tsv or .parquet file; by default, stdout."),
+    ] = None,
+    interval: Annotated[
+        str | None, Option(help="Add an interval: prediction or confidence.", metavar="KIND")
+    ] = None,
+    level: Annotated[float, Option(help="The interval's coverage.")] = 0.95,
+    na: options.Missing = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    header_line: options.HeaderLine = None,
+    day_first: options.DayFirst = None,
+    sheet: options.Sheet = None,
+) -> None:
+    """Copy files' rows, with a prediction added to each."""
+    files = options.files_from(locals())
+    from plumbfit.model.scoring import write_predictions
+
+    protect([model, *paths], output)
+    loaded = plumbfit.load(model)
+    if output and str(output) != "-" and (output.is_file() or not output.exists()):
+        with replacing(output) as file:
+            write_predictions(loaded, files, na, interval, level, file, output)
+        return
+    with tempfile.TemporaryFile() as spool:  # so that a bad row leaves no partial output
+        write_predictions(loaded, files, na, interval, level, spool, None)
+        spool.seek(0)
+        if output and str(output) != "-":
+            with replacing(output) as device:
+                shutil.copyfileobj(spool, device)
+        elif sys.stdout.isatty():
+            for line in io.TextIOWrapper(spool, "utf-8"):
+                print("\t".join(map(printable, line.rstrip("\n").split("\t"))))
+        else:
+            shutil.copyfileobj(spool, sys.stdout.buffer)
+
+
+def update(
+    model: options.ModelPath,
+    paths: options.Paths,
+    output: Annotated[
+        Path | None, Option("--output", "--save", "-o", help="Write here; by default, over MODEL.")
+    ] = None,
+    as_json: options.Json = False,
+    moments: options.Moments = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    header_line: options.HeaderLine = None,
+    day_first: options.DayFirst = None,
+    sheet: options.Sheet = None,
+) -> None:
+    """Add rows to a saved model."""
+    files = options.files_from(locals())
+    protect(paths, output)
+    updated = plumbfit.load(model).update(files)
+    updated.save(output or model, moments)
+    print_model(updated, as_json)
+
+
+def merge(
+    models: Annotated[list[Path], Argument(help="Two saved models or more.", metavar="MODEL...")],
+    output: Annotated[
+        Path | None, Option("--output", "--save", "-o", help="Write the merged model here.")
+    ] = None,
+    as_json: options.Json = False,
+    moments: options.Moments = None,
+) -> None:
+    """Give the model of all the rows of several models."""
+    if len(models) < 2:
+        raise InputError("Merging takes two models or more.")
+    merged = sum(map(plumbfit.load, models[1:]), plumbfit.load(models[0]))
+    if output:
+        merged.save(output, moments)
+    print_model(merged, as_json)
+
+
+def show(
+    model: options.ModelPath,
+    as_json: options.Json = False,
+    anova: Annotated[bool, Option("--anova", help="Add the ANOVA table.")] = False,
+    vif: Annotated[bool, Option("--vif", help="Add variance inflation factors.")] = False,
+    test: Annotated[str | None, Option(help='Add a joint test, such as "a = 0, b = c".')] = None,
+    explain: Annotated[bool, Option("--explain", help="Add the derivation.")] = False,
+) -> None:
+    """Print a saved model."""
+    from plumbfit.model.text import frame_text
+
+    loaded = plumbfit.load(model)
+    extras: list[str] = [
+        frame_text(table())
+        for table, wanted in ((loaded.anova, anova), (loaded.vif, vif))
+        if wanted
+    ]
+    extras += [str(loaded.test(test))] if test else []
+    extras += [loaded.explain()] if explain else []
+    if as_json and extras:
+        raise InputError("--json prints the model alone. Leave it out to add tables.")
+    print_model(loaded, as_json)
+    for extra in extras:
+        print(f"\n{extra}")
+
+
+def sql(
+    model: options.ModelPath,
+    dialect: Annotated[
+        str, Option(help="duckdb, sqlite, postgres, mysql, bigquery, snowflake...")
+    ] = "duckdb",
+) -> None:
+    """Print a SQL expression that scores a table."""
+    expression = plumbfit.load(model).to_sql(dialect)
+    print(printable(expression) if sys.stdout.isatty() else expression)

@@ -1,0 +1,1 @@
+"""Fitting, and all that a fitted model can say and do."""

@@ -1,0 +1,183 @@
+"""Fitting a formula on a table."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any, TypeVar
+
+from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.rows import Block
+from plumbfit.errors import InputError, warn
+from plumbfit.model.covariance import cluster_ids
+from plumbfit.model.formula_inputs import Encoder, FormulaInputs, FormulaRows
+from plumbfit.model.model import Model
+from plumbfit.model.problem import Problem, checked_cov
+from plumbfit.solvers.choice import named
+from plumbfit.solvers.sgd import SGD
+from plumbfit.tables.batch import Batch
+from plumbfit.tables.design import Design, Roles
+from plumbfit.tables.formula import Formula, parse
+from plumbfit.tables.learning import learn_states
+from plumbfit.tables.opening import open_formula, read_for
+from plumbfit.tables.reader import Batches
+from plumbfit.tables.source import Source
+from plumbfit.tables.tally import Tally
+
+Result = TypeVar("Result")
+
+_ID_NAME = re.compile(r"(.*[\s_.-])?(?i:id)|.*[a-z](ID|Id)|Unnamed: \d+")
+
+
+def fit(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    cov: Any = "classical",
+    solver: Any = "auto",
+    l2: float = 0.0,
+    l1: float = 0.0,
+    positive: bool = False,
+    na: Any = None,
+    order: str | None = None,
+) -> Model:
+    """Fit a formula such as "log(price) ~ mileage + make".
+
+    `data` is a pandas, Polars, Arrow or Dask table, a dict of columns, a path, a glob, a folder,
+    `Files`, or a list or iterator of those. `weights` is a column's name, or one value a row. `na`
+    lists the cell texts that mean missing, in place of the defaults. `order` names the column that
+    orders the rows for Newey-West errors. The other options are those of `fit_arrays`.
+    """
+    penalty = Penalty(l2, l1, positive)
+    chosen, cov = named(solver), checked_cov(cov, penalty)
+    table = Table.open(formula, data, na, weights=weights, groups=cluster_ids(cov), order=order)
+    if cov != "classical" or isinstance(chosen, SGD):
+        table.batches.require_rereadable("SGD" if cov == "classical" else "A robust covariance")
+    return table.problem(penalty).fit(chosen, cov)
+
+
+def objective(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    l2: float = 0.0,
+    l1: float = 0.0,
+    na: Any = None,
+) -> LeastSquares:
+    """The function that `fit` would minimise, without minimising it."""
+    inputs, tally = Table.open(formula, data, na, weights=weights).tallied()
+    return LeastSquares(tally.arranged(inputs.keys), inputs.intercept, Penalty(l2, l1))
+
+
+@dataclass(frozen=True)
+class Table:
+    """The user's data, opened for a formula."""
+
+    source: Source
+    batches: Batches
+    roles: Roles
+    formula: Formula
+    weights: str | None
+
+    @classmethod
+    def open(
+        cls, text: str, data: Any, na: Any, reserved: tuple[str, ...] = (), **roles: Any
+    ) -> "Table":
+        formula, source = open_formula(text, data, na, [*roles.values(), *reserved])
+        batches, found = read_for(source, formula, {}, **roles)
+        weights = roles.get("weights")
+        return cls(
+            source,
+            batches,
+            found,
+            formula,
+            weights if weights is None or isinstance(weights, str) else "",
+        )
+
+    def scan(
+        self,
+        task: Callable[[Design, Roles, Batch], Result],
+        merge: Callable[[Result, Result], Result],
+    ) -> tuple[Design, Result]:
+        """One pass with the design, which is made again if late rows change a column's kind."""
+        states = learn_states(self.formula, self.batches, self.roles.weights)
+        names = list(self.formula.needs())
+
+        def attempt() -> tuple[Design, Result]:
+            design = Design(
+                self.formula, {name: self.batches.kinds[name] for name in names}, states
+            )
+            return design, self.batches.fold_once(partial(task, design, self.roles), merge)
+
+        return self.batches.retrying(attempt)
+
+    def inputs(self, design: Design, tally: Tally) -> FormulaInputs:
+        inputs = FormulaInputs.of(design, tally, self.weights, self.source.na)
+        _refuse_identifiers(inputs, tally.moments.n)
+        if self.source.first.spelling.untyped:
+            _refuse_case_twins(inputs)
+        if not inputs.terms:
+            raise InputError("The formula gives no columns, so there is nothing to fit.")
+        if inputs.n_dropped:
+            warn(inputs.dropped_note())
+        return inputs
+
+    def tallied(self) -> tuple[FormulaInputs, Tally]:
+        design, tally = self.scan(Tally.of_batch, Tally.__add__)
+        return self.inputs(design, tally), tally
+
+    def problem(
+        self, penalty: Penalty, tallied: tuple[FormulaInputs, Tally] | None = None
+    ) -> Problem:
+        inputs, tally = tallied or self.tallied()
+        encoder = inputs.encoder(self.roles)
+        rows = FormulaRows(encoder, self.batches)
+        objective = LeastSquares(tally.arranged(inputs.keys), inputs.intercept, penalty, rows)
+        enough = sum(batch.rows for batch in tally.samples) >= 3 * len(inputs.terms)
+        return Problem(inputs, objective, rows, _Sample(encoder, tally.samples) if enough else None)
+
+
+@dataclass(frozen=True)
+class _Sample:
+    encoder: Encoder
+    batches: list[Batch]
+
+    def blocks(self) -> Iterator[Block]:
+        return (self.encoder.encode(batch).block for batch in self.batches)
+
+    def fold(
+        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        return reduce(merge, map(task, self.blocks()))
+
+
+def _refuse_identifiers(inputs: FormulaInputs, rows: int) -> None:
+    formula = inputs.design.formula
+    written = parse(formula.text).factors if formula.dot else {}
+    for name in formula.dot or ():
+        levels = len(inputs.levels.get(name, ()))
+        names_rows = (levels >= 4 and levels >= 0.9 * rows) or (levels > 20 and levels > rows / 2)
+        if (
+            name in formula.factors
+            and name not in written
+            and (names_rows or _ID_NAME.fullmatch(name))
+        ):
+            quoted = name if name.isidentifier() else f"`{name}`"
+            evidence = f": it has {levels:,} values in {rows:,} rows" * names_rows
+            raise InputError(
+                f"The . in the formula takes in {name!r}, which looks like a name or an ID{evidence}. "
+                f"Leave it out with - {quoted}, or keep it with + {quoted}."
+            )
+
+
+def _refuse_case_twins(inputs: FormulaInputs) -> None:
+    for name, levels in inputs.levels.items():
+        seen: dict[str, str] = {}
+        for level in () if inputs.design.categories[name].categorical else levels:
+            if (twin := seen.setdefault(str(level).casefold(), level)) != level:
+                raise InputError(
+                    f"{name} has the levels {twin!r} and {level!r}, which differ only in letter case. If "
+                    f"they are the same, spell them alike; if not, write C({name})."
+                )

@@ -1,0 +1,138 @@
+"""Write a model as JSON. docs/model-format.md describes each field; `loading` reads them."""
+
+import hashlib
+import json
+import os
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from plumbfit.core.moments import Moments
+from plumbfit.errors import warn
+from plumbfit.model.array_inputs import ArrayInputs
+from plumbfit.model.fitted import Fit
+from plumbfit.model.inputs import widened
+from plumbfit.model.model import Model
+from plumbfit.model.summary import plain
+from plumbfit.output import replacing
+
+FORMAT, VERSION = "plumbfit-model", 1
+
+_FEW = 2  # rows whose sums reveal them
+
+
+def save(model: Model, path: str | os.PathLike[str], moments: bool | None) -> None:
+    fit = model._fit
+    if moments:
+        fit.need_objective("Saving moments")
+    exposed = (
+        None if moments is not None or fit.keep_moments or not fit.objective else _exposed(fit)
+    )
+    content = plain(_content(model, bool(fit.objective) and moments is not False and not exposed))
+    document = {"format": FORMAT, "version": VERSION, **content, "checksum": checksum(content)}
+    lines = (
+        f" {json.dumps(key)}: {json.dumps(value, allow_nan=False)}"
+        for key, value in document.items()
+    )
+    with replacing(path) as file:
+        file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
+    if exposed:
+        warn(
+            f"Saved without moments and covariance, as {exposed} has only one or two rows, which its sums "
+            "would reveal. The file predicts, but cannot update, merge or give standard errors. To keep "
+            "them, save with moments=True (--moments)."
+        )
+
+
+def checksum(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _exposed(fit: Fit) -> str | None:
+    if fit.n <= _FEW:
+        return "the data"
+    if level := fit.inputs.exposed():
+        return f"the level {level}"
+    # A number column with just two values is a level too: its sums lie on the line between them.
+    moments = fit.factor.moments.reframed(0.0, fit.factor.moments.scale)
+    low, high = moments.ranges * moments.scale
+    sums, squares, total = moments.sums[0, :, 0], moments.sums[0].diagonal(), moments.weight
+    with np.errstate(all="ignore"):
+        share = (sums / total - low) / (high - low)
+        two_valued = np.abs(squares - (low + high) * sums + low * high * total) <= 1e-12 * squares
+        rare = two_valued & (np.minimum(share, 1 - share) * fit.n < _FEW + 0.5) & (low < high)
+    counted = {
+        name
+        for name, key in zip(
+            fit.inputs.terms[::-1], getattr(fit.inputs, "keys", [])[-2::-1], strict=False
+        )
+        if key.levels
+    }
+    names = fit.inputs.terms[fit.inputs.intercept :]
+    return next(
+        (
+            f"a value of {name}"
+            for name, flag in zip(names, rare[1:-1], strict=True)
+            if flag and name not in counted
+        ),
+        None,
+    )
+
+
+def _content(model: Model, with_moments: bool) -> dict[str, Any]:
+    fit = model._fit
+    constraints, variance, history = fit.constraints(), model._uneven_variance, fit.history
+    rank = fit.scores.rank if fit.scores else model.rank
+    errors = fit.errors
+    return {
+        "inputs": _inputs(fit.inputs, with_moments),
+        "terms": model.terms,
+        "line": {"coef": fit.line.coef, "shift": fit.line.shift, "level": fit.line.level},
+        "scores": {"n": fit.n, "mse": model.mse, "r2": model.r2, "rank": rank},
+        "constraints": constraints and asdict(constraints),
+        "penalty": asdict(fit.penalty),
+        "solver": {
+            "name": fit.solver,
+            "exact": fit.exact,
+            "minimum_norm": fit.minimum_norm,
+            "status": fit.status,
+        },
+        # Steps within an epoch are left out: one step of SGD is one row.
+        "history": history
+        and {name: values[history.epoch % 1 == 0] for name, values in vars(history).items()},
+        "errors": asdict(errors) if with_moments else {"label": errors.label},
+        "variance_test": variance and asdict(variance),
+        "moments": _moments(fit) if with_moments else None,
+    }
+
+
+def _inputs(inputs: Any, with_moments: bool) -> dict[str, Any]:
+    if isinstance(inputs, ArrayInputs):
+        return asdict(inputs) | {
+            "ranges": None if inputs.ranges is None else widened(inputs.ranges)
+        }
+    design, census = inputs.design, inputs.census
+    return {
+        "formula": design.formula.text,
+        "dot": [name for name in design.formula.dot or () if name in design.kinds],
+        "kinds": {name: kind.value for name, kind in design.kinds.items()},
+        "states": {key: asdict(state) for key, state in design.states.items()},
+        "levels": dict(inputs.levels),
+        "ordered": list(census.orders),
+        "ranges": list(inputs.ranges.items()),
+        "weights": inputs.weights,
+        "na": inputs.na,
+        "dropped": census.dropped,
+        "missing": dict(census.missing),
+        "keys": inputs.tally.keys if with_moments else None,
+        "counts": [census.counts[key] for key in inputs.tally.keys] if with_moments else None,
+    }
+
+
+def _moments(fit: Fit) -> dict[str, Any]:
+    tally = getattr(fit.inputs, "tally", None)
+    moments: Moments = tally.moments if tally else fit.need_objective("Saving").moments
+    high, low = moments.sums[:, *np.tril_indices(moments.size)]
+    frame = np.vstack([moments.frame[:2], widened(moments.frame[2:])])
+    return {"frame": frame, "high": high, "low": low, "log_weights": moments.log_weights}
