@@ -1,0 +1,1 @@
+"""plumbfit beside its peers. Run `make bench`, or `make bench CASES="arrays sgd"`."""
