@@ -181,7 +181,9 @@ def test_types_that_show_only_late(tmp_path, rng):
     with pytest.warns(PlumbfitWarning):
         assert fit("y ~ note", tmp_path / "late.csv").terms == ["Intercept", "note[T.v]"]
     table.with_columns(
-        amount=pl.when(late).then(pl.col("amount").cast(pl.String)).otherwise(pl.lit("?"))
+        amount=pl.when(pl.Series(late))
+        .then(pl.col("amount").cast(pl.String))
+        .otherwise(pl.lit("?"))
     ).write_csv(tmp_path / "late.csv")
     with pytest.raises(InputError, match=r"has '\?'"):
         fit("y ~ amount", tmp_path / "late.csv")

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from plumbfit.core.threads import set_threads
     from plumbfit.model.comparison import compare
     from plumbfit.model.covariance import Cluster, NeweyWest
+    from plumbfit.model.cross_validation import cross_validate
     from plumbfit.model.from_arrays import fit_arrays
     from plumbfit.model.from_formula import fit, objective
     from plumbfit.model.loading import load
@@ -37,6 +38,7 @@ _HOMES = {
     "Model": "model.model",
     "NeweyWest": "model.covariance",
     "compare": "model.comparison",
+    "cross_validate": "model.cross_validation",
     "fit": "model.from_formula",
     "fit_arrays": "model.from_arrays",
     "load": "model.loading",
@@ -60,6 +62,7 @@ __all__ = [
     "UnavailableError",
     "calculus",
     "compare",
+    "cross_validate",
     "fit",
     "fit_arrays",
     "load",

@@ -122,6 +122,9 @@ class Table:
             raise InputError("The formula gives no columns, so there is nothing to fit.")
         if inputs.n_dropped:
             warn(inputs.dropped_note())
+        for name, levels in inputs.levels.items():
+            if len(levels) == 1 and inputs.intercept:
+                warn(f"{name} has only one level, {levels[0]!r}, so it explains nothing.")
         return inputs
 
     def tallied(self) -> tuple[FormulaInputs, Tally]:

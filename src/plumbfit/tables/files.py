@@ -37,9 +37,11 @@ def is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
-def locate(paths: Any) -> list[Location]:
+def locate(paths: Any, spools: dict[str, Any]) -> list[Location]:
     """Each file that the paths mean, with globs and folders sorted by name."""
-    found = [place for path in ([paths] if is_path(paths) else paths) for place in _expand(path)]
+    found = [
+        place for path in ([paths] if is_path(paths) else paths) for place in _expand(path, spools)
+    ]
     if not found:
         raise InputError("The list of files is empty.")
     # A key is a number only if it is one in every folder.
@@ -58,16 +60,18 @@ def listed_files(paths: Iterable[Any]) -> list[Path]:
     kept = [
         path for path in map(Path, paths) if path.is_file() or path.is_dir() or not path.exists()
     ]
-    return [place.path for path in kept if str(path) != "-" for place in _expand(path)]
+    return [place.path for path in kept if str(path) != "-" for place in _expand(path, {})]
 
 
-def _expand(given: Any) -> list[Location]:
+def _expand(given: Any, spools: dict[str, Any]) -> list[Location]:
     if not is_path(given):
         raise InputError(f"A path must be text, not {type(given).__name__}.")
     name = os.fspath(given)
     path = Path(os.path.expanduser(name))
+    if name in spools:
+        return [spools[name]]
     if name == "-":
-        return [_spooled(sys.stdin.buffer, "standard input")]
+        return [spools.setdefault(name, _spooled(sys.stdin.buffer, "standard input"))]
     if path.is_dir():
         files = [
             file
@@ -81,7 +85,7 @@ def _expand(given: Any) -> list[Location]:
         return [Location(path, name)]
     if path.exists():  # a pipe, which cannot be read twice
         with path.open("rb") as pipe:
-            return [_spooled(pipe, name)]
+            return [spools.setdefault(name, _spooled(pipe, name))]
     matches = sorted(Path(match) for match in glob.glob(str(path), recursive=True))
     if not any(match.is_file() for match in matches):
         problem = f"No file matches {name}" if glob.has_magic(name) else f"There is no file {name}"

@@ -1,6 +1,6 @@
 """What the user may say about how files are read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from plumbfit.checks import check_choice, check_count
@@ -22,6 +22,8 @@ class Files:
     header_line: int | None = None
     day_first: bool | None = None
     sheet: str | None = None
+    # What was read from standard input or a pipe, so that these files can be read again.
+    _spools: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.separator is not None and len(str(self.separator).encode()) != 1:

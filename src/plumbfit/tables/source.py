@@ -22,7 +22,7 @@ class Source:
         if is_path(data) or (listed and all(map(is_path, data))):
             data = Files(data)
         self.options = data if isinstance(data, Files) else Files(None)
-        self.places = locate(data.paths) if isinstance(data, Files) else []
+        self.places = locate(data.paths, data._spools) if isinstance(data, Files) else []
         self._tables: list[Part] = []
         if self.places:
             return

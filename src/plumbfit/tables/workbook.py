@@ -18,7 +18,10 @@ def write_sheet(
 ) -> None:
     """Write the named sheet, or the only one that has the wanted columns."""
     try:
-        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+        with (
+            path.open("rb") as file,
+            CalamineWorkbook.from_filelike(file, load_merged_cells=False) as book,
+        ):
             if sheet is not None and sheet not in book.sheet_names:
                 raise InputError(
                     f"{name} has no sheet {sheet!r}, only {listing(book.sheet_names)}."

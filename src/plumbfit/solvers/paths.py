@@ -1,0 +1,117 @@
+"""Solutions along a range of penalties, and their errors on held-out rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from plumbfit.arrays import Floats
+from plumbfit.core.moments import Moments
+from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.rows import Block
+from plumbfit.core.wide import WideLeastSquares
+from plumbfit.errors import ConvergenceWarning, warn
+from plumbfit.solvers.active_set import ActiveSet
+from plumbfit.solvers.choice import best_for
+from plumbfit.solvers.coordinate_descent import CoordinateDescent
+from plumbfit.solvers.driver import drive
+
+Problem = LeastSquares | WideLeastSquares
+
+
+def largest_l1(problem: Problem, positive: bool) -> float:
+    """The least l1 at which every slope is zero."""
+    if isinstance(problem, LeastSquares):
+        return ActiveSet(problem.moments, problem.intercept).largest_l1(positive)
+    flat = problem.with_intercept(np.zeros_like(problem.means))
+    pulls = -problem.with_penalty(Penalty()).gradient(flat)[problem.intercept :]
+    return float((pulls if positive else np.abs(pulls)).max(initial=0.0))
+
+
+def solve_path(
+    problem: Problem, penalties: Sequence[Penalty], descent: CoordinateDescent | None = None
+) -> Floats:
+    """penalties × terms. Each solution starts from the last, so give the strongest first."""
+    descent, path, converged = descent or CoordinateDescent(), [], True
+    active = (
+        ActiveSet(problem.moments, problem.intercept) if isinstance(problem, LeastSquares) else None
+    )
+    coef = np.zeros(problem.size)
+    for penalty in penalties:
+        if penalty.smooth:
+            objective = problem.with_penalty(penalty)
+            solution = best_for(objective).solve(objective)
+            coef, done = solution.coef, solution.converged
+        elif active:
+            list(active.rounds(penalty, descent.tol, descent.max_epochs))
+            coef, done = active.coef, active.converged
+        elif isinstance(problem, WideLeastSquares):
+            steps = descent.on_working_set(problem.with_penalty(penalty), coef[problem.intercept :])
+            solution = drive(descent.name, steps, None, "")
+            coef, done = solution.coef, solution.converged
+        path.append(coef)
+        converged &= done
+    if not converged:
+        warn(
+            "The solver did not converge at some penalties. Leave out the weakest.",
+            ConvergenceWarning,
+        )
+    return np.array(path)
+
+
+@dataclass(frozen=True)
+class Fold:
+    """The rows to fit, and the rows to score."""
+
+    train: Problem
+    test: Problem
+
+    def errors(
+        self, penalties: Sequence[Penalty], descent: CoordinateDescent | None = None
+    ) -> Floats:
+        """The held-out mean squared error at each penalty."""
+        return np.asarray(self.test.mse(solve_path(self.train, penalties, descent)))
+
+
+def folds_of(parts: Sequence[Moments], intercept: bool) -> list[Fold]:
+    """Each part held out in turn. The rest are added up, never subtracted from the whole."""
+
+    def split(parts: Sequence[Moments], outside: list[Moments]) -> list[Fold]:
+        if len(parts) == 1:
+            return [
+                Fold(*(LeastSquares(side, intercept, Penalty()) for side in (outside[0], parts[0])))
+            ]
+        left, right = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+        sides = (left, right), (right, left)
+        return [
+            fold
+            for inner, rest in sides
+            for fold in split(inner, [reduce(Moments.__add__, [*outside, *rest])])
+        ]
+
+    return split(parts, [])
+
+
+def moments_by_group(
+    block: Block, of: Callable[[Block], Moments] = Moments.of
+) -> dict[object, Moments]:
+    """The moments of each of the block's groups that has rows."""
+    assert block.groups is not None
+    codes, levels = block.groups.codes, block.groups.levels.tolist()
+    in_runs = bool((codes[1:] >= codes[:-1]).all())
+    order = (
+        None
+        if in_runs
+        else np.argsort(codes.astype(np.min_scalar_type(len(levels))), kind="stable")
+    )
+    ends = np.cumsum(counts := np.bincount(codes, minlength=len(levels)))
+    spans = {
+        level: slice(end - count, end)
+        for level, end, count in zip(levels, ends, counts, strict=True)
+        if count
+    }
+    return {
+        level: of(block.take(span if order is None else order[span]))
+        for level, span in spans.items()
+    }
