@@ -20,14 +20,16 @@ def write_sheet(
     try:
         with (
             path.open("rb") as file,
-            CalamineWorkbook.from_filelike(file, load_merged_cells=False) as book,
+            CalamineWorkbook.from_filelike(file) as book,
         ):
             if sheet is not None and sheet not in book.sheet_names:
                 raise InputError(
                     f"{name} has no sheet {sheet!r}, only {listing(book.sheet_names)}."
                 )
             chosen = sheet or _sheet_with(book, name, wanted)
-            rows = book.get_sheet_by_name(chosen).to_python(skip_empty_area=False)
+            rows = book.get_sheet_by_name(chosen, load_merged_cells=False).to_python(
+                skip_empty_area=False
+            )
     except CalamineError as error:
         raise InputError(f"Cannot read {name} as a workbook: {error}. Save it again.") from error
     with output.open("w", encoding="utf-8", newline="") as text:
@@ -37,7 +39,7 @@ def write_sheet(
 def _sheet_with(book: CalamineWorkbook, name: str, wanted: Collection[str]) -> str:
     scores = {}
     for sheet in book.sheet_names:
-        rows = book.get_sheet_by_name(sheet).to_python(nrows=HEADER_WITHIN)
+        rows = book.get_sheet_by_name(sheet, load_merged_cells=False).to_python(nrows=HEADER_WITHIN)
         scores[sheet] = max(
             (header_score(list(map(_text, row)), wanted)[0] for row in rows), default=-1
         )
