@@ -87,6 +87,12 @@ class Coordinates:
             u = np.linalg.lstsq(self.rotation.T, u)[0]
         return np.append(coef[0] + slopes @ self.means - self.offset if self.intercept else 0.0, u)
 
+    def on_rows(self) -> tuple[Floats, Floats, Floats]:
+        """The arguments of `Block.combine` that give z. The target's shift is the offset."""
+        rotation = np.eye(self.size - 1) if self.rotation is None else self.rotation
+        shift = np.concatenate([[0.0], self.means, [self.offset]])
+        return np.pad(rotation, ((0, 0), (1, 1))), shift, np.pad(self.scales, 1, constant_values=1)
+
     def penalty_curvatures(self, l2: float) -> Floats:
         """d such that the l2 penalty is Σ d[k]·u[k]², for k from 1."""
         squares: Floats = (self.scales * np.sqrt(l2)) ** 2

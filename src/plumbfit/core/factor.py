@@ -84,6 +84,13 @@ class Factor:
         upper = np.triu(self._factor[0, self.features :, self.features :])
         return upper + np.triu(upper, 1).T
 
+    def singular_values(self) -> Floats:
+        """Of the weighted features, centred if there is an intercept, in the user's units."""
+        slopes, moments = slice(1, self.features), self.moments
+        lower = np.tril(self._factor[0, slopes, slopes], -1) + np.eye(self.features - 1)
+        root = lower * np.sqrt(self.pivots[1:] / moments.weight_scale) / moments.scale[slopes, None]
+        return np.asarray(np.linalg.svdvals(root), float)
+
     def residual_sum(self, target: int = -1) -> float:
         """Σ w·e² at the solution."""
         remainder = float(self._factor[0, target, target])

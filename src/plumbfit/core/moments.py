@@ -92,6 +92,10 @@ class Moments:
         return float(self.sums[0, 0, 0])
 
     @property
+    def total_weight(self) -> float:
+        return self.weight / self.weight_scale
+
+    @property
     def ranges(self) -> Floats:
         """Each column's lowest and highest value. A sparse column's range includes zero."""
         return self.frame[LOW : HIGH + 1, :-1]

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from plumbfit.arrays import Floats, Integers
 from plumbfit.core.factor import Factor, Line
 from plumbfit.core.moments import BadValueError, Moments
-from plumbfit.core.objective import Penalty
+from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.rows import Block, InMemory, block_of
 from plumbfit.core.threads import fold, for_each
 
@@ -171,3 +171,11 @@ class WideLeastSquares:
             coef[self.intercept :]
         )
         return np.append(pulls.sum(), slopes) if self.intercept else slopes
+
+
+AnyLeastSquares = LeastSquares | WideLeastSquares
+
+
+def moments_in(problem: AnyLeastSquares) -> Moments:
+    """Moments whose last column is the target."""
+    return (problem if isinstance(problem, LeastSquares) else problem.target).moments

@@ -12,6 +12,7 @@ from plumbfit.checks import check_choice, check_count, check_number, finite_vect
 from plumbfit.core.labels import Labels
 from plumbfit.core.moments import TERM_LIMIT
 from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.wide import moments_in
 from plumbfit.errors import InputError, warn
 from plumbfit.model.array_inputs import moments_of
 from plumbfit.model.from_arrays import array_problem
@@ -94,11 +95,7 @@ def cross_validate(
     grid = _grid(problem.objective, penalty, strengths, positive)
     penalties = [replace(fixed, **{penalty: strength}) for strength in grid.tolist()]
     fold_mse = np.array([part.errors(penalties) for part in parts])
-    sizes = [
-        part.test.moments.weight / part.test.moments.weight_scale
-        for part in parts
-        if isinstance(part.test, LeastSquares)
-    ]
+    sizes = [moments_in(part.test).total_weight for part in parts]
     mse = np.average(fold_mse, axis=0, weights=sizes)
     best, coef = int(mse.argmin()), solve_path(problem.objective, penalties)
     if len(grid) > 1 and best in (0, len(grid) - 1) and not isinstance(strengths, int):

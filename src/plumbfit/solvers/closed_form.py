@@ -43,8 +43,9 @@ def shortest(line: Line, factor: Factor) -> Line:
     if factor.full_rank:
         return line
     basis = factor.null_space
-    moves = np.linalg.lstsq(basis[1:], line.coef[1:], rcond=0.0)[0]
-    coef = line.coef - basis @ moves
+    coef = line.coef
+    for _refinement in range(2):
+        coef = coef - basis @ np.linalg.lstsq(basis[1:], coef[1:], rcond=1e-300)[0]
     if not factor.intercept:
         return Line(coef, line.shift, line.level)
     # The fit at the means is the same for every solution.

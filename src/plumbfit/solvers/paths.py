@@ -10,17 +10,15 @@ from plumbfit.arrays import Floats
 from plumbfit.core.moments import Moments
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.rows import Block
-from plumbfit.core.wide import WideLeastSquares
+from plumbfit.core.wide import AnyLeastSquares, WideLeastSquares
 from plumbfit.errors import ConvergenceWarning, warn
 from plumbfit.solvers.active_set import ActiveSet
 from plumbfit.solvers.choice import best_for
 from plumbfit.solvers.coordinate_descent import CoordinateDescent
 from plumbfit.solvers.driver import drive
 
-Problem = LeastSquares | WideLeastSquares
 
-
-def largest_l1(problem: Problem, positive: bool) -> float:
+def largest_l1(problem: AnyLeastSquares, positive: bool) -> float:
     """The least l1 at which every slope is zero."""
     if isinstance(problem, LeastSquares):
         return ActiveSet(problem.moments, problem.intercept).largest_l1(positive)
@@ -30,7 +28,7 @@ def largest_l1(problem: Problem, positive: bool) -> float:
 
 
 def solve_path(
-    problem: Problem, penalties: Sequence[Penalty], descent: CoordinateDescent | None = None
+    problem: AnyLeastSquares, penalties: Sequence[Penalty], descent: CoordinateDescent | None = None
 ) -> Floats:
     """penalties × terms. Each solution starts from the last, so give the strongest first."""
     descent, path, converged = descent or CoordinateDescent(), [], True
@@ -64,8 +62,8 @@ def solve_path(
 class Fold:
     """The rows to fit, and the rows to score."""
 
-    train: Problem
-    test: Problem
+    train: AnyLeastSquares
+    test: AnyLeastSquares
 
     def errors(
         self, penalties: Sequence[Penalty], descent: CoordinateDescent | None = None
@@ -74,23 +72,25 @@ class Fold:
         return np.asarray(self.test.mse(solve_path(self.train, penalties, descent)))
 
 
+def held_out(
+    parts: Sequence[Moments], outside: Moments | None = None
+) -> list[tuple[Moments, Moments]]:
+    """(all the others, the part) for each part. The others are added up, never subtracted."""
+    if len(parts) == 1 and outside:
+        return [(outside, parts[0])]
+    left, right = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+    return [
+        pair
+        for inner, rest in ((left, right), (right, left))
+        for pair in held_out(inner, reduce(Moments.__add__, [outside, *rest] if outside else rest))
+    ]
+
+
 def folds_of(parts: Sequence[Moments], intercept: bool) -> list[Fold]:
-    """Each part held out in turn. The rest are added up, never subtracted from the whole."""
-
-    def split(parts: Sequence[Moments], outside: list[Moments]) -> list[Fold]:
-        if len(parts) == 1:
-            return [
-                Fold(*(LeastSquares(side, intercept, Penalty()) for side in (outside[0], parts[0])))
-            ]
-        left, right = parts[: len(parts) // 2], parts[len(parts) // 2 :]
-        sides = (left, right), (right, left)
-        return [
-            fold
-            for inner, rest in sides
-            for fold in split(inner, [reduce(Moments.__add__, [*outside, *rest])])
-        ]
-
-    return split(parts, [])
+    return [
+        Fold(*(LeastSquares(side, intercept, Penalty()) for side in pair))
+        for pair in held_out(parts)
+    ]
 
 
 def moments_by_group(

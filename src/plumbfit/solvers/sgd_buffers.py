@@ -47,7 +47,7 @@ class Buffers:
             yield _in_place(self._whole.counted(), coordinates, mean_weight)
             return
         capacity = self._whole.rows if self._whole else self._capacity(len(coordinates.means) + 1)
-        features, shift, scale = _transform(coordinates)
+        features, shift, scale = coordinates.on_rows()
         rows, targets = np.empty((capacity, len(features))), np.empty((capacity, 2))
         filled = 0
         for block in map(Block.counted, self._source.blocks()):
@@ -66,19 +66,6 @@ class Buffers:
                     filled = 0
         if filled:
             yield Buffer(rows[:filled], targets[:filled])
-
-
-def _transform(coordinates: Coordinates) -> tuple[Floats, Floats, Floats]:
-    """The arguments of `Block.combine` that give the features in these coordinates."""
-    rotation = (
-        np.eye(coordinates.size - 1) if coordinates.rotation is None else coordinates.rotation
-    )
-    shift = np.concatenate([[0.0], coordinates.means, [coordinates.offset]])
-    return (
-        np.pad(rotation, ((0, 0), (1, 1))),
-        shift,
-        np.pad(coordinates.scales, 1, constant_values=1),
-    )
 
 
 def _in_place(block: Block, coordinates: Coordinates, mean_weight: float) -> Buffer:

@@ -10,7 +10,7 @@ from plumbfit.arrays import Floats, Integers
 from plumbfit.core.coordinates import Coordinates, correlations
 from plumbfit.core.functions import UserFunction
 from plumbfit.core.objective import LeastSquares, Objective
-from plumbfit.core.wide import WideLeastSquares
+from plumbfit.core.wide import WideLeastSquares, moments_in
 from plumbfit.errors import InputError
 from plumbfit.kernels import sgd
 from plumbfit.kernels.simd import LANES
@@ -80,9 +80,9 @@ class _RowWalker(Walker):
         batch_size: int,
         source: Buffers,
     ) -> None:
-        moments = (objective if isinstance(objective, LeastSquares) else objective.target).moments
+        moments = moments_in(objective)
         self.rows, self.batch_size, self._clip = moments.n, batch_size, tuned
-        self._mean_weight = moments.weight / moments.n / moments.weight_scale
+        self._mean_weight = moments.total_weight / moments.n
         self._source, self._l2 = source, objective.penalty.l2
         self.streams = not source.holds(self.rows, objective.size)
         self._coordinates = Coordinates.raw(objective.size, objective.intercept)

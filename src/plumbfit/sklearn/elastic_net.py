@@ -1,0 +1,139 @@
+"""ElasticNet and Lasso."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn import linear_model
+from sklearn.utils.metadata_routing import UNUSED
+
+from plumbfit.arrays import Floats
+from plumbfit.core.objective import Penalty
+from plumbfit.core.wide import AnyLeastSquares
+from plumbfit.sklearn.base import LinearModel, accepted, epochs
+from plumbfit.sklearn.data import Data
+from plumbfit.solvers.choice import best_for
+from plumbfit.solvers.closed_form import ClosedForm
+from plumbfit.solvers.coordinate_descent import CoordinateDescent
+
+MAX_ITER = 100_000
+
+
+class Penalised(LinearModel):
+    """Minimises MSE/2 + alpha·l1_ratio·‖coef‖₁ + alpha·(1 − l1_ratio)·‖coef‖²/2.
+
+    It always runs to full precision, which meets any `tol`. `precompute`, `selection` and
+    `warm_start` choose a route to the same answer, so they change nothing here.
+    """
+
+    n_iter_: Any
+    dual_gap_: Any
+
+    def _penalty(self, alpha: float, l1_ratio: float) -> Penalty:
+        return Penalty(
+            float(alpha * (1 - l1_ratio)), float(2 * alpha * l1_ratio), bool(self.positive)
+        )
+
+    @property
+    def _descent(self) -> CoordinateDescent:
+        return CoordinateDescent(self.max_iter or MAX_ITER)
+
+    def _solve(self, data: Data, penalty: Penalty) -> None:
+        problems, solutions = [data.problem(k, penalty) for k in range(data.targets)], []
+        for problem in problems:
+            solver = best_for(problem) if data.wide else ClosedForm(minimum_norm=True)
+            solutions.append(accepted((solver if penalty.smooth else self._descent).solve(problem)))
+        coefs, single = [solution.coef for solution in solutions], data.targets == 1
+        self._keep(coefs, single)
+        counts, gaps = list(map(epochs, solutions)), np.array(list(map(_dual_gap, problems, coefs)))
+        self.n_iter_, self.dual_gap_ = (counts[0], gaps[0]) if single else (counts, gaps)
+
+
+def _dual_gap(problem: AnyLeastSquares, coef: Floats) -> float:
+    """How far scikit-learn's objective can at most be above its minimum."""
+    penalty, slopes = problem.penalty, coef[problem.intercept :]
+    if not penalty.l1:
+        return 0.0
+    pulls = -problem.with_penalty(Penalty(penalty.l2)).gradient(coef)[problem.intercept :]
+    strongest = float((pulls if penalty.positive else np.abs(pulls)).max())
+    share = min(1.0, penalty.l1 / strongest) if strongest > 0 else 1.0
+    smooth = problem.mse(coef) + penalty.l2 * slopes @ slopes
+    return max(
+        float(
+            (1 - share) ** 2 * smooth + penalty.l1 * np.abs(slopes).sum() - share * pulls @ slopes
+        )
+        / 2,
+        0.0,
+    )
+
+
+class ElasticNet(Penalised):
+    __doc__ = Penalised.__doc__
+    _parameter_constraints: ClassVar = linear_model.ElasticNet._parameter_constraints
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        l1_ratio: float = 0.5,
+        fit_intercept: bool = True,
+        precompute: Any = False,
+        max_iter: int = MAX_ITER,
+        copy_X: bool = True,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+    ) -> None:
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.precompute = precompute
+        self.max_iter = max_iter
+        self.copy_X = copy_X
+        self.tol = tol
+        self.warm_start = warm_start
+        self.positive = positive
+        self.random_state = random_state
+        self.selection = selection
+
+    __metadata_request__fit: ClassVar = {"check_input": UNUSED}
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
+        data, y = self._read(X, y, sample_weight)
+        self._solve(data, self._penalty(self.alpha, self.l1_ratio))
+        if y.shape[1:] == (1,) and self.fit_intercept:
+            self.intercept_ = np.atleast_1d(self.intercept_)
+        return self
+
+    @property
+    def sparse_coef_(self) -> Any:
+        return sparse.csr_array(np.atleast_2d(self.coef_))
+
+
+class Lasso(ElasticNet):
+    """Minimises MSE/2 + alpha·‖coef‖₁: `ElasticNet` with l1_ratio=1."""
+
+    _parameter_constraints: ClassVar = linear_model.Lasso._parameter_constraints
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        fit_intercept: bool = True,
+        precompute: Any = False,
+        copy_X: bool = True,
+        max_iter: int = MAX_ITER,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+    ) -> None:
+        super().__init__(**arguments(locals()), l1_ratio=1.0)
+
+
+def arguments(scope: dict[str, Any]) -> dict[str, Any]:
+    """A constructor's own arguments, from its `locals()`."""
+    return {name: value for name, value in scope.items() if name not in ("self", "__class__")}

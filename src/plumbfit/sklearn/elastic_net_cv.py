@@ -1,0 +1,117 @@
+"""ElasticNetCV and LassoCV."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn import linear_model
+
+from plumbfit.arrays import Floats
+from plumbfit.checks import finite_vector
+from plumbfit.errors import InputError
+from plumbfit.sklearn.data import Data
+from plumbfit.sklearn.elastic_net import MAX_ITER, Penalised, arguments
+from plumbfit.sklearn.ridge_cv import routed, splitter_routing
+from plumbfit.solvers.paths import largest_l1
+
+_LEAST_ALPHA = 1e-15
+
+
+class ElasticNetCV(Penalised):
+    """`ElasticNet` with alpha and l1_ratio chosen by cross-validation, in one pass over the rows."""
+
+    _parameter_constraints: ClassVar = linear_model.ElasticNetCV._parameter_constraints
+    _several_targets = False
+
+    def __init__(
+        self,
+        *,
+        l1_ratio: Any = 0.5,
+        eps: float = 1e-3,
+        alphas: Any = 100,
+        fit_intercept: bool = True,
+        precompute: Any = "auto",
+        max_iter: int = MAX_ITER,
+        tol: float = 1e-4,
+        cv: Any = None,
+        copy_X: bool = True,
+        verbose: int = 0,
+        n_jobs: int | None = None,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+    ) -> None:
+        self.l1_ratio = l1_ratio
+        self.eps = eps
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.precompute = precompute
+        self.max_iter = max_iter
+        self.tol = tol
+        self.cv = cv
+        self.copy_X = copy_X
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+        self.positive = positive
+        self.random_state = random_state
+        self.selection = selection
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+        data, y = self._read(X, y, sample_weight)
+        ratios = finite_vector("l1_ratio", self.l1_ratio)
+        if ratios.min() < 0 or ratios.max() > 1:
+            raise InputError(f"l1_ratio must lie between 0 and 1, not {self.l1_ratio}.")
+        folds = data.folds(self.cv, y, routed(self, params, "splitter", "split"))
+        grids = np.array([self._grid(data, ratio) for ratio in ratios])
+        paths = [
+            [self._penalty(alpha, ratio) for alpha in grid]
+            for ratio, grid in zip(ratios, grids, strict=True)
+        ]
+        errors = np.array(
+            [[fold.errors(path, self._descent) for (fold,) in folds] for path in paths]
+        )
+        ratio, alpha = np.unravel_index(errors.mean(axis=1).argmin(), grids.shape)
+        self.mse_path_, self.alpha_ = np.squeeze(errors.transpose(0, 2, 1)), grids[ratio, alpha]
+        self.alphas_ = grids if np.isscalar(self.alphas) and len(ratios) > 1 else grids[0]
+        if "l1_ratio" in self.get_params():
+            self.l1_ratio_ = ratios[ratio]
+        self._solve(data, paths[ratio][alpha])
+        return self
+
+    def _grid(self, data: Data, ratio: float) -> Floats:
+        if not isinstance(self.alphas, int | np.integer):
+            return np.sort(finite_vector("alphas", self.alphas))[::-1]
+        if not ratio:
+            raise InputError(
+                "With l1_ratio=0 there is no natural range of alpha. Give alphas as a list."
+            )
+        top = largest_l1(data.alone(0), self.positive) / (2 * ratio)
+        count = int(self.alphas)
+        return np.geomspace(top, top * self.eps, count) if top > 0 else np.full(count, _LEAST_ALPHA)
+
+    def get_metadata_routing(self) -> Any:
+        return splitter_routing(self)
+
+
+class LassoCV(ElasticNetCV):
+    """`Lasso` with alpha chosen by cross-validation, in one pass over the rows."""
+
+    _parameter_constraints: ClassVar = linear_model.LassoCV._parameter_constraints
+
+    def __init__(
+        self,
+        *,
+        eps: float = 1e-3,
+        alphas: Any = 100,
+        fit_intercept: bool = True,
+        precompute: Any = "auto",
+        max_iter: int = MAX_ITER,
+        tol: float = 1e-4,
+        copy_X: bool = True,
+        cv: Any = None,
+        verbose: int = False,
+        n_jobs: int | None = None,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+    ) -> None:
+        super().__init__(**arguments(locals()), l1_ratio=1.0)

@@ -1,0 +1,167 @@
+"""RidgeCV."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn import get_config, linear_model
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import GridSearchCV
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+
+from plumbfit.arrays import Floats
+from plumbfit.checks import finite_vector
+from plumbfit.core.factor import Factor
+from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.wide import moments_in
+from plumbfit.errors import InputError
+from plumbfit.sklearn.base import LinearModel
+from plumbfit.sklearn.data import Data
+from plumbfit.sklearn.least_squares import Ridge, keep_ridge, ridge_coefs
+from plumbfit.solvers.leave_one_out import leave_one_out
+from plumbfit.solvers.lsmr import LSMR
+from plumbfit.solvers.paths import Fold
+
+
+class RidgeCV(LinearModel):
+    """Ridge with alpha chosen by exact leave-one-out or, with `cv`, by folds."""
+
+    _parameter_constraints: ClassVar = linear_model.RidgeCV._parameter_constraints
+
+    def __init__(
+        self,
+        alphas: Any = (0.1, 1.0, 10.0),
+        *,
+        fit_intercept: bool = True,
+        scoring: Any = None,
+        cv: Any = None,
+        gcv_mode: str | None = None,
+        store_cv_results: bool = False,
+        alpha_per_target: bool = False,
+    ) -> None:
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.scoring = scoring
+        self.cv = cv
+        self.gcv_mode = gcv_mode
+        self.store_cv_results = store_cv_results
+        self.alpha_per_target = alpha_per_target
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+        data, y = self._read(X, y, sample_weight)
+        alphas = finite_vector("alphas", self.alphas)
+        if alphas.min() < 0 or (self.cv is None and alphas.min() == 0):
+            raise InputError("alphas must be above zero; with cv, they may also be zero.")
+        if self.cv is not None and (self.store_cv_results or self.alpha_per_target):
+            raise InputError("store_cv_results and alpha_per_target need leave-one-out: cv=None.")
+        params |= {} if data.weights is None else {"sample_weight": data.weights}
+        if self.cv is None:
+            scores = self._leave_one_out(data, y, alphas, params)
+        elif self.scoring is None:
+            folds = data.folds(self.cv, y, routed(self, params, "splitter", "split"))
+            scores = np.mean([_r2(fold, alphas) for targets in folds for fold in targets], axis=0)
+        else:
+            scores = self._grid_search(data, y, alphas, params)
+        best = np.nan_to_num(scores, nan=-np.inf).argmax(axis=-1)
+        self.alpha_, self.best_score_ = (
+            alphas[best],
+            np.take_along_axis(scores, best[..., None], -1)[..., 0][()],
+        )
+        moments = None if data.wide else data.moments
+        keep_ridge(
+            self,
+            ridge_coefs(data, np.resize(self.alpha_, data.targets), False, moments, LSMR())[0],
+            y,
+        )
+        return self
+
+    def _leave_one_out(self, data: Data, y: Any, alphas: Floats, params: dict[str, Any]) -> Floats:
+        """The score at each alpha, or targets × alphas."""
+        rows, targets = data.y.shape
+        if rows < 2:
+            raise InputError("Leave-one-out needs two rows or more, but n_samples=1.")
+        wanted = self.scoring is not None or self.store_cv_results
+        errors = np.empty((targets, len(alphas), rows * wanted))
+        l2s, apart = alphas / data.total_weight, self.alpha_per_target and targets > 1
+        sums = [
+            leave_one_out(data.alone(k), data.block(k), l2s, errors[k] if wanted else None)
+            for k in range(targets)
+        ]
+        results = errors.transpose(2, 0, 1)  # rows × targets × alphas
+        if self.scoring is None:
+            scores = -np.array(sums) / rows if apart else -np.mean(sums, axis=0) / rows
+            results = results**2 * (
+                1.0 if data.weights is None or not wanted else data.weights[:, None, None]
+            )
+        else:
+            results, scorer = data.y[..., None] - results, check_scoring(self, self.scoring)
+            given = (
+                routed(self, params, "scorer", "score")
+                if get_config()["enable_metadata_routing"]
+                else params
+            )
+            parts = list(range(targets)) if apart else [0 if targets == 1 else slice(None)]
+            table = [
+                [
+                    scorer(_Echo(), results[:, k, a], data.y[:, k], **given)
+                    for a in range(len(alphas))
+                ]
+                for k in parts
+            ]
+            scores = np.array(table if apart else table[0])
+        if self.store_cv_results:
+            self.cv_results_ = results[:, 0] if y.ndim == 1 else results
+        return np.asarray(scores)
+
+    def _grid_search(self, data: Data, y: Any, alphas: Floats, params: dict[str, Any]) -> Floats:
+        """Any scorer may look at the rows, so each fold is fitted and scored in turn."""
+        ridge = Ridge(fit_intercept=self.fit_intercept)
+        if get_config()["enable_metadata_routing"]:
+            ridge.set_fit_request(sample_weight=True)
+        search = GridSearchCV(
+            ridge, {"alpha": alphas}, cv=self.cv, scoring=self.scoring, refit=False
+        )
+        return np.asarray(search.fit(data.X, y, **params).cv_results_["mean_test_score"])
+
+    def get_metadata_routing(self) -> Any:
+        scorer = None if self.scoring is None else check_scoring(self, self.scoring)
+        return splitter_routing(self).add(
+            scorer=scorer, method_mapping=MethodMapping().add(caller="fit", callee="score")
+        )
+
+
+class _Echo(RegressorMixin, BaseEstimator):
+    """Hands ready predictions to a scorer."""
+
+    def predict(self, predictions: Floats) -> Floats:
+        return predictions
+
+
+def _r2(fold: Fold, alphas: Floats) -> Floats:
+    train, test = moments_in(fold.train), moments_in(fold.test)
+    errors = fold.errors([Penalty(alpha / train.total_weight) for alpha in alphas.tolist()])
+    target = test.selected([0, test.size - 1])
+    variance = LeastSquares(target, True, Penalty()).mean_square(
+        Factor(target, True).residual_sum()
+    )
+    return 1 - errors / variance if variance else np.asarray(errors == 0, float)
+
+
+def splitter_routing(estimator: Any) -> Any:
+    mapping = MethodMapping().add(caller="fit", callee="split")
+    return (
+        MetadataRouter(owner=estimator)
+        .add_self_request(estimator)
+        .add(splitter=estimator.cv, method_mapping=mapping)
+    )
+
+
+def routed(estimator: Any, params: dict[str, Any], child: str, method: str) -> dict[str, Any]:
+    """The metadata that a child asked for."""
+    if get_config()["enable_metadata_routing"]:
+        return dict(process_routing(estimator, "fit", **params)[child][method]) if params else {}
+    if extra := set(params) - {"sample_weight"}:
+        raise InputError(
+            f"Passing {', '.join(extra)} to fit needs sklearn.set_config(enable_metadata_routing=True)."
+        )
+    return {}

@@ -1,0 +1,73 @@
+"""Exact leave-one-out errors of ridge, for many penalties in one more pass.
+
+Row i's error when it is left out is eᵢ/(1 − hᵢ), for its residual e and its leverage h.
+"""
+
+import operator
+
+import numpy as np
+
+from plumbfit.arrays import Floats
+from plumbfit.core.coordinates import Coordinates, correlations
+from plumbfit.core.moments import TERM_LIMIT, Moments
+from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.rows import Block, block_of
+from plumbfit.core.threads import fold
+from plumbfit.core.wide import WideLeastSquares
+from plumbfit.errors import InputError
+
+_VALUES_AT_ONCE = 1 << 15
+
+
+def leave_one_out(
+    problem: LeastSquares | WideLeastSquares,
+    block: Block,
+    l2s: Floats,
+    errors: Floats | None = None,
+) -> Floats:
+    """Σ w·error² for each l2. `errors` (l2s × rows), if given, receives each row's error."""
+    if isinstance(problem, WideLeastSquares):
+        block = _in_row_space(block)
+        problem = LeastSquares(Moments.of(block), problem.intercept, Penalty())
+    # In these coordinates every penalty's Hessian is diagonal.
+    weakest = problem.with_penalty(Penalty(float(l2s.min())))
+    coordinates = Coordinates.whitened(weakest)
+    shrinks = 1 / (1 + np.outer(l2s - l2s.min(), coordinates.penalty_curvatures(1.0)))
+    fits = shrinks * correlations(weakest, coordinates)[1][1:]
+    features, shift, scale = coordinates.on_rows()
+    matrix = np.vstack([features, np.eye(1, block.size, block.size - 1)])
+    total = problem.moments.total_weight
+    step = max(_VALUES_AT_ONCE // (len(matrix) + len(l2s)) * 4, 4 * len(matrix))
+    # With the target as a last column, one product gives residuals and one gives leverages.
+    fits = np.column_stack([-fits, np.ones(len(l2s))])
+    shrinks = np.column_stack([shrinks, np.full(len(l2s), problem.intercept)]) / -total
+
+    def of_run(start: int) -> Floats:
+        part = block.take(slice(start, start + step))
+        columns = part.combine(matrix, shift, scale)
+        left_out = fits @ columns
+        columns[-1] = 1.0
+        np.square(columns, out=columns)
+        room = shrinks @ (columns if part.weights is None else columns * part.weights)
+        room += 1
+        left_out /= room
+        if errors is not None:
+            errors[:, start : start + step] = left_out
+        weighted = left_out if part.weights is None else left_out * part.weights
+        return np.asarray(np.vecdot(weighted, left_out))
+
+    result: Floats = fold(of_run, range(0, block.rows, step), operator.add)
+    return result
+
+
+def _in_row_space(block: Block) -> Block:
+    """As many columns as rows, with the same inner products, to which ridge is blind."""
+    if block.rows > TERM_LIMIT:
+        raise InputError(f"Leave-one-out needs at most {TERM_LIMIT:,} rows or columns. Use cv=5.")
+    if block.sparse:
+        X = block.sparse.to_csr(block.rows)
+        values, vectors = np.linalg.eigh((X @ X.T).toarray())
+        rows = vectors * np.sqrt(np.maximum(values, 0))
+    else:
+        rows = np.transpose(np.linalg.qr(np.asarray(block.dense[0], float).T, mode="r"))
+    return block_of(rows, block.dense[-1], block.weights)
