@@ -101,8 +101,8 @@ def check_same(mine, reference, X):
 def test_same_answers(problem, name, params, intercept, weighted):
     X, Y, w = problem
     targets = [Y[:, 0]] if name in ("LassoCV", "ElasticNetCV") else [Y[:, 0], Y, Y[:, :1]]
-    # scikit-learn itself fails on one column of targets with a scorer.
-    for y in targets[:2] if "scoring" in params else targets:
+    # scikit-learn itself fails on a single target with both a scorer and alpha_per_target.
+    for y in [Y] if "alpha_per_target" in params else targets:
         mine, reference = both(name, fit_intercept=intercept, **params)
         reference.fit(X, y, w if weighted else None)
         for store in (np.array, sparse.csc_array):

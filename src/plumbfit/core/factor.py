@@ -9,13 +9,17 @@ import numpy as np
 from plumbfit.arrays import Flags, Floats, Integers
 from plumbfit.core.moments import Moments
 from plumbfit.errors import InputError
-from plumbfit.kernels.factor import DEPENDENT_BELOW, PIVOT, SPREAD, factorise, regress_all
+from plumbfit.kernels.factor import (
+    DEPENDENT_BELOW,
+    PERFECT_BELOW,
+    PIVOT,
+    SPREAD,
+    factorise,
+    regress_all,
+)
 
 NEARLY_DEPENDENT_BELOW = 2.0**-18
 """A remainder this small beside the column's own spread earns a warning."""
-
-PERFECT_BELOW = 1e-28
-"""A residual sum this small beside yᵀy is the rounding of the moments."""
 
 _MOMENT_ERROR = 2e-29  # of one entry beside its two columns' lengths; see docs/accuracy.md
 

@@ -44,30 +44,16 @@ class Moments:
     @classmethod
     def of(cls, block: Block) -> "Moments":
         """One threaded pass over a block."""
-        lines, weighted = block.lines, block.weights is not None
-        sources = describe(block.dense if block.weights is None else (*block.dense, block.weights))
-        entries = block.sparse.entries() if block.sparse else None
-        size = lines + (block.sparse.width if block.sparse else 0)
-
-        def of_span(span: tuple[int, int]) -> Moments:
-            moments, tally = cls.empty(size), np.zeros(2)
-            if entries:
-                moments.frame[LOW:, lines:size] = 0.0
-            panel = new_panel(3 * padded(lines + 1) if weighted else padded(lines))
-            pieces = np.empty(lines - 1 + weighted, np.int64)
-            sums, frame, tiles = moments.sums, moments.frame, new_tiles(lines)
-            work = frame.copy(), panel, tiles, pieces
-            if not accumulate(
-                sources, entries, weighted, span[0], span[1], sums, frame, tally, *work
-            ):
-                raise BadValueError
-            moments.n, moments.log_weights = int(tally[0]), float(tally[1])
-            return moments
-
-        per_row = len(entries[1]) / max(block.rows, 1) if entries else 0.0
+        reader = Pass(block)
+        lines, size = reader.lines, reader.size
+        per_row = len(block.sparse.columns) / max(block.rows, 1) if block.sparse else 0.0
         cost = lines * (0.4 + 0.02 * lines) + per_row * (4 + 0.3 * lines + per_row)
         spans = block.spans(cost, overhead=100.0 * size**2)
-        total = fold(of_span, spans, _absorb, len(spans)) if spans[1:] else of_span(spans[0])
+        total = (
+            fold(reader.of_span, spans, _absorb, len(spans))
+            if spans[1:]
+            else reader.of_span(spans[0])
+        )
         return total if block.places is None else total.arranged(block.places, block.size)
 
     @property
@@ -142,6 +128,44 @@ class Moments:
         places = np.full(self.size, -1)
         places[columns] = np.arange(len(columns))
         return self.arranged(places, len(columns))
+
+
+class Pass:
+    """A block as the moments kernel reads it. The columns are the stored ones."""
+
+    def __init__(self, block: Block) -> None:
+        self.lines, self.weighted = block.lines, block.weights is not None
+        self.sources = describe(
+            block.dense if block.weights is None else (*block.dense, block.weights)
+        )
+        self.entries = block.sparse.entries() if block.sparse else None
+        self.size = self.lines + (block.sparse.width if block.sparse else 0)
+
+    def empty(self) -> Moments:
+        moments = Moments.empty(self.size)
+        if self.entries:
+            moments.frame[LOW:, self.lines : -1] = 0.0
+        return moments
+
+    def work(self, moments: Moments) -> tuple[Floats, Floats, Floats, Integers]:
+        lines = self.lines
+        panel = new_panel(3 * padded(lines + 1) if self.weighted else padded(lines))
+        return (
+            moments.frame.copy(),
+            panel,
+            new_tiles(lines),
+            np.empty(lines - 1 + self.weighted, np.int64),
+        )
+
+    def of_span(self, span: tuple[int, int]) -> Moments:
+        moments, tally, (start, stop) = self.empty(), np.zeros(2), span
+        sums, frame, work = moments.sums, moments.frame, self.work(moments)
+        if not accumulate(
+            self.sources, self.entries, self.weighted, start, stop, sums, frame, tally, *work
+        ):
+            raise BadValueError
+        moments.n, moments.log_weights = int(tally[0]), float(tally[1])
+        return moments
 
 
 def _absorb(total: Moments, other: Moments) -> Moments:

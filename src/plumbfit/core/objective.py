@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import check_number
-from plumbfit.core.factor import PERFECT_BELOW, Factor, Line
+from plumbfit.core.factor import Factor, Line
 from plumbfit.core.moments import Moments
 from plumbfit.core.quadratic import Minimisers, Quadratic
 from plumbfit.core.rows import RowSource
 from plumbfit.errors import InputError, UnavailableError
+from plumbfit.kernels.factor import PERFECT_BELOW
 
 
 class Objective(Protocol):

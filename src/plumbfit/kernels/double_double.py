@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from plumbfit.arrays import Floats
 from plumbfit.kernels.compiler import inlined, kernel, routine
-from plumbfit.kernels.memory import at, load_first, store_first
+from plumbfit.kernels.memory import at, load, load_first, store, store_first
 from plumbfit.kernels.simd import LANES, Vector, fma, fms
 
 Pair: TypeAlias = tuple[Vector, Vector]
@@ -46,6 +46,18 @@ def get(matrix: Floats, row: int, column: int) -> Pair:
 @inlined
 def put(matrix: Floats, row: int, column: int, value: Pair) -> None:
     matrix[0, row, column], matrix[1, row, column] = value
+
+
+@inlined
+def load_run(matrix: Floats, row: int, column: int) -> Pair:
+    """A whole register of a row, which must be padded to suit."""
+    return load(at(matrix, (0, row, column)), 1), load(at(matrix, (1, row, column)), 1)
+
+
+@inlined
+def store_run(matrix: Floats, row: int, column: int, values: Pair) -> None:
+    store(at(matrix, (0, row, column)), values[0])
+    store(at(matrix, (1, row, column)), values[1])
 
 
 @inlined

@@ -15,6 +15,9 @@ from plumbfit.kernels.frames import SCALE, SHIFT
 DEPENDENT_BELOW = 128 * 2.0**-53
 """A column is dependent when its remainder is this small beside the terms that cancelled."""
 
+PERFECT_BELOW = 1e-28
+"""A residual sum this small beside yᵀy is the rounding of the moments."""
+
 PIVOT = 0  # D[j], or zero for a column that was passed over
 SPREAD = 1  # the sum of squares about the mean; without an intercept, about zero
 _LENGTH = 2  # ‖x‖, unshifted
@@ -93,20 +96,27 @@ def factorise(
     return rank
 
 
-@kernel
-def regress_all(
-    factor: Floats, frame: Floats, columns: Integers, features: int, result: Floats, work: Floats
+@routine
+def regress_unshifted(
+    factor: Floats, frame: Floats, column: int, features: int, fit: Floats, work: Floats
 ) -> None:
-    """Regress each of `columns` on the earlier features, in scaled units.
+    """Regress a column on the earlier features, in scaled units.
 
-    result[i] is the constant for the shifted columns, the slopes, then the unshifted constant.
+    `fit` gets the constant for the shifted columns, the slopes, and then the unshifted constant.
     """
-    for row in range(len(columns)):
-        column = columns[row]
-        regress(factor, column, features, work)
-        constant = add(get(work, 0, 0), (frame[SHIFT, column] * frame[SCALE, column], 0.0))
-        for k in range(features):
+    regress(factor, column, features, work)
+    constant = add(get(work, 0, 0), (frame[SHIFT, column] * frame[SCALE, column], 0.0))
+    for k in range(features):
+        if frame[SHIFT, k] != 0.0:
             shift = frame[SHIFT, k] * frame[SCALE, k]
             constant = add(constant, multiply(get(work, 0, k), (-shift, 0.0)))
-            result[row, k] = work[0, 0, k]
-        result[row, features] = constant[0]
+        fit[k] = work[0, 0, k]
+    fit[features] = constant[0]
+
+
+@kernel
+def regress_all(
+    factor: Floats, frame: Floats, columns: Integers, features: int, fits: Floats, work: Floats
+) -> None:
+    for row in range(len(columns)):
+        regress_unshifted(factor, frame, columns[row], features, fits[row], work)

@@ -130,6 +130,10 @@ def array_rows(X: Any, y: Any, weights: Any, groups: Any = None) -> Any:
         from plumbfit.model.dask_arrays import DaskArrayRows
 
         return DaskArrayRows.of(X, y, weights, groups)
+    return local_rows(X, y, weights, groups)
+
+
+def local_rows(X: Any, y: Any, weights: Any, groups: Any) -> ArrayRows:
     given = {"X": X, "y": y, "weights": weights, "The cluster ids": groups}
     if indexes := [v.index for v in given.values() if type(v) is not np.ndarray and _has_index(v)]:
         for name, values in given.items():

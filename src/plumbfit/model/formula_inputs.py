@@ -17,7 +17,7 @@ from plumbfit.tables.batch import Batch, Kind
 from plumbfit.tables.design import Design, Encoded, Roles, too_many_levels
 from plumbfit.tables.names import listing, loose, suggestion
 from plumbfit.tables.opening import open_source, read_for
-from plumbfit.tables.reader import Batches
+from plumbfit.tables.reader import Reader
 from plumbfit.tables.structure import ONES, TARGET, Key, TermColumn
 from plumbfit.tables.tally import Census, Tally, placed
 
@@ -105,17 +105,13 @@ class FormulaInputs:
     def title(self) -> str:
         return " ".join(self.design.formula.text.split())
 
-    def dropped_note(self) -> str:
-        count = self.census.dropped
-        return f"Dropped {count:,} row{'s' * (count != 1)} with missing cells ({_by_column(self.census)})."
-
     def notes(self) -> list[str]:
         dates = [
             name
             for name, kind in self.design.kinds.items()
             if kind is Kind.DATE and name not in self.design.label_columns
         ]
-        notes = [self.dropped_note()] if self.census.dropped else []
+        notes = [dropped_note(self.census)] if self.census.dropped else []
         notes += [f"{name} is a date, counted in days since 1970-01-01 UTC." for name in dates]
         notes += [
             f"{name} has only one level, {found[0]!r}."
@@ -141,7 +137,7 @@ class FormulaInputs:
         weigh: bool | None,
         na: Any = None,
         **roles: Any,
-    ) -> tuple[Batches, Roles]:
+    ) -> tuple[Reader, Roles]:
         if y is not None:
             raise InputError(
                 "This model has a formula, so the table holds the target. Leave out y."
@@ -216,6 +212,11 @@ class FormulaInputs:
         return None
 
 
+def dropped_note(census: Census) -> str:
+    count = census.dropped
+    return f"Dropped {count:,} row{'s' * (count != 1)} with missing cells ({_by_column(census)})."
+
+
 def _by_column(census: Census) -> str:
     return ", ".join(f"{name}: {count:,}" for name, count in census.missing.most_common(20))
 
@@ -284,7 +285,7 @@ class Encoder:
 @dataclass(frozen=True)
 class FormulaRows:
     encoder: Encoder
-    batches: Batches
+    batches: Reader
 
     def blocks(self) -> Iterator[Block]:
         return (self.encoder.encode(batch).block for batch in self.batches)

@@ -10,7 +10,7 @@ from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.rows import Block
 from plumbfit.errors import InputError, warn
 from plumbfit.model.covariance import cluster_ids
-from plumbfit.model.formula_inputs import Encoder, FormulaInputs, FormulaRows
+from plumbfit.model.formula_inputs import Encoder, FormulaInputs, FormulaRows, dropped_note
 from plumbfit.model.model import Model
 from plumbfit.model.problem import Problem, checked_cov
 from plumbfit.solvers.choice import named
@@ -20,7 +20,7 @@ from plumbfit.tables.design import Design, Roles
 from plumbfit.tables.formula import Formula, parse
 from plumbfit.tables.learning import learn_states
 from plumbfit.tables.opening import open_formula, read_for
-from plumbfit.tables.reader import Batches
+from plumbfit.tables.reader import Reader
 from plumbfit.tables.source import Source
 from plumbfit.tables.tally import Tally
 
@@ -41,17 +41,21 @@ def fit(
     positive: bool = False,
     na: Any = None,
     order: str | None = None,
+    client: Any = None,
 ) -> Model:
     """Fit a formula such as "log(price) ~ mileage + make".
 
     `data` is a pandas, Polars, Arrow or Dask table, a dict of columns, a path, a glob, a folder,
     `Files`, or a list or iterator of those. `weights` is a column's name, or one value a row. `na`
     lists the cell texts that mean missing, in place of the defaults. `order` names the column that
-    orders the rows for Newey-West errors. The other options are those of `fit_arrays`.
+    orders the rows for Newey-West errors. With a Dask `client`, its workers read the paths. The
+    other options are those of `fit_arrays`.
     """
     penalty = Penalty(l2, l1, positive)
     chosen, cov = named(solver), checked_cov(cov, penalty)
-    table = Table.open(formula, data, na, weights=weights, groups=cluster_ids(cov), order=order)
+    table = Table.open(
+        formula, data, na, client, weights=weights, groups=cluster_ids(cov), order=order
+    )
     if cov != "classical" or isinstance(chosen, SGD):
         table.batches.require_rereadable("SGD" if cov == "classical" else "A robust covariance")
     return table.problem(penalty).fit(chosen, cov)
@@ -76,17 +80,23 @@ class Table:
     """The user's data, opened for a formula."""
 
     source: Source
-    batches: Batches
+    batches: Reader
     roles: Roles
     formula: Formula
     weights: str | None
 
     @classmethod
     def open(
-        cls, text: str, data: Any, na: Any, reserved: tuple[str, ...] = (), **roles: Any
+        cls,
+        text: str,
+        data: Any,
+        na: Any,
+        client: Any = None,
+        by: tuple[str, ...] = (),
+        **roles: Any,
     ) -> "Table":
-        formula, source = open_formula(text, data, na, [*roles.values(), *reserved])
-        batches, found = read_for(source, formula, {}, **roles)
+        formula, source = open_formula(text, data, na, [*roles.values(), *by], client)
+        batches, found = read_for(source, formula, {}, by=by, **roles)
         weights = roles.get("weights")
         return cls(
             source,
@@ -121,7 +131,7 @@ class Table:
         if not inputs.terms:
             raise InputError("The formula gives no columns, so there is nothing to fit.")
         if inputs.n_dropped:
-            warn(inputs.dropped_note())
+            warn(dropped_note(inputs.census))
         for name, levels in inputs.levels.items():
             if len(levels) == 1 and inputs.intercept:
                 warn(f"{name} has only one level, {levels[0]!r}, so it explains nothing.")

@@ -73,7 +73,6 @@ def _reader(
     inputs = model._fit.inputs
     if isinstance(inputs, FormulaInputs):
         batches, roles = inputs.read(files, None, None, False, interval == "prediction", na=na)
-        assert isinstance(batches, Reader)
         return batches, inputs.encoder(roles, target=False).per_row
     names = inputs.terms[inputs.intercept :]
     reader = Reader(

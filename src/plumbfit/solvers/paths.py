@@ -98,20 +98,10 @@ def moments_by_group(
 ) -> dict[object, Moments]:
     """The moments of each of the block's groups that has rows."""
     assert block.groups is not None
-    codes, levels = block.groups.codes, block.groups.levels.tolist()
-    in_runs = bool((codes[1:] >= codes[:-1]).all())
-    order = (
-        None
-        if in_runs
-        else np.argsort(codes.astype(np.min_scalar_type(len(levels))), kind="stable")
-    )
-    ends = np.cumsum(counts := np.bincount(codes, minlength=len(levels)))
-    spans = {
-        level: slice(end - count, end)
-        for level, end, count in zip(levels, ends, counts, strict=True)
-        if count
-    }
+    order, ranges = block.groups.runs()
+    spans = zip(block.groups.levels.tolist(), ranges.tolist(), strict=True)
     return {
-        level: of(block.take(span if order is None else order[span]))
-        for level, span in spans.items()
+        level: of(block.take(slice(a, b) if order is None else order[a:b]))
+        for level, (a, b) in spans
+        if b > a
     }

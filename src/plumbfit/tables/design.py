@@ -154,7 +154,7 @@ class Design:
         if roles.groups:
             block.groups = evaluator.labels(Factor(roles.groups, Name(roles.groups)))
         if roles.order:
-            block.order = _sortable(batch.columns[roles.order])
+            block.order = sortable(batch.columns[roles.order])
         return Encoded(block, keys, batch, labels)
 
     def _require_finite(self, key: Key, column: Array, batch: Batch) -> None:
@@ -177,7 +177,9 @@ class Design:
         families = [family for family in self.structure.families if family[1]]
         first, codes, values = len(keys), [], []
         for numbers, names in families:
-            cells, combinations = _crossed([labels[name] for name in names], names)
+            cells, combinations = _crossed([labels[name] for name in names])
+            if len(combinations) > TERM_LIMIT + 1:
+                raise too_many_levels({name: len(labels[name].levels) for name in names})
             codes.append(cells + (len(keys) - first) if len(keys) > first else cells)
             values.append(high_part(products[numbers]) if numbers else np.broadcast_to(1.0, rows))
             keys += [
@@ -239,25 +241,16 @@ def _plain(level: Any) -> Any:
     return str(level).removesuffix(" 00:00:00") if isinstance(level, date) else str(level)
 
 
-def _crossed(
-    columns: list[Labels], names: tuple[str, ...]
-) -> tuple[Integers, list[tuple[Any, ...]]]:
+def _crossed(columns: list[Labels]) -> tuple[Integers, list[tuple[Any, ...]]]:
     """A code for each row's combination of levels, and the combinations."""
-    sizes = [max(len(column.levels), 1) for column in columns]
-    if len(columns) == 1 and sizes[0] <= 1024:
-        return columns[0].codes, [(level,) for level in columns[0].levels.tolist()]
-    if math.prod(sizes) >= 2**62:
-        raise too_many_levels(dict(zip(names, sizes, strict=True)))
-    seen = Labels.of(np.ravel_multi_index([column.codes for column in columns], sizes))
-    if len(seen.levels) > TERM_LIMIT + 1:
-        raise too_many_levels(dict(zip(names, sizes, strict=True)))
-    picks = zip(columns, np.unravel_index(seen.levels, sizes), strict=True)
-    return seen.codes, list(
-        zip(*(column.levels[codes].tolist() for column, codes in picks), strict=True)
-    )
+    if len(columns) > 1:
+        crossed = Labels.crossed(columns)
+        return crossed.codes, crossed.levels.tolist()
+    labels = columns[0] if len(columns[0].levels) <= 1024 else columns[0].used()
+    return labels.codes, [(level,) for level in labels.levels.tolist()]
 
 
-def _sortable(column: Array | Labels) -> Array:
+def sortable(column: Array | Labels) -> Array:
     if isinstance(column, Labels):
         return column.codes if column.ordered else np.asarray(column.levels[column.codes])
     return column[0] + 1j * column[1] if column.ndim == 2 else column  # sorts by high, then low

@@ -44,8 +44,10 @@ def locate(paths: Any, spools: dict[str, Any]) -> list[Location]:
     ]
     if not found:
         raise InputError("The list of files is empty.")
+    if isinstance(paths, list) and isinstance(paths[0], Location):  # found before, by a client
+        return found
     # A key is a number only if it is one in every folder.
-    pairs = [pair for place in found for pair in place.keys if pair[1] is not None]
+    pairs = [pair for place in found for pair in place.keys if isinstance(pair[1], str)]
     texts = {key for key, value in pairs if not value.removeprefix("-").isdecimal()}
     return [
         replace(
@@ -64,6 +66,8 @@ def listed_files(paths: Iterable[Any]) -> list[Path]:
 
 
 def _expand(given: Any, spools: dict[str, Any]) -> list[Location]:
+    if isinstance(given, Location):
+        return [given]
     if not is_path(given):
         raise InputError(f"A path must be text, not {type(given).__name__}.")
     name = os.fspath(given)
@@ -144,7 +148,9 @@ def _open_cells(
     from plumbfit.tables.text_file import TextFile
 
     if not is_workbook:
-        return TextFile(place.path, place.name, options, na, wanted)
+        return TextFile(
+            place.path, place.name, options, na, set(wanted) - set(dict(place.keys)), place.keys
+        )
     from plumbfit.tables.workbook import write_sheet
 
     sheet = tempfile.NamedTemporaryFile()  # noqa: SIM115

@@ -12,10 +12,10 @@ from plumbfit.tables.batch import Batch, high_part, missing_cells
 from plumbfit.tables.evaluation import Evaluator, Recurrence, add
 from plumbfit.tables.expressions import Learned, Name, walk
 from plumbfit.tables.formula import Formula
-from plumbfit.tables.reader import Batches
+from plumbfit.tables.reader import Reader
 
 
-def learn_states(formula: Formula, batches: Batches, weights: str | None) -> dict[str, Recurrence]:
+def learn_states(formula: Formula, batches: Reader, weights: str | None) -> dict[str, Recurrence]:
     """As in R, every row counts on which the argument is known, and all count alike."""
     states: dict[str, Recurrence] = {}
     if formula.learned:

@@ -1,32 +1,38 @@
 """Open the user's data for a formula."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from plumbfit.errors import InputError, warn
+from plumbfit.errors import InputError, import_extra, warn
 from plumbfit.tables.batch import Kind, Need
 from plumbfit.tables.design import Roles
 from plumbfit.tables.formula import Formula, columns_in, parse, strongest
 from plumbfit.tables.names import find_columns
-from plumbfit.tables.reader import Batches, Reader
+from plumbfit.tables.reader import Reader
 from plumbfit.tables.source import Source
 
 _ROLE_NEEDS = {"weights": Need.NUMBER, "groups": Need.LABEL, "order": Need.ANY}
 
 
-def open_source(data: Any, na: Any, wanted: Collection[str]) -> Source:
-    return Source(data, na, wanted)
+def open_source(data: Any, na: Any, wanted: Collection[str], client: Any = None) -> Source:
+    if client is None and not hasattr(type(data), "dask"):
+        return Source(data, na, wanted)
+    import_extra("dask", "dask")
+    from plumbfit.tables.cluster import ClusterSource
+
+    return ClusterSource(data, na, wanted, client)
 
 
 def open_formula(
-    text: str, data: Any, na: Any, reserved: Collection[Any]
+    text: str, data: Any, na: Any, reserved: Collection[Any], client: Any
 ) -> tuple[Formula, Source]:
     """The formula, with `.` filled in from the columns that are not the target's or `reserved`."""
     formula = parse(text)
     others = [name for name in reserved if isinstance(name, str)]
-    source = open_source(data, na, [*formula.mentioned, *others])
+    source = open_source(data, na, [*formula.mentioned, *others], client)
     part = source.first
     found = find_columns([*formula.mentioned, *others], part.columns, part.name)
     for name in formula.absent:
@@ -46,8 +52,13 @@ def open_formula(
 
 
 def read_for(
-    source: Source, formula: Formula, kinds: Mapping[str, Kind], target: bool = True, **roles: Any
-) -> tuple[Batches, Roles]:
+    source: Source,
+    formula: Formula,
+    kinds: Mapping[str, Kind],
+    target: bool = True,
+    by: Collection[str] = (),
+    **roles: Any,
+) -> tuple[Reader, Roles]:
     """Each role (weights, groups, order) is None, a column's name, or one value a row."""
     given = {role: value for role, value in roles.items() if value is not None}
     names = {
@@ -55,14 +66,25 @@ def read_for(
     }
     extras = {names[role]: value for role, value in given.items() if not isinstance(value, str)}
     for name, values in extras.items():
-        if np.isscalar(values) and source.first.rows is not None:
+        if np.isscalar(values) and source.is_one_table and source.first.rows is not None:
             extras[name] = np.full(source.first.rows, values)
         elif not hasattr(values, "__len__"):
             raise InputError(
                 f"{name[1:-1]} must be a column's name or one value a row, not {values!r}."
             )
     needs = strongest(
-        [*formula.needs(target).items(), *((names[role], _ROLE_NEEDS[role]) for role in given)]
+        [
+            *formula.needs(target).items(),
+            *((names[role], _ROLE_NEEDS[role]) for role in given),
+            *((name, Need.LABEL) for name in by),
+        ]
     )
     known = {name: kind for name, kind in kinds.items() if name in needs}
-    return Reader(source, needs, known, extras), Roles(**names)  # type: ignore[arg-type]
+    found = Roles(names.get("weights"), names.get("groups"), names.get("order"))
+    if type(source) is Source:
+        return Reader(source, needs, known, extras), found
+    from plumbfit.tables.cluster import ClusterReader
+
+    return ClusterReader.sorted(source, needs, known, extras, found.order), replace(
+        found, order=None
+    )

@@ -23,10 +23,6 @@ def chunk_rows(columns: int) -> int:
     return max(min(_MOST_ROWS, _MOST_CELLS // max(columns, 1)), 1024)
 
 
-class RereadError(Exception):
-    """A part, or a column's kind, has changed how it is read: start the pass again."""
-
-
 class Part(ABC):
     name: str | None = None  # a file's
     columns: Sequence[str]

@@ -1,6 +1,6 @@
 """Read the columns that a model uses from a source, in batches, each column as one kind."""
 
-from abc import ABC, abstractmethod
+import copy
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -19,43 +19,12 @@ from plumbfit.tables.batch import Batch, Column, Kind, Need, place
 from plumbfit.tables.cells import StrayCellError, census, kind_of
 from plumbfit.tables.columns import is_text, to_column, typed_kind
 from plumbfit.tables.names import find_columns, loose
-from plumbfit.tables.parts import Cells, Chunk, InMemoryPart, Part, RereadError, to_cells
+from plumbfit.tables.parts import Cells, Chunk, InMemoryPart, Part, to_cells
 from plumbfit.tables.source import Source
 
 Result = TypeVar("Result")
 
 _SAMPLE_ROWS = 1000
-
-
-class Batches(ABC):
-    """A table's batches, here or on a cluster."""
-
-    kinds: dict[str, Kind]
-
-    @abstractmethod
-    def __iter__(self) -> Iterator[Batch]: ...
-
-    @abstractmethod
-    def fold_once(
-        self, task: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]
-    ) -> Result:
-        """One attempt at `fold`, for use inside `retrying`."""
-
-    @abstractmethod
-    def retrying(self, attempt: Callable[[], Result]) -> Result:
-        """Run a pass, and again whenever late rows show that the first ones misled."""
-
-    @abstractmethod
-    def map(self, task: Callable[[Batch], Floats]) -> Any:
-        """The task's results, with one entry a row on their last axis, end to end."""
-
-    @abstractmethod
-    def require_rereadable(self, purpose: str) -> None: ...
-
-    def fold(
-        self, task: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]
-    ) -> Result:
-        return self.retrying(partial(self.fold_once, task, merge))
 
 
 class _Raw(NamedTuple):
@@ -64,7 +33,7 @@ class _Raw(NamedTuple):
     first_row: int
 
 
-class Reader(Batches):
+class Reader:
     """`kinds` fixes the kinds that a model already knows; the others come from the data.
 
     `extras` are columns that the user passed beside the table, such as an array of weights.
@@ -86,26 +55,50 @@ class Reader(Batches):
         self._settled = set(self.kinds)  # kinds that more rows cannot change
         self._day_first: dict[str, bool | None] = {}
         self._surveyed: set[str] = set()
-        self.retrying(self._infer)
+        self._remote = False
+        for name, look in self.first_look().items():
+            if isinstance(look, Kind):
+                self.kinds.setdefault(name, look)
+                self._settled.add(name)
+                continue
+            self._decide(name, look)
+            if not look["cells"] or (look["either"] and self._day_first[name] is None):
+                self._survey(name)
+
+    def detached(self, source: Any = None) -> "Reader":
+        """A plain reader that knows what this one does, for one partition on a worker."""
+        reader = object.__new__(Reader)
+        vars(reader).update(
+            {name: copy.copy(value) for name, value in vars(self).items() if name != "source"}
+        )
+        reader.source, reader._remote = source, True
+        return reader
 
     def require_rereadable(self, purpose: str) -> None:
         self.source.require_rereadable(purpose)
 
-    def _infer(self) -> None:
+    def first_look(self) -> dict[str, Kind | Counter[str]]:
+        """Each column's kind by its type, or a census of its first cells where it is text."""
         part = self.source.first
         found = find_columns(self._names, part.columns, part.name)
         sample = part.sample(list(dict.fromkeys(found.values())))
+        looks: dict[str, Kind | Counter[str]] = {}
         for name in self.needs:
             cells = self._extras[name] if name in self._extras else sample[found[name]]
             if kind := typed_kind(name, cells):
-                self.kinds.setdefault(name, kind)
-                self._settled.add(name)
+                looks[name] = kind
             elif isinstance(cells, pl.Series) and self.kinds.get(name, Kind.DATE) is Kind.DATE:
-                counts = census(cells.head(_SAMPLE_ROWS).cast(pl.String), part.spelling)
-                self._decide(name, counts)
-                undecided = counts["either"] and self._day_first[name] is None
-                if (undecided or not counts["cells"]) and self.source.rereadable:
-                    self._survey(name)
+                looks[name] = census(cells.head(_SAMPLE_ROWS).cast(pl.String), part.spelling)
+        return looks
+
+    def full_census(self, name: str) -> Counter[str]:
+        counts = Counter[str]()
+        for part in self.source.parts():
+            column = find_columns([name], part.columns, part.name)[name]
+            for chunk in part.chunks([column]):
+                if isinstance(cells := chunk[column], pl.Series) and is_text(cells):
+                    counts.update(census(cells, part.spelling))
+        return counts
 
     def _decide(self, name: str, counts: Counter[str]) -> None:
         if name not in self._settled:
@@ -117,27 +110,26 @@ class Reader(Batches):
         """Decide a column's kind from all of its rows. Returns whether that changed anything."""
         if name in self._surveyed or name in self._extras or not self.source.rereadable:
             return False
-        before, counts = (self.kinds.get(name), self._day_first.get(name)), Counter[str]()
-        for part in self.source.parts():
-            column = find_columns([name], part.columns, part.name)[name]
-            for chunk in part.chunks([column]):
-                if isinstance(cells := chunk[column], pl.Series) and is_text(cells):
-                    counts.update(census(cells, part.spelling))
+        before, counts = (self.kinds.get(name), self._day_first.get(name)), self.full_census(name)
         self._surveyed.add(name)
         if counts["cells"]:
             self._decide(name, counts)
         return before != (self.kinds.get(name), self._day_first.get(name))
 
     def retrying(self, attempt: Callable[[], Result]) -> Result:
+        """Run a pass, and again whenever late rows show that the first ones misled."""
         while True:
             try:
                 return attempt()
-            except RereadError:
-                continue
             except _MisreadError as error:
-                changed = self.retrying(partial(self._survey, error.column))
+                changed = self._survey(error.column)
                 if str(error) and not changed:  # without a message, it was only a doubt
                     raise InputError(str(error)) from None
+
+    def fold(
+        self, task: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        return self.retrying(partial(self.fold_once, task, merge))
 
     def fold_once(
         self, task: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]
@@ -146,7 +138,8 @@ class Reader(Batches):
         small = self.source.is_one_table and isinstance(first, InMemoryPart) and first.rows < 50_000
         return fold(lambda raw: task(self._batch(raw)), self._raws(), merge, 1 if small else None)
 
-    def map(self, task: Callable[[Batch], Floats]) -> Floats:
+    def map(self, task: Callable[[Batch], Floats]) -> Any:
+        """The task's results, with one entry a row on their last axis, end to end."""
         parts = self.fold(lambda batch: [task(batch)], list.__iadd__)
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
@@ -194,7 +187,7 @@ class Reader(Batches):
 
     def interpret(self, chunk: Chunk, part: Part, first_row: int) -> Batch:
         columns = {name: self._column(name, chunk[name], part, first_row) for name in self.needs}
-        return Batch(columns, len(next(iter(chunk.values()))), first_row, part.name)
+        return Batch(columns, len(next(iter(chunk.values()))), first_row, part.name, self._remote)
 
     def _column(self, name: str, cells: Cells, part: Part, first_row: int) -> Column:
         kind, typed = self.kinds[name], typed_kind(name, cells)

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 from plumbfit.errors import InputError
-from plumbfit.tables.files import is_path, locate, open_file
+from plumbfit.tables.files import Location, is_path, locate, open_file
 from plumbfit.tables.options import Files
 from plumbfit.tables.parts import Part, part_of
 
@@ -15,7 +15,6 @@ class Source:
 
     def __init__(self, data: Any, na: Any, wanted: Collection[str]) -> None:
         self.na, self._wanted = missing_texts(na), wanted
-        self._opened: dict[int, Part] = {}
         self._stream: Iterator[Any] | None = None
         self._started = False
         listed = isinstance(data, list | tuple)
@@ -61,21 +60,20 @@ class Source:
 
     @property
     def is_one_table(self) -> bool:
-        return self.rereadable and len(self._tables) == 1
+        return self.rereadable and not self.places and len(self._tables) == 1
 
     @property
     def first(self) -> Part:
-        return self._file(0) if self.places else self._tables[0]
+        if not self._tables:
+            self._tables = [self._open(self.places[0])]
+        return self._tables[0]
 
-    def _file(self, position: int) -> Part:
-        if position not in self._opened:
-            place = self.places[position]
-            self._opened[position] = open_file(place, self.options, self.na, self._wanted)
-        return self._opened[position]
+    def _open(self, place: Location) -> Part:
+        return open_file(place, self.options, self.na, self._wanted)
 
     def parts(self) -> Iterator[Part]:
         if self._stream is None:
-            return chain(self._tables, map(self._file, range(len(self.places))))
+            return chain([self.first], self._tables[1:], map(self._open, self.places[1:]))
         if self._started:
             self.require_rereadable("Working out what its columns hold")
         self._started = True

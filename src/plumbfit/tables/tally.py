@@ -28,8 +28,12 @@ class Census:
     dropped: int = 0
 
     @classmethod
+    def of_missing(cls, encoded: Encoded) -> "Census":
+        return cls(missing=Counter(encoded.missing), dropped=encoded.dropped)
+
+    @classmethod
     def of(cls, encoded: Encoded) -> "Census":
-        census = cls(missing=Counter(encoded.missing), dropped=encoded.dropped)
+        census = cls.of_missing(encoded)
         if sparse := encoded.block.sparse:
             counts = np.bincount(sparse.columns, minlength=sparse.width).tolist()
             keys = encoded.keys[len(encoded.keys) - sparse.width :]
@@ -97,7 +101,9 @@ class Tally:
             dict.fromkeys(key for key in encoded.keys if not key.levels or key in census.counts)
         )
         sample = encoded.batch.take(np.arange(0, rows, rows // (SAMPLE_ROWS + 1) + 1))
-        return cls(keys, Moments.of(placed(encoded, keys)), census, [sample])
+        return cls(
+            keys, Moments.of(placed(encoded, keys)), census, [] if sample.remote else [sample]
+        )
 
     def __add__(self, other: "Tally") -> "Tally":
         keys, census = list(dict.fromkeys(self.keys + other.keys)), self.census + other.census

@@ -9,7 +9,7 @@ import csv
 import io
 import re
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence, Sized
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -20,7 +20,7 @@ from plumbfit.errors import InputError, warn
 from plumbfit.tables import layout, numbers, text_stream
 from plumbfit.tables.cells import Spelling
 from plumbfit.tables.options import Files, option_hint
-from plumbfit.tables.parts import Chunk, Part, RereadError, frames_of
+from plumbfit.tables.parts import Chunk, Part, frames_of
 from plumbfit.tables.text_stream import HEAD_BYTES, named_errors, split_rows
 
 _SPARE = "spare"  # a column past the last, to catch rows with too many cells
@@ -37,7 +37,9 @@ class TextFile(Part):
         options: Files,
         na: tuple[str, ...] | None,
         wanted: Collection[str],
+        keys: Sequence[tuple[str, Any]] = (),
     ) -> None:
+        """`keys` are columns with one value, from the names of the folders above the file."""
         self._path, self.name, self._options = path, name, options
         with named_errors(name), text_stream.open_bytes(path) as file:
             head = file.read(HEAD_BYTES) + file.readline(64 * HEAD_BYTES)
@@ -52,6 +54,12 @@ class TextFile(Part):
         # Spaces before a cell are its own, unless they pad a quote or are the separator.
         self._padded = self.separator == " " or f'{self.separator} "' in text
         self._read_header(text, wanted)
+        self._keys = {
+            key: None if value is None else str(value)
+            for key, value in keys
+            if key not in self.columns
+        }
+        self._width, self.columns = len(self.columns), [*self.columns, *self._keys]
         self.spelling = Spelling(
             True, na, options.decimal, self._usual_decimal(), self.separator == ";"
         )
@@ -80,7 +88,7 @@ class TextFile(Part):
 
     @property
     def header(self) -> Sequence[str]:
-        return self._header
+        return [*self._header, *self._keys]
 
     def _usual_decimal(self) -> str | None:
         cells = [cell for row in self._sample[:200] for cell in row if "." in cell or "," in cell]
@@ -100,7 +108,7 @@ class TextFile(Part):
             file.seek(-HEAD_BYTES, io.SEEK_END)
             line = file.read().decode(errors="replace").rstrip("\r\n ").rpartition("\n")[2]
         row: list[str] = next(split_rows(line.replace("\r", ""), self.separator, self._padded), [])
-        return len(row) < len(self.columns) or layout.may_be_total(row) or not any(row)
+        return len(row) < self._width or layout.may_be_total(row) or not any(row)
 
     def _rewrite(self) -> None:
         self._copy = io.BytesIO() if self._small else tempfile.NamedTemporaryFile()  # noqa: SIM115
@@ -120,7 +128,7 @@ class TextFile(Part):
 
     def _checked_rows(self, text: IO[str]) -> Iterator[list[str]]:
         lines = _Lines(text)
-        reader, width = split_rows(lines, self.separator, self._padded), len(self.columns)
+        reader, width = split_rows(lines, self.separator, self._padded), self._width
         try:
             for row in islice(reader, self._header_rows, None):
                 line = f"Line {reader.line_num:,} of {self.name}"
@@ -145,7 +153,7 @@ class TextFile(Part):
 
     def _last_row_is_sum(self) -> bool:
         mark = self.spelling.decimal or self.spelling.usual_decimal or "."
-        sums, last = [0.0] * len(self.columns), []
+        sums, last = [0.0] * self._width, []
         for frame in frames_of(self._scan({}).drop(_SPARE)):
             values = [numbers.parse(numbers.tidy(cells.str.strip_chars()), mark) for cells in frame]
             sums = [total + float(part.sum()) for total, part in zip(sums, values, strict=True)]
@@ -155,7 +163,7 @@ class TextFile(Part):
 
     def _scan(self, nulls: dict[str, Any], floats: Collection[str] = ()) -> pl.LazyFrame:
         """Columns are named by position, as a header may repeat a name or leave one out."""
-        keys = [*map(str, range(len(self.columns))), _SPARE]
+        keys = [*map(str, range(self._width)), _SPARE]
         copy: Any = self._copy
         return pl.scan_csv(
             self._path if copy is None else copy.getvalue() if self._small else copy.name,
@@ -173,54 +181,74 @@ class TextFile(Part):
 
     def frames(self) -> Iterator[pl.DataFrame]:
         """Every column as the text that it has in the file."""
-        blank = pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "")
-        return self._guarded(self._scan({}).filter(~blank))
+        return (frame.with_columns(self._constants(frame).values()) for frame in self._read({}, ()))
 
     def chunks(self, names: Sequence[str], numbers: Collection[str] = ()) -> Iterator[Chunk]:
         positions = {column: str(position) for position, column in enumerate(self.columns)}
-        keys = {name: positions[name] for name in names}
-        frames = self._typed_frames(keys, numbers) if self._typed and numbers else self.frames()
-        return ({name: frame[key] for name, key in keys.items()} for frame in frames)
+        keys = {name: positions[name] for name in names if name not in self._keys}
+        for frame in self._read(keys, set(numbers) & set(keys)):
+            yield {name: frame[key] for name, key in keys.items()} | self._constants(frame)
 
-    def _typed_frames(
-        self, keys: dict[str, str], numbers: Collection[str]
-    ) -> Iterator[pl.DataFrame]:
-        """Only the columns used, with numbers parsed as they are read."""
-        missing = (
-            self.spelling.missing_numbers
-            if len(numbers) == len(keys)
-            else self.spelling.missing_texts
+    def _constants(self, rows: Sized) -> dict[str, pl.Series]:
+        return {
+            key: pl.repeat(value, len(rows), dtype=pl.String, eager=True).alias(f"={key}")
+            for key, value in self._keys.items()
+        }
+
+    def _read(self, keys: dict[str, str], numbers: Collection[str]) -> Iterator[pl.DataFrame]:
+        """The quickest way that works. When one fails, the next goes on from the same row."""
+        given = 0
+        while True:
+            typed, seen = self._typed and bool(numbers), 0
+            try:
+                for frame in frames_of(
+                    self._typed_query(keys, numbers) if typed else self._text_query()
+                ):
+                    self._check_rows(frame, typed)
+                    fresh, seen = frame[max(given - seen, 0) :].drop(_SPARE), seen + len(frame)
+                    if seen > given or not given:
+                        given = seen
+                        yield fresh
+                return
+            except pl.exceptions.PolarsError as error:
+                if typed:
+                    self._typed = False
+                elif self._copy is None:
+                    self._rewrite()
+                else:
+                    raise InputError(
+                        f"Cannot read {self.name}: {str(error).splitlines()[0]}"
+                    ) from error
+
+    def _text_query(self) -> pl.LazyFrame:
+        return self._scan({}).filter(
+            pl.any_horizontal(pl.all().str.contains(r"\S").fill_null(False))
         )
-        query = self._scan({"null_values": missing}, {keys[name] for name in numbers})
-        for frame in self._guarded(query.select(*keys.values(), _SPARE), typed=True):
-            # Only the other columns can tell a blank line from a row of missing cells.
-            maybe_blank = self._copy is None and all(cells.has_nulls() for cells in frame)
-            if maybe_blank and frame.select(pl.all_horizontal(pl.all().is_null()).any()).item():
-                self._typed = False
-                raise RereadError
-            yield frame
 
-    def _guarded(self, query: pl.LazyFrame, typed: bool = False) -> Iterator[pl.DataFrame]:
-        try:
-            for frame in frames_of(query):
-                spare = frame[_SPARE]
-                if spare.null_count() < len(spare) and spare.str.contains(r"\S").any():
-                    raise pl.exceptions.ShapeError("a row has too many cells")
-                yield frame.drop(_SPARE)
-        except pl.exceptions.PolarsError as error:
-            if typed:
-                self._typed = False
-            elif self._copy is None:
-                self._rewrite()
-            else:
-                raise InputError(
-                    f"Cannot read {self.name}: {str(error).splitlines()[0]}"
-                ) from error
-            raise RereadError from error
+    def _typed_query(self, keys: dict[str, str], numbers: Collection[str]) -> pl.LazyFrame:
+        """Only the columns used, with numbers parsed as they are read."""
+        only_numbers = len(numbers) == len(keys)
+        missing = self.spelling.missing_numbers if only_numbers else self.spelling.missing_texts
+        return self._scan({"null_values": missing}, {keys[name] for name in numbers}).select(
+            *keys.values(), _SPARE
+        )
+
+    def _check_rows(self, frame: pl.DataFrame, typed: bool) -> None:
+        spare = frame[_SPARE]
+        if spare.null_count() < len(spare) and spare.str.contains(r"\S").any():
+            raise pl.exceptions.ShapeError("a row has too many cells")
+        # Only the other columns can tell a blank line from a row of missing cells.
+        doubtful = typed and self._copy is None and all(cells.has_nulls() for cells in frame)
+        if doubtful and frame.select(pl.all_horizontal(pl.all().is_null()).any()).item():
+            raise pl.exceptions.NoDataError("a row may be blank")
 
     def sample(self, names: Sequence[str]) -> Chunk:
         positions = {column: position for position, column in enumerate(self.columns)}
-        rows = [row for row in self._sample if len(row) >= len(self.columns)][: self._most_rows]
+        rows = [
+            row[: self._width] + list(self._keys.values())
+            for row in self._sample
+            if len(row) >= self._width
+        ][: self._most_rows]
         return {
             name: pl.Series([row[positions[name]] for row in rows], dtype=pl.String)
             for name in names
