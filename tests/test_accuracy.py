@@ -115,6 +115,30 @@ def test_ridge(arrays, intercept):
     assert model.objective.value(model.coef) == pytest.approx(model.mse + penalty, rel=1e-14)
 
 
+@pytest.mark.parametrize("mixing", [0.3, 1e5], ids=["refined", "falls back"])
+@pytest.mark.parametrize(
+    ("intercept", "weighted", "l2"), [(True, False, 0), (False, True, 0), (True, True, 0.1)]
+)
+def test_the_route_for_wide_data_keeps_the_promise(rng, mixing, intercept, weighted, l2):
+    """Against the exact kernel, which the tests above check and which naming the solver selects."""
+    X = np.tile(rng.standard_normal((1500, 520)) + mixing * rng.standard_normal((1500, 1)), (3, 1))
+    X[:, 0] += 1e9 * intercept
+    y = X[:, 1:] @ rng.standard_normal(519) + 1e-6 * rng.standard_normal(4500)
+    weights = rng.integers(5, size=4500) / 3 if weighted else None
+    with quietly():
+        model, exact = (
+            plumbfit.fit_arrays(X, y, weights, intercept=intercept, l2=l2, solver=s)
+            for s in ("auto", "closed-form")
+        )
+        merged = model + model
+    lengths = np.linalg.norm(np.c_[np.ones(4500), X][:, 1 - intercept :], axis=0)
+    assert model.objective.moments.grade == ("refined" if mixing < 1 else "exact")
+    assert scaled_digits(model.coef, exact.coef, lengths) >= 15
+    assert digits(model.mse, exact.mse) >= 13
+    assert l2 or digits(model.se, exact.se) >= 12
+    assert merged.digits <= scaled_digits(merged.coef, exact.coef, lengths)
+
+
 def test_categories_with_weights_and_an_offset(rng):
     level, x = rng.integers(4, size=400), 2000 + rng.random(400)
     y, w = level * x + rng.standard_normal(400), rng.random(400)

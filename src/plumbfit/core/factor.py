@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from plumbfit.arrays import Flags, Floats, Integers
-from plumbfit.core.moments import Moments
+from plumbfit.core.moments import Grade, Moments
 from plumbfit.errors import InputError
 from plumbfit.kernels.factor import (
     DEPENDENT_BELOW,
@@ -21,6 +21,7 @@ from plumbfit.kernels.factor import (
 NEARLY_DEPENDENT_BELOW = 2.0**-18
 """A remainder this small beside the column's own spread earns a warning."""
 
+_ROUGH_DIGITS = 10
 _MOMENT_ERROR = 2e-29  # of one entry beside its two columns' lengths; see docs/accuracy.md
 
 
@@ -199,7 +200,8 @@ class Factor:
         pushed = _MOMENT_ERROR * math.hypot(*(fit[:-1] * norms[:features]), norms[-1])
         amplified = float(np.linalg.norm(self.whitener * norms[:features]))
         error = pushed * amplified * (np.linalg.norm(self.inverse_root, axis=0) * lengths).max()
-        return float(np.clip(-math.log10(error / largest), 0, 15)) if largest else 0.0
+        most = _ROUGH_DIGITS if self.moments.grade is Grade.ROUGH else 15
+        return float(np.clip(-math.log10(error / largest), 0, most)) if largest else 0.0
 
 
 def rescaled(values: Floats, scales: Floats, target_scale: float) -> Floats:

@@ -6,6 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from plumbfit.arrays import Array, Integers
+from plumbfit.kernels.ordering import count_codes, sort_by_code
+from plumbfit.kernels.packing import uniform
 
 
 @dataclass(slots=True)
@@ -17,7 +19,16 @@ class Labels:
     ordered: bool = False  # whether `levels` is in an order that the user chose
 
     @classmethod
-    def of(cls, values: Any) -> Self:
+    def of(cls, values: Array) -> Self:
+        if values.dtype.kind in "iu" and len(values):  # a short range of integers is its own code
+            low, high = int(values.min()), int(values.max())
+            if high - low < len(values) // 8 and high < 2**63:
+                codes = np.subtract(values, low, dtype=np.int64)
+                return cls(codes, np.arange(low, high + 1)).used()
+        return cls.in_order_seen(values)
+
+    @classmethod
+    def in_order_seen(cls, values: Array) -> Self:
         from pandas import factorize
 
         codes, levels = factorize(values)
@@ -36,9 +47,12 @@ class Labels:
         codes = self.codes if unchanged else np.append(names.codes, -1)[self.codes]
         return Labels(codes, names.levels, self.ordered)
 
+    def counts(self) -> Integers:
+        return count(self.codes, len(self.levels))[0]
+
     def used(self) -> Self:
         """Without the levels that no row has."""
-        present = np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:] > 0
+        present = self.counts() > 0
         if present.all():
             return self
         return replace(
@@ -48,15 +62,14 @@ class Labels:
         )
 
     def runs(self) -> tuple[Integers | None, Integers]:
-        """The rows sorted by code (None if they are), and each level's (start, stop) among them."""
-        counts = np.bincount(self.codes, minlength=len(self.levels))
+        """Where sorting by code puts each row (None: where it is), and each level's (start, stop)."""
+        counts, ascending = count(self.codes, len(self.levels))
         ranges = np.column_stack([np.cumsum(counts) - counts, np.cumsum(counts)])
-        if (self.codes[1:] >= self.codes[:-1]).all():
+        if ascending:
             return None, ranges
-        narrow = self.codes.astype(
-            np.min_scalar_type(len(self.levels))
-        )  # which NumPy sorts by radix
-        return np.argsort(narrow, kind="stable"), ranges
+        destinations = np.empty(len(self.codes), np.int64)
+        sort_by_code(_for_kernels(self.codes), ranges[:, 0].copy(), destinations)
+        return destinations, ranges
 
     @staticmethod
     def crossed(columns: list["Labels"]) -> "Labels":
@@ -84,3 +97,20 @@ class Labels:
             names.codes[start:][part.codes] for start, part in zip(starts, parts, strict=False)
         ]
         return Labels(np.concatenate(codes), names.levels)
+
+
+def count(codes: Integers, levels: int) -> tuple[Integers, bool]:
+    """The rows of each level, and whether the codes ascend."""
+    counts = np.zeros(levels + 1, np.int64)
+    ascending = count_codes(_for_kernels(codes), counts)
+    return counts[1:], ascending
+
+
+def inverse(permutation: Integers) -> Integers:
+    result = np.empty_like(permutation)
+    result[permutation] = np.arange(len(permutation))
+    return result
+
+
+def _for_kernels(codes: Integers) -> Integers:
+    return uniform(codes, np.int64 if codes.itemsize == 8 else np.int32)

@@ -19,7 +19,7 @@ from plumbfit.kernels.tiles import padded
 RANK, R2, FIRST_COEF = range(3)
 """Positions in a result, which ends with the features' coefficients and perhaps their errors."""
 
-_FITS_A_TASK = 4096
+_FITS_A_TASK, _ROWS_A_TASK = 4096, 1 << 17
 _TAIL_BYTES = 1 << 20
 _SAFE_SIZE = 1e70  # beyond it, or below its inverse, a window needs scales of its own
 
@@ -51,29 +51,34 @@ class Stack:
         def fill(span: slice) -> None:
             scratch = reader.empty()
             stored, work = (scratch.sums, scratch.frame, scratch.frame.copy()), reader.work(scratch)
-            source = reader.sources, reader.entries, reader.weighted
+            source = reader.sources, reader.entries, reader.weighted, reader.rough
             if not many.accumulate_ranges(
                 *source, ranges[span], places, leaders, stack.part(span), stored, work
             ):
                 raise BadValueError
 
-        for_each(fill, _spans(len(ranges), _FITS_A_TASK))
+        for_each(
+            fill,
+            _spans(
+                len(ranges), min(len(ranges) * _ROWS_A_TASK // (block.rows + 1) + 1, _FITS_A_TASK)
+            ),
+        )
         return stack
 
     @classmethod
     def of_groups(cls, block: Block) -> Self:
         assert block.groups is not None
-        groups = block.groups
-        order, ranges = groups.runs()
-        block = replace(block, groups=None)
-        return cls.of_ranges(block if order is None else block.take(order), ranges, groups.levels)
+        return cls.of_ranges(*block.by_group(), block.groups.levels)
 
     def part(self, span: slice) -> many.Stack:
         return self.sums[span], self.frames[span], self.tallies[span]
 
     def absorb(self, other: "Stack") -> "Stack":
         """The two together, in the memory of both."""
-        both, known = Labels.of(np.concatenate([self.ids, other.ids])), slice(len(self.ids))
+        both, known = (
+            Labels.in_order_seen(np.concatenate([self.ids, other.ids])),
+            slice(len(self.ids)),
+        )
         total = replace(self, ids=both.levels)
         if len(both.levels) > len(self.sums):  # double the room, so that growth costs linear time
             total = Stack.empty(

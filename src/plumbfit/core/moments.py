@@ -1,6 +1,7 @@
 """Σ w·z zᵀ for z = (1, features, targets): all that least squares needs to know of the rows."""
 
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from typing import Self
 
 import numpy as np
@@ -28,6 +29,14 @@ class BadValueError(InputError):
         super().__init__(message)
 
 
+class Grade(StrEnum):
+    """How exact the sums are. See `core.refinement`."""
+
+    EXACT = "exact"
+    REFINED = "refined"  # float64 products, corrected at one solution
+    ROUGH = "rough"  # float64 products
+
+
 @dataclass(slots=True)
 class Moments:
     """The moments of some rows. Those of two sets of rows add. See `kernels.frames` for layout."""
@@ -36,19 +45,20 @@ class Moments:
     frame: Floats
     n: int = 0  # rows with a positive weight
     log_weights: float = 0.0  # Σ log w over them
+    grade: Grade = Grade.EXACT
 
     @classmethod
     def empty(cls, size: int) -> Self:
         return cls(np.zeros((2, size, size)), _EMPTY_FRAME.repeat(size + 1, axis=1))
 
     @classmethod
-    def of(cls, block: Block) -> "Moments":
+    def of(cls, block: Block, rough: bool = False) -> "Moments":
         """One threaded pass over a block."""
-        reader = Pass(block)
+        reader = Pass(block, rough)
         lines, size = reader.lines, reader.size
         per_row = len(block.sparse.columns) / max(block.rows, 1) if block.sparse else 0.0
         cost = lines * (0.4 + 0.02 * lines) + per_row * (4 + 0.3 * lines + per_row)
-        spans = block.spans(cost, overhead=100.0 * size**2)
+        spans = block.spans(cost, overhead=(200.0 if rough else 100.0) * size**2)
         total = (
             fold(reader.of_span, spans, _absorb, len(spans))
             if spans[1:]
@@ -94,7 +104,8 @@ class Moments:
 
     def symmetric(self) -> Floats:
         """The sums with both triangles."""
-        both: Floats = self.sums + np.tril(self.sums, -1).transpose(0, 2, 1)
+        both = self.sums.copy()
+        frames.mirror(both)
         return both
 
     def reframed(self, shift: Floats | float, scale: Floats) -> Self:
@@ -113,7 +124,9 @@ class Moments:
             return self
         filled, firsts = np.unique(places, return_index=True)
         filled, firsts = filled[filled >= 0], firsts[filled >= 0]
-        result = replace(Moments.empty(size), n=self.n, log_weights=self.log_weights)
+        result = replace(
+            Moments.empty(size), n=self.n, log_weights=self.log_weights, grade=self.grade
+        )
         if self.n:
             result.frame[LOW:] = 0.0
         result.frame[:, filled], result.frame[:, -1] = self.frame[:, firsts], self.frame[:, -1]
@@ -133,7 +146,8 @@ class Moments:
 class Pass:
     """A block as the moments kernel reads it. The columns are the stored ones."""
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: Block, rough: bool = False) -> None:
+        self.rough = rough
         self.lines, self.weighted = block.lines, block.weights is not None
         self.sources = describe(
             block.dense if block.weights is None else (*block.dense, block.weights)
@@ -144,7 +158,8 @@ class Pass:
     def empty(self) -> Moments:
         moments = Moments.empty(self.size)
         if self.entries:
-            moments.frame[LOW:, self.lines : -1] = 0.0
+            indicators = not len(self.entries[2]) and len(self.entries[1]) > 0
+            moments.frame[LOW:, self.lines : -1] = [[0.0], [float(indicators)]]
         return moments
 
     def work(self, moments: Moments) -> tuple[Floats, Floats, Floats, Integers]:
@@ -161,7 +176,16 @@ class Pass:
         moments, tally, (start, stop) = self.empty(), np.zeros(2), span
         sums, frame, work = moments.sums, moments.frame, self.work(moments)
         if not accumulate(
-            self.sources, self.entries, self.weighted, start, stop, sums, frame, tally, *work
+            self.sources,
+            self.entries,
+            self.weighted,
+            self.rough,
+            start,
+            stop,
+            sums,
+            frame,
+            tally,
+            *work,
         ):
             raise BadValueError
         moments.n, moments.log_weights = int(tally[0]), float(tally[1])
@@ -172,4 +196,6 @@ def _absorb(total: Moments, other: Moments) -> Moments:
     """total + other, in the memory of both."""
     frames.merge(total.sums, total.frame, other.sums, other.frame, np.empty_like(total.frame))
     total.n, total.log_weights = total.n + other.n, total.log_weights + other.log_weights
+    if (total.grade, other.grade) != (Grade.EXACT, Grade.EXACT):
+        total.grade = Grade.ROUGH
     return total

@@ -11,10 +11,12 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 
 from plumbfit.arrays import Array, Floats, Integers
-from plumbfit.core.labels import Labels
+from plumbfit.core.labels import Labels, inverse
 from plumbfit.core.threads import for_each
 from plumbfit.kernels import products
-from plumbfit.kernels.packing import BLOCK, describe, new_panel
+from plumbfit.kernels.ordering import move_rows
+from plumbfit.kernels.packing import BLOCK, describe, new_panel, uniform
+from plumbfit.kernels.simd import LANES
 from plumbfit.kernels.sparse import Entries
 
 Result = TypeVar("Result")
@@ -32,8 +34,8 @@ class SparseColumns:
 
     def entries(self) -> Entries:
         """The arrays as kernels take them: always the same types, so one compilation serves."""
-        starts = _uniform(self.starts, np.int64)
-        return starts, _uniform(self.columns, np.int32), _uniform(self.values, float), self.per_row
+        starts = uniform(self.starts, np.int64)
+        return starts, uniform(self.columns, np.int32), uniform(self.values, float), self.per_row
 
     def to_csr(self, rows: int) -> Any:
         from scipy import sparse
@@ -53,12 +55,6 @@ class SparseColumns:
             return SparseColumns(self.width, columns, values, None, self.per_row)
         taken = self.to_csr(count)[rows]
         return SparseColumns(self.width, taken.indices, taken.data, taken.indptr)
-
-
-def _uniform(array: Array | None, dtype: Any) -> Array:
-    view = np.ascontiguousarray(() if array is None else array, dtype).view()
-    view.flags.writeable = False
-    return view
 
 
 @dataclass(slots=True)
@@ -86,7 +82,7 @@ class Block:
 
     def take(self, rows: Any) -> Self:
         """Some rows, by slice, mask or position."""
-        dense = tuple(array[rows] for array in self.dense)
+        dense = tuple(_take(array, rows) for array in self.dense)
         return replace(
             self,
             rows=len(dense[0] if dense else np.empty(self.rows, bool)[rows]),
@@ -96,6 +92,25 @@ class Block:
             groups=None if self.groups is None else self.groups[rows],
             order=None if self.order is None else self.order[rows],
         )
+
+    def by_group(self) -> tuple[Self, Integers]:
+        """The rows sorted by their groups, and each group's (start, stop)."""
+        assert self.groups is not None
+        destinations, ranges = self.groups.runs()
+        if destinations is None:
+            return replace(self, groups=None), ranges
+        width, weighted = self.lines - 1, self.weights is not None
+        sources = describe(self.dense if self.weights is None else (*self.dense, self.weights))
+        matrix = np.empty((self.rows, width + weighted))
+        for_each(
+            lambda span: move_rows(sources, *span, destinations, matrix, new_panel(width + LANES)),
+            self.spans(width),
+        )
+        sparse = self.sparse and self.sparse.take(inverse(destinations), self.rows)
+        weights = matrix[:, width] if weighted else None
+        return type(self)(
+            self.rows, self.size, (matrix[:, :width],), weights, sparse, self.places
+        ), ranges
 
     def slices(self, rows: int) -> Iterator[Self]:
         """One run or more, each of at most this many rows."""
@@ -156,6 +171,12 @@ class Block:
         stored_shift[firsts], left_over[shifted] = left_over[shifted], 0.0
         stored_matrix[:, 0] -= matrix @ (left_over[:-1] * scale)
         return stored_matrix, stored_shift, scale[places]
+
+
+def _take(array: Array, rows: Any) -> Array:
+    by_position = isinstance(rows, np.ndarray) and rows.dtype != bool and array.flags.c_contiguous
+    taken: Array = array.take(rows, axis=0) if by_position else array[rows]
+    return taken
 
 
 def block_of(X: Any, y: Array | None, weights: Array | None = None) -> Block:

@@ -112,3 +112,11 @@ def arrange(result: Floats, sums: Floats, places: Integers) -> None:
                 if row == column and j != k:
                     value = (2.0 * value[0], 2.0 * value[1])
                 put(result, row, column, add(get(result, row, column), value))
+
+
+@kernel
+def mirror(sums: Floats) -> None:
+    """Copy the lower triangle to the upper one."""
+    for j in range(sums.shape[1]):
+        for k in range(j):
+            put(sums, k, j, get(sums, j, k))

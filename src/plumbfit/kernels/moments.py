@@ -5,7 +5,7 @@ from plumbfit.kernels.compiler import inlined, kernel
 from plumbfit.kernels.conditioning import prepare, prepare_weights
 from plumbfit.kernels.frames import SCALE, SHIFT, move
 from plumbfit.kernels.packing import BLOCK, locate, pack
-from plumbfit.kernels.sparse import Entries, add_entries, cover_entries
+from plumbfit.kernels.sparse import Entries, add_entries, cover_entries, square_indicators
 from plumbfit.kernels.tiles import add_tiles, flush
 
 
@@ -22,6 +22,7 @@ def accumulate(
     sources: Integers,
     entries: Entries | None,
     weighted: bool,
+    rough: bool,
     start: int,
     stop: int,
     sums: Floats,
@@ -35,7 +36,8 @@ def accumulate(
     """Add rows to `sums`, `frame` and `tally` (rows counted, Σ log w). The rest is work space.
 
     The columns are ones, the sources (whose last is the weights, if any), then the sparse ones.
-    `previous` starts as a copy of `frame`. Returns False at a bad value or weight.
+    `previous` starts as a copy of `frame`. With `rough`, products are only float64. Returns False at
+    a bad value or weight.
     """
     lines = len(pieces) + (0 if weighted else 1)
     for first in range(start, stop, BLOCK):
@@ -56,8 +58,10 @@ def accumulate(
             move(sums, previous, frame)
         tally[0] += kept
         locate(sources, first + BLOCK, pieces)
-        add_tiles(tiles, panel, lines, count, pieces, weighted)
+        add_tiles(tiles, panel, lines, count, pieces, weighted, rough)
         if entries is not None:
             add_entries(sums, entries, first, count, panel, lines, frame, weighted)
     flush(tiles, lines, sums)
+    if entries is not None:
+        square_indicators(sums, entries, lines)
     return True

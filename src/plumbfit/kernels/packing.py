@@ -5,12 +5,13 @@ A panel has one line for each column of the data: BLOCK float64 values, then a s
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from plumbfit.arrays import Array, Floats, Integers
 from plumbfit.kernels.compiler import routine
-from plumbfit.kernels.memory import DTYPES, at, convert, gather, scatter, store
+from plumbfit.kernels.memory import DTYPES, at, convert, gather, load, scatter, store
 from plumbfit.kernels.simd import LANES, transposed
 
 BLOCK = 256
@@ -24,6 +25,13 @@ _KINDS[np.dtype(bool)] = _KINDS[np.dtype("u1")]
 def readable(array: Array) -> Array:
     """The array itself if kernels can read it in place, otherwise a float64 copy."""
     return array if array.dtype in _KINDS else array.astype(np.float64)
+
+
+def uniform(array: Array | None, dtype: Any) -> Array:
+    """Contiguous, read-only and of one type, so that a single compilation of a kernel serves."""
+    view = np.ascontiguousarray(() if array is None else array, dtype).view()
+    view.flags.writeable = False
+    return view
 
 
 def describe(arrays: Sequence[Array]) -> Integers:
@@ -48,11 +56,15 @@ def describe(arrays: Sequence[Array]) -> Integers:
     ).reshape(-1, 6)
 
 
+def aligned_zeros(rows: int, width: int, offset: int = 0) -> Floats:
+    """A matrix whose column `offset` starts on a cache line, if `width` is whole cache lines."""
+    buffer = np.zeros(rows * width + 8)
+    start = -(buffer.ctypes.data // 8 + offset) % 8
+    return buffer[start : start + rows * width].reshape(rows, width)
+
+
 def new_panel(lines: int) -> Floats:
-    """A zeroed panel that starts on a cache line."""
-    buffer = np.zeros(lines * LINE + 8)
-    start = -(buffer.ctypes.data // 8) % 8
-    return buffer[start : start + lines * LINE].reshape(lines, LINE)
+    return aligned_zeros(lines, LINE)
 
 
 @routine
@@ -73,7 +85,11 @@ def pack(sources: Integers, start: int, count: int, panel: Floats, line: int) ->
         for column in range(columns):
             top, target = first + column * column_step, at(panel, (line + column, 0))
             row = done
-            if row_step != size and kind == 0:
+            if kind == 0 and row_step == size:
+                while row + 4 * LANES <= count:
+                    store(target + 8 * row, load(top + 8 * row, 4))
+                    row += 4 * LANES
+            elif kind == 0:
                 while row + LANES <= count:
                     store(target + 8 * row, gather(top + row * row_step, row_step))
                     row += LANES

@@ -27,10 +27,10 @@ _LINES_AHEAD = 96  # cache lines in flight; SGD's time goes to cache misses
 
 
 @inlined
-def _pull(error: float, weight: float, rate: float, norm: float, clip: bool) -> float:
-    """The multiple of a row that its step adds to the iterate."""
+def _gain(weight: float, rate: float, norm: float, clip: bool) -> float:
+    """A row's step is the row, times its error, times this."""
     gain = 2.0 * rate * weight
-    return error / norm if clip and gain * norm > 1.0 else error * gain
+    return 1.0 / norm if clip and gain * norm > 1.0 else gain
 
 
 @kernel
@@ -66,18 +66,20 @@ def dense_steps(
                 squares = fma(z, z, squares)
             error = (targets[row, 0] - state[ITERATE, 0]) - total(fits)
             norm = total(squares) + state[SCALE, 0]
-            pull = _pull(error, targets[row, 1], rate, norm, clip) * (1.0 / (stop - first))
+            pull = error * (_gain(targets[row, 1], rate, norm, clip) / (stop - first))
             state[_PENDING, 0] += pull * state[SCALE, 0]
             for j in range(1, width + 1, LANES):
                 pending, iterate = at(state, (_PENDING, j)), at(state, (ITERATE, j))
-                step = fma(load(at(state, (_ROW, j)), 1), pull, load(pending, 1))
-                if position == stop - 1:
-                    kept = fma(load(at(state, (DECAY, j)), 1), -2.0 * rate, 1.0)
-                    moved = fma(load(iterate, 1), kept, step)
-                    store(iterate, moved)
-                    store(at(state, (TOTAL, j)), load(at(state, (TOTAL, j)), 1) + moved)
-                    step = full(0.0, 1)
-                store(pending, step)
+                z, so_far = load(at(state, (_ROW, j)), 1), load(pending, 1)
+                if position < stop - 1:
+                    store(pending, fma(z, pull, so_far))
+                    continue
+                kept = fma(load(at(state, (DECAY, j)), 1), -2.0 * rate, 1.0)
+                moved = fma(z, pull, fma(load(iterate, 1), kept, so_far))
+                store(iterate, moved)
+                store(at(state, (TOTAL, j)), load(at(state, (TOTAL, j)), 1) + moved)
+                if batch > 1:
+                    store(pending, full(0.0, 1))
         state[ITERATE, 0] += state[_PENDING, 0]
         state[TOTAL, 0] += state[ITERATE, 0]
         state[_PENDING, 0] = 0.0
@@ -133,8 +135,8 @@ def sparse_steps(
                 _catch_up(state, j, update, clock)
                 z = values[entry] * state[SCALE, j]
                 error, norm = error - z * state[ITERATE, j], norm + z * z
-            pulls[position - first] = _pull(error, targets[row, 1], rate, norm, clip) / (
-                stop - first
+            pulls[position - first] = (
+                error * _gain(targets[row, 1], rate, norm, clip) / (stop - first)
             )
         if most_decay > 0.0:  # exact when the columns decay alike
             clock += math.log1p(-2.0 * rate * most_decay) / most_decay

@@ -39,6 +39,8 @@ def cover_entries(
     weighted: bool,
 ) -> bool:
     """Widen the frame to a block's entries and zero. False if a value is not finite."""
+    if not len(entries[2]):  # indicators, whose range is known from the start
+        return True
     for row in range(count):
         if weighted and panel[lines, row] == 0.0:
             continue
@@ -64,7 +66,11 @@ def add_entries(
     frame: Floats,
     weighted: bool,
 ) -> None:
-    """Add the products of a block's entries with the panel's lines and with each other."""
+    """Add the products of a block's entries with the panel's lines and with each other.
+
+    An indicator's square is left to `square_indicators`.
+    """
+    indicators = not len(entries[2])
     for row in range(count):
         weight = panel[lines, row] if weighted else 1.0
         if weight == 0.0:
@@ -76,10 +82,21 @@ def add_entries(
             factor = (weight * value, fms(weight, value, weight * value))
             for line in range(0, lines, LANES):
                 dense = gather(at(panel, (line, row)), LINE_BYTES)
-                add_run(sums, column, line, lines - line, multiply((dense, dense * 0.0), factor))
-            for earlier in range(first, entry + 1):  # a row's columns ascend
+                products = dense, dense * 0.0
+                if weighted or not indicators:
+                    products = multiply(products, factor)
+                add_run(sums, column, line, lines - line, products)
+            for earlier in range(first, entry + 1 - indicators):  # a row's columns ascend
                 other = lines + entries[1][earlier]
                 product = multiply(
                     factor, (entry_value(entries, earlier) * frame[SCALE, other], 0.0)
                 )
                 put(sums, column, other, add(get(sums, column, other), product))
+
+
+@routine
+def square_indicators(sums: Floats, entries: Entries, lines: int) -> None:
+    """An indicator's sum of squares is its sum."""
+    if not len(entries[2]):
+        for column in range(lines, sums.shape[1]):
+            put(sums, column, column, get(sums, column, 0))

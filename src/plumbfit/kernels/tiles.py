@@ -13,7 +13,7 @@ from plumbfit.kernels.compiler import inlined, routine
 from plumbfit.kernels.double_double import add, get, put
 from plumbfit.kernels.memory import at, load, loader, prefetch, store
 from plumbfit.kernels.packing import BLOCK, LINE_BYTES
-from plumbfit.kernels.simd import LANES, fma, full, totals
+from plumbfit.kernels.simd import LANES, Vector, fma, full, totals
 
 MARGIN = 1.5
 
@@ -32,7 +32,14 @@ def padded(lines: int) -> int:
 
 
 def new_tiles(lines: int) -> Floats:
-    return np.zeros((-(-lines // TILE_ROWS), -(-lines // TILE_COLUMNS), 2, LANES))
+    return np.zeros((padded(lines) // TILE_ROWS, -(-lines // TILE_COLUMNS), 2, LANES))
+
+
+@inlined
+def _deposit(tile: int, high: Vector, low: Vector) -> None:
+    high, low = add((load(tile, 1), load(tile + 8 * LANES, 1)), (high, low))
+    store(tile, high)
+    store(tile + 8 * LANES, low)
 
 
 @inlined
@@ -53,34 +60,56 @@ def _add_tile(
             lost = fma(_row_operands(row_lows + offset, LINE_BYTES), right, lost)
         high, low = after, low + lost
     # The lanes are multiples of one unit and stay below the bias, so they add exactly.
-    block = totals(high - bias), totals(low)
-    high_sum, low_sum = add((load(tile, 1), load(tile + 8 * LANES, 1)), block)
-    store(tile, high_sum)
-    store(tile + 8 * LANES, low_sum)
+    _deposit(tile, totals(high - bias), totals(low))
+
+
+@inlined
+def _add_rough_tiles(
+    tile: int, below: int, rows: int, columns: int, stop: int, upcoming: int
+) -> None:
+    """The same for a tile and the one below it, in plain float64: one instruction a product."""
+    upper, lower = full(0.0, LANES), full(0.0, LANES)
+    for offset in range(0, stop, 8 * LANES):
+        prefetch(upcoming + offset)
+        right = _column_operands(columns + offset, LINE_BYTES)
+        upper = fma(_row_operands(rows + offset, LINE_BYTES), right, upper)
+        lower = fma(_row_operands(rows + TILE_ROWS * LINE_BYTES + offset, LINE_BYTES), right, lower)
+    _deposit(tile, totals(upper), full(0.0, 1))
+    _deposit(below, totals(lower), full(0.0, 1))
 
 
 @routine
 def add_tiles(
-    tiles: Floats, panel: Floats, lines: int, count: int, pieces: Integers, weighted: bool
+    tiles: Floats,
+    panel: Floats,
+    lines: int,
+    count: int,
+    pieces: Integers,
+    weighted: bool,
+    rough: bool,
 ) -> None:
     """Add the lower triangle of a panel's cross-products, and prefetch `pieces` meanwhile.
 
     A weighted panel has three equal parts: z, then the high and the low parts of w·z.
     """
     part = len(panel) // 3 * LINE_BYTES if weighted else 0
-    tile_count = (tiles.shape[0] * tiles.shape[1] + 1) // 2
+    height = 2 * TILE_ROWS if rough else TILE_ROWS
+    tile_count = lines * lines // (2 * height * TILE_COLUMNS)
     piece = owed = 0
     for band in range(0, lines, _BAND):
-        for row in range(band, lines, TILE_ROWS):
+        for row in range(band, lines, height):
             rows = at(panel, (row, 0)) + part
-            for column in range(band, min(min(row + TILE_ROWS, band + _BAND), lines), TILE_COLUMNS):
+            for column in range(band, min(min(row + height, band + _BAND), lines), TILE_COLUMNS):
                 columns = upcoming = at(panel, (column, 0))
                 owed += len(pieces)
                 if owed >= 0 and piece < len(pieces):  # spread the pieces evenly over the tiles
                     upcoming = pieces[piece]
                     piece, owed = piece + 1, owed - tile_count
                 tile = at(tiles, (row // TILE_ROWS, column // TILE_COLUMNS, 0, 0))
-                if weighted:
+                if rough:
+                    below = tile + tiles.strides[0]
+                    _add_rough_tiles(tile, below, rows, columns, 8 * count, upcoming)
+                elif weighted:
                     _add_tile(tile, rows, rows + part, columns, 8 * count, upcoming, True)
                 else:
                     _add_tile(tile, rows, rows, columns, 8 * count, upcoming, False)

@@ -214,9 +214,9 @@ def _groups(ids: Any, rows: int) -> Labels:
     return labels
 
 
-def moments_of(block: Block) -> Moments:
+def moments_of(block: Block, of: Callable[[Block], Moments] = Moments.of) -> Moments:
     try:
-        return Moments.of(block)
+        return of(block)
     except BadValueError:
         require_good_values(block)
         raise

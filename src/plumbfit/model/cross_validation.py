@@ -14,7 +14,6 @@ from plumbfit.core.moments import TERM_LIMIT
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.wide import moments_in
 from plumbfit.errors import InputError, warn
-from plumbfit.model.array_inputs import moments_of
 from plumbfit.model.from_arrays import array_problem
 from plumbfit.model.from_formula import Table
 from plumbfit.model.model import Model
@@ -156,7 +155,7 @@ def _array_folds(
     problem = array_problem(X, y, weights, intercept, Penalty(), ids)
     (block,) = problem.rows.blocks()
     _require_few(len(block.groups.levels) if block.groups else 0)
-    parts = [part for part in moments_by_group(block, moments_of).values() if part.n]
+    parts = moments_by_group(block)
     _require_several(len(parts))
     return problem, folds_of(parts, intercept)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from plumbfit.core.moments import TERM_LIMIT, BadValueError, Moments
 from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.refinement import quickest_moments
 from plumbfit.core.rows import Block, InMemory
 from plumbfit.core.wide import WideLeastSquares
 from plumbfit.errors import InputError
@@ -43,12 +44,21 @@ def fit_arrays(
     """
     penalty = Penalty(l2, l1, positive)
     chosen, cov = named(solver), checked_cov(cov, penalty)
-    return array_problem(X, y, weights, bool(intercept), penalty, cluster_ids(cov)).fit(chosen, cov)
+    return array_problem(
+        X, y, weights, bool(intercept), penalty, cluster_ids(cov), chosen is None and penalty.smooth
+    ).fit(chosen, cov)
 
 
 def array_problem(
-    X: Any, y: Any, weights: Any, intercept: bool, penalty: Penalty, groups: Any = None
+    X: Any,
+    y: Any,
+    weights: Any,
+    intercept: bool,
+    penalty: Penalty,
+    groups: Any = None,
+    one_solve: bool = False,
 ) -> Problem:
+    """`one_solve` says that only the closed form at this penalty is wanted, which can be quicker."""
     if y is None:
         raise InputError("y is None. Pass the target, with one value for each row of X.")
     rows, names = array_rows(X, y, weights, groups), column_names(X)
@@ -60,7 +70,10 @@ def array_problem(
     if rows.width > TERM_LIMIT:
         inputs = ArrayInputs(rows.width, intercept, weights is not None, names)
         return Problem(inputs, wide_objective(block, intercept, penalty), rows)
-    moments = rows.fold(moments_of, Moments.__add__)
+    if block and one_solve:
+        moments = moments_of(block, lambda block: quickest_moments(block, intercept, penalty.l2))
+    else:
+        moments = rows.fold(moments_of, Moments.__add__)
     require_rows(moments.n, weights)
     inputs = ArrayInputs(rows.width, intercept, weights is not None, names, moments.ranges[:, 1:-1])
     return Problem(

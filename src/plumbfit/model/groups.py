@@ -23,6 +23,7 @@ MOST_TERMS = 200
 STATUSES = pl.Series(["ok", "too_few_rows", "rank_deficient"])
 
 _GROUP = "(group)"
+_LONG_BATCH = 1 << 21  # rows, as each batch costs a merge for every group
 
 
 def fit_groups(
@@ -44,6 +45,7 @@ def fit_groups(
     many = Many.open(formula, data, by, na, client, weights=weights)
     if not many.by:
         raise InputError("by must name at least one column.")
+    many.table.source.first.most_rows = _LONG_BATCH
     design, (stack, census) = many.table.scan(many.plan.stack_of, _add)
     if census.dropped:
         warn(dropped_note(census))

@@ -12,7 +12,7 @@ import numpy as np
 
 from plumbfit.arrays import Floats
 from plumbfit.core.factor import Line
-from plumbfit.core.moments import TERM_LIMIT, Moments
+from plumbfit.core.moments import TERM_LIMIT, Grade, Moments
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.errors import InputError
 from plumbfit.model.array_inputs import ArrayInputs
@@ -161,6 +161,7 @@ def _moments(saved: dict[str, Any], n: int) -> Moments:
     size = len(saved["frame"][0]) - 1
     lower = _array([saved["high"], saved["low"]], 2, size * (size + 1) // 2)
     moments = replace(Moments.empty(size), n=n, log_weights=float(_array(saved["log_weights"])))
+    moments.grade = Grade(saved["grade"])
     moments.sums[:, *np.tril_indices(size)] = lower
     shift, scale, *ranges = saved["frame"]
     bounds = _array(ranges, 2, size + 1, finite=False)

@@ -9,7 +9,7 @@ import polars as pl
 
 from plumbfit.arrays import Array, Flags, Floats, Integers
 from plumbfit.checks import check_count
-from plumbfit.core.labels import Labels
+from plumbfit.core.labels import Labels, inverse
 from plumbfit.core.many import solve_windows
 from plumbfit.core.rows import Block
 from plumbfit.errors import InputError, warn
@@ -71,10 +71,9 @@ def fit_rolling(
     frame = many.frame(design, [], counts, results, r2, short)
     keys = whole.key_columns(many, order)
     many.require_distinct([*(key.name for key in keys), *frame.columns])
-    if not isinstance(sequence, slice):
-        positions[sequence] = positions.copy()
-        frame = frame[positions]
-    return pl.DataFrame([*keys, *frame])
+    return pl.DataFrame(
+        [*keys, *(frame if isinstance(sequence, slice) else frame[inverse(sequence)])]
+    )
 
 
 @dataclass
@@ -140,8 +139,9 @@ class _Part:
         sequence: Any = slice(None) if self.order is None else np.argsort(self.order, kind="stable")
         if self.groups is None:
             return sequence, np.zeros(len(self.complete), np.int64)
-        regrouped, runs = self.groups[sequence].runs()
-        if regrouped is not None:
+        destinations, runs = self.groups[sequence].runs()
+        if destinations is not None:
+            regrouped = inverse(destinations)
             sequence = regrouped if self.order is None else sequence[regrouped]
         return sequence, np.repeat(runs[:, 0], runs[:, 1] - runs[:, 0])
 

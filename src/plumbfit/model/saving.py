@@ -135,4 +135,10 @@ def _moments(fit: Fit) -> dict[str, Any]:
     moments: Moments = tally.moments if tally else fit.need_objective("Saving").moments
     high, low = moments.sums[:, *np.tril_indices(moments.size)]
     frame = np.vstack([moments.frame[:2], widened(moments.frame[2:])])
-    return {"frame": frame, "high": high, "low": low, "log_weights": moments.log_weights}
+    return {
+        "frame": frame,
+        "high": high,
+        "low": low,
+        "log_weights": moments.log_weights,
+        "grade": moments.grade.value,
+    }

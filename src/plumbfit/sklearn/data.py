@@ -1,7 +1,8 @@
 """An estimator's X, y and weights, as one problem for each target."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import pairwise
 from typing import Any
 
@@ -12,6 +13,7 @@ from sklearn.utils import assert_all_finite
 from plumbfit.arrays import Array
 from plumbfit.core.moments import TERM_LIMIT, BadValueError, Moments
 from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.refinement import quickest_moments
 from plumbfit.core.rows import Block, InMemory, block_of
 from plumbfit.core.wide import AnyLeastSquares, WideLeastSquares
 from plumbfit.errors import InputError
@@ -45,8 +47,19 @@ class Data:
     @cached_property
     def moments(self) -> Moments:
         """Of all the targets, in one pass."""
+        return self._checked(Moments.of)
+
+    def moments_for(self, alpha: float) -> Moments:
+        """Moments for the solution at one ridge penalty, which can be quicker to get."""
+        if self.targets > 1:
+            return self.moments
+        return self._checked(
+            partial(quickest_moments, intercept=self.intercept, l2=alpha / self.total_weight)
+        )
+
+    def _checked(self, of: Callable[[Block], Moments]) -> Moments:
         try:
-            return Moments.of(block_of(self.X, self.y, self.weights))
+            return of(block_of(self.X, self.y, self.weights))
         except BadValueError:
             assert_all_finite(self.X, input_name="X")
             raise

@@ -53,7 +53,10 @@ class _Exact(LinearModel):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         data, y = self._read(X, y, sample_weight)
-        self._solve(data, y, None if data.wide else data.moments)
+        alpha = getattr(self, "alpha", 0.0)
+        one_solve = np.isscalar(alpha) and not self.positive
+        moments = None if data.wide else data.moments_for(alpha) if one_solve else data.moments
+        self._solve(data, y, moments)
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

@@ -1,6 +1,6 @@
 """Solutions along a range of penalties, and their errors on held-out rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -93,15 +93,7 @@ def folds_of(parts: Sequence[Moments], intercept: bool) -> list[Fold]:
     ]
 
 
-def moments_by_group(
-    block: Block, of: Callable[[Block], Moments] = Moments.of
-) -> dict[object, Moments]:
+def moments_by_group(block: Block) -> list[Moments]:
     """The moments of each of the block's groups that has rows."""
-    assert block.groups is not None
-    order, ranges = block.groups.runs()
-    spans = zip(block.groups.levels.tolist(), ranges.tolist(), strict=True)
-    return {
-        level: of(block.take(slice(a, b) if order is None else order[a:b]))
-        for level, (a, b) in spans
-        if b > a
-    }
+    block, ranges = block.by_group()
+    return [part for a, b in ranges.tolist() if (part := Moments.of(block.take(slice(a, b)))).n]

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from plumbfit.arrays import Floats, Integers
 from plumbfit.checks import check_choice, check_count, check_number
 from plumbfit.core.objective import LeastSquares, Objective
+from plumbfit.kernels.ordering import shuffle
 from plumbfit.solvers import driver
 from plumbfit.solvers.sgd_rate import RateControl
 from plumbfit.solvers.sgd_walkers import Walker, walker_for
@@ -118,7 +119,9 @@ class SGD:
             if self.sampling == "uniform":
                 order = rng.integers(rows, size=rows)
             else:
-                order = rng.permutation(rows) if self.sampling == "shuffle" else np.arange(rows)
+                order = np.arange(rows)
+                if self.sampling == "shuffle":
+                    shuffle(order, rng.random(rows))
             yield from (order[start : start + run] for start in range(0, rows, run))
 
     def _factors(self, epoch: int, done: int, count: int, rows: int) -> Floats:

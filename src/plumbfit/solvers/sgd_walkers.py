@@ -13,7 +13,7 @@ from plumbfit.core.objective import LeastSquares, Objective
 from plumbfit.core.wide import WideLeastSquares, moments_in
 from plumbfit.errors import InputError
 from plumbfit.kernels import sgd
-from plumbfit.kernels.simd import LANES
+from plumbfit.kernels.packing import aligned_zeros
 from plumbfit.solvers.sgd_buffers import Buffer, Buffers
 
 
@@ -89,8 +89,10 @@ class _RowWalker(Walker):
         if tuned:
             self._precondition(objective)
         self._width = self._coordinates.size
-        shape = sgd.STATE_ROWS, self._width + LANES
-        self.state = np.zeros(shape, order="F" if source.sparse else "C")
+        if source.sparse:  # a column's state shares a cache line
+            self.state = aligned_zeros(self._width, 8).T
+        else:
+            self.state = aligned_zeros(sgd.STATE_ROWS, (self._width + 7) // 8 * 8 + 8, offset=1)
         self.state[sgd.SCALE, 0] = objective.intercept
         self.state[sgd.DECAY, 1 : self._width] = self._coordinates.penalty_curvatures(self._l2)
         self._kept: list[Buffer] = []

@@ -19,8 +19,8 @@ Chunk: TypeAlias = Mapping[str, Cells]
 _MOST_ROWS, _MOST_CELLS = 1 << 18, 1 << 23
 
 
-def chunk_rows(columns: int) -> int:
-    return max(min(_MOST_ROWS, _MOST_CELLS // max(columns, 1)), 1024)
+def chunk_rows(columns: int, most: int = _MOST_ROWS) -> int:
+    return max(min(most, _MOST_CELLS // max(columns, 1)), 1024)
 
 
 class Part(ABC):
@@ -30,6 +30,7 @@ class Part(ABC):
     rows: int | None = None  # where known without reading
     separator = ","
     is_text_file = False
+    most_rows = _MOST_ROWS  # of a chunk in memory
 
     @property
     def header(self) -> Sequence[str]:
@@ -69,7 +70,7 @@ class InMemoryPart(Part):
 
     def chunks(self, names: Sequence[str], numbers: Collection[str] = ()) -> Iterator[Chunk]:
         columns = {name: self._column(name) for name in names}
-        count = -(-self.rows // chunk_rows(len(names)))
+        count = -(-self.rows // chunk_rows(len(names), self.most_rows))
         if count <= 1:
             yield columns
             return

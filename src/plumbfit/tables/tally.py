@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from plumbfit.arrays import Integers
+from plumbfit.core.labels import count
 from plumbfit.core.moments import TERM_LIMIT, BadValueError, Moments
 from plumbfit.core.rows import Block
 from plumbfit.errors import InputError
@@ -35,7 +36,7 @@ class Census:
     def of(cls, encoded: Encoded) -> "Census":
         census = cls.of_missing(encoded)
         if sparse := encoded.block.sparse:
-            counts = np.bincount(sparse.columns, minlength=sparse.width).tolist()
+            counts = count(sparse.columns, sparse.width)[0].tolist()
             keys = encoded.keys[len(encoded.keys) - sparse.width :]
             census.counts = +Counter(dict(zip(keys, counts, strict=True)))
         for name, labels in encoded.labels.items():

@@ -1,0 +1,165 @@
+"""Files, groups, windows and Dask."""
+
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+import plumbfit
+from benchmarks.engine import process
+from benchmarks.harness import Limit, Race, close, group, problem, table_of
+
+SCANS = {"parquet": pl.scan_parquet, "csv": pl.scan_csv}
+MEASURE = """
+import sys, time, plumbfit
+plumbfit.fit("y ~ x", {"y": [1, 2, 4], "x": [1, 2, 3]})
+times = []
+for _ in range(2):
+    started = time.perf_counter()
+    plumbfit.fit("y ~ .", sys.argv[1]).se
+    times.append(time.perf_counter() - started)
+peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
+print(min(times), peak.split()[1])
+"""
+
+
+def with_errors(formula, data, **options):
+    model = plumbfit.fit(formula, data, **options)
+    return np.r_[model.coef[1:], model.se[1:]]
+
+
+def polars_ds_report(query, names):
+    import polars_ds
+
+    report = (
+        query.select(polars_ds.lin_reg_report(*names, target="y", add_bias=True).alias("r"))
+        .collect()
+        .unnest("r")
+    )
+    return np.r_[report["beta"][:-1], report["std_err"][:-1]]
+
+
+def hdfe_stream(formula, path, folder):
+    from hdfe_stream import feols_stream
+
+    model = feols_stream(formula, str(path), workdir=folder, vcov="iid", verbose=False)
+    return np.r_[model.beta, model.se].reshape(2, -1)[:, 1:]
+
+
+def scan_only(query):
+    return sum(len(frame) for frame in query.collect_batches())
+
+
+@group
+def files():
+    columns, formula = table_of(*problem(3_000_000, 10))
+    table = pl.DataFrame(columns)
+    with tempfile.TemporaryDirectory() as folder:
+        for kind, scan in SCANS.items():
+            path, longer = Path(folder, f"data.{kind}"), Path(folder, f"longer.{kind}")
+            getattr(table, f"write_{kind}")(path)
+            ours, name = partial(with_errors, formula, path), f"{kind}, 3,000,000×10"
+            yield Race(
+                name,
+                ours,
+                {"Polars' scan alone": partial(scan_only, scan(path))},
+                round(1 / 1.3, 2),
+                lambda _, rows: rows == len(table),
+            )
+            yield Race(
+                name,
+                ours,
+                {"polars-ds": partial(polars_ds_report, scan(path), table.columns[:-1])},
+                1.4,
+            )
+            if kind == "parquet":
+                yield Race(
+                    name, ours, {"hdfe-stream": partial(hdfe_stream, formula, path, folder)}, 10
+                )
+            getattr(pl.concat([table.lazy()] * 10), f"sink_{kind}")(longer)
+            (seconds, memory), (long_seconds, long_memory) = (
+                map(float, process(sys.executable, "-c", MEASURE, str(file)).split())
+                for file in (path, longer)
+            )
+            yield Limit("Ten times the rows: time", long_seconds / seconds, "x", 11)
+            yield Limit("Ten times the rows: peak memory", long_memory / memory, "x", 1.2)
+            yield Limit("That peak, for the whole process", long_memory / 1024, "MB", 700)
+            longer.unlink()
+
+
+@group
+def many():
+    import polars_ds
+
+    columns, formula = table_of(*problem(1_000_000, 5))
+    table, names = pl.DataFrame(columns), list(columns)[:-1]
+    terms, ids = [*names, "Intercept"], np.random.default_rng(1).integers(10_000, size=len(table))
+
+    def by_group(data):
+        fits = (
+            data.group_by("g")
+            .agg(polars_ds.lin_reg(*names, target="y", add_bias=True).alias("coef"))
+            .sort("g")
+        )
+        return fits["coef"].list.to_array(6).to_numpy()
+
+    for order, keys in (("shuffled", ids), ("sorted", np.sort(ids))):
+        data = table.with_columns(g=keys)
+        ours = partial(lambda data: plumbfit.fit_groups(formula, data, "g")[terms].to_numpy(), data)
+        yield Race(
+            f"1,000,000×5 in 10,000 groups, {order}",
+            ours,
+            {"polars-ds": partial(by_group, data)},
+            4,
+        )
+
+    def rolling_polars_ds():
+        fits = polars_ds.rolling_lin_reg(*names, target="y", window_size=250, add_bias=True)
+        return (
+            table.select(fits.struct.field("coeffs"))
+            .to_series()[249::1000]
+            .list.to_array(6)
+            .to_numpy()
+        )
+
+    def rolling_polars_ols():
+        from polars_ols import compute_rolling_least_squares
+        from polars_ols.least_squares import RollingKwargs
+
+        settings = {
+            "add_intercept": True,
+            "mode": "coefficients",
+            "rolling_kwargs": RollingKwargs(window_size=250),
+        }
+        fits = table.select(compute_rolling_least_squares("y", *names, **settings))
+        return fits.to_series()[249::1000].struct.unnest().to_numpy()
+
+    peers = {"polars-ds": rolling_polars_ds, "polars-ols": rolling_polars_ols}
+    yield Race(
+        "1,000,000×5, windows of 250",
+        lambda: plumbfit.fit_rolling(formula, table, 250)[249::1000, terms].to_numpy(),
+        peers,
+        2,
+        close(1e-6),
+    )
+
+
+@group
+def cluster():
+    import dask.array as da
+    from distributed import Client, wait
+
+    X, y = problem(4_000_000, 20)
+    with Client(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=50
+    ):
+        design = da.from_array(np.c_[np.ones(len(y)), X], (250_000, -1)).persist()
+        features, target = design[:, 1:].persist(), da.from_array(y, 250_000).persist()
+        wait([design, features, target])
+        peers = {"dask.array.linalg.lstsq": lambda: da.linalg.lstsq(design, target)[0].compute()}
+        yield Race(
+            "4,000,000×20 on two workers", lambda: plumbfit.fit_arrays(features, target).coef, peers
+        )

@@ -1,0 +1,50 @@
+"""Orders of rows: shuffled, or sorted by group."""
+
+from plumbfit.arrays import Floats, Integers
+from plumbfit.kernels.compiler import kernel
+from plumbfit.kernels.memory import at, gather, prefetch, store_first
+from plumbfit.kernels.packing import BLOCK, LINE_BYTES, pack
+from plumbfit.kernels.simd import LANES
+
+
+@kernel
+def shuffle(order: Integers, uniform: Floats) -> None:
+    """Fill `order` with a random permutation (Fisher and Yates), from numbers in [0, 1)."""
+    for i in range(len(order)):
+        other = int(uniform[i] * (i + 1))
+        order[i] = order[other]
+        order[other] = i
+
+
+@kernel
+def count_codes(codes: Integers, counts: Integers) -> bool:
+    """Add to counts[code + 1] for each code. Returns whether the codes ascend."""
+    ascending, previous = True, -1
+    for i in range(len(codes)):
+        counts[codes[i] + 1] += 1
+        ascending, previous = ascending and codes[i] >= previous, codes[i]
+    return ascending
+
+
+@kernel
+def sort_by_code(codes: Integers, starts: Integers, destinations: Integers) -> None:
+    """Where a stable sort puts each row. `starts` has each code's first place, and is used up."""
+    for i in range(len(codes)):
+        destinations[i] = starts[codes[i]]
+        starts[codes[i]] += 1
+
+
+@kernel
+def move_rows(
+    sources: Integers, start: int, stop: int, destinations: Integers, result: Floats, panel: Floats
+) -> None:
+    """Copy each row to its destination. Reading in order and writing whole rows spares the cache."""
+    width = result.shape[1]
+    for first in range(start, stop, BLOCK):
+        count = min(BLOCK, stop - first)
+        pack(sources, first, count, panel, 0)
+        for row in range(count):
+            prefetch(at(result, (destinations[min(first + row + 32, stop - 1)], width - 1)))
+            for j in range(0, width, LANES):
+                values = gather(at(panel, (j, row)), LINE_BYTES)
+                store_first(at(result, (destinations[first + row], j)), values, width - j)
