@@ -119,6 +119,7 @@ def test_a_total_row_is_left_out(table, tmp_path):
         ),
         ("1,2,3,Alder,estate,2025-02-30\n", "'2025-02-30', which is not a date"),
         ("1,2,inf,Alder,estate,2025-01-01\n", "age is infinite at data row"),
+        ("1,2,3,Alder.,estate,2025-01-01\n", "'Alder' and 'Alder.'"),
         ("1,2,3,ALDER,estate,2025-01-01\n", "differ only in letter case"),
     ],
 )

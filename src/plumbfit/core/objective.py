@@ -42,8 +42,9 @@ class Penalty:
     positive: bool = False
 
     def __post_init__(self) -> None:
-        check_number("l2", self.l2)
-        check_number("l1", self.l1)
+        for name in ("l2", "l1"):
+            check_number(name, getattr(self, name))
+            object.__setattr__(self, name, float(getattr(self, name)))
         if self.positive not in (True, False):
             raise InputError(f"positive must be True or False, not {self.positive!r}.")
 

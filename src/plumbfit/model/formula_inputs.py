@@ -9,13 +9,13 @@ import numpy as np
 
 from plumbfit.arrays import Floats
 from plumbfit.core.labels import Labels
-from plumbfit.core.moments import TERM_LIMIT, Moments
+from plumbfit.core.moments import Moments
 from plumbfit.core.rows import Block
 from plumbfit.errors import InputError
 from plumbfit.model.inputs import widened
 from plumbfit.tables.batch import Batch, Kind
-from plumbfit.tables.design import Design, Encoded, Roles, too_many_levels
-from plumbfit.tables.names import listing, loose, suggestion
+from plumbfit.tables.design import Design, Encoded, Roles
+from plumbfit.tables.names import listing, loose, loose_level, suggestion
 from plumbfit.tables.opening import open_source, read_for
 from plumbfit.tables.reader import Reader
 from plumbfit.tables.structure import ONES, TARGET, Key, TermColumn
@@ -47,13 +47,7 @@ class FormulaInputs:
             )
             raise InputError(f"There are no rows to fit. {cause}.")
         levels = census.levels()
-        sizes = {name: len(found) for name, found in levels.items()}
-        if design.structure.width(sizes) > TERM_LIMIT:
-            raise (
-                too_many_levels(sizes)
-                if sizes
-                else InputError(f"The formula expands past the limit of {TERM_LIMIT:,} terms.")
-            )
+        design.require_within_limit({name: len(found) for name, found in levels.items()})
         bounds = zip(tally.keys, widened(tally.moments.ranges).T.tolist(), strict=True)
         ranges = {
             key: (low, high)
@@ -242,17 +236,12 @@ class Encoder:
         exact = set(known)
         if exact.issuperset(given):
             return labels
+        form = loose_level if batch.origin else str
         spellings: dict[str, list[Any]] = {}
         for level in known:
-            spellings.setdefault(str(level).casefold() if batch.origin else str(level), []).append(
-                level
-            )
+            spellings.setdefault(form(level), []).append(level)
         for code, level in enumerate(given):
-            matches = (
-                [level]
-                if level in exact
-                else spellings.get(str(level).casefold() if batch.origin else str(level), [])
-            )
+            matches = [level] if level in exact else spellings.get(form(level), [])
             if len(matches) == 1:
                 given[code] = matches[0]
             elif (rows := labels.codes == code).any():

@@ -19,6 +19,7 @@ from plumbfit.tables.batch import Batch
 from plumbfit.tables.design import Design, Roles
 from plumbfit.tables.formula import Formula, parse
 from plumbfit.tables.learning import learn_states
+from plumbfit.tables.names import loose_level
 from plumbfit.tables.opening import open_formula, read_for
 from plumbfit.tables.reader import Reader
 from plumbfit.tables.source import Source
@@ -189,8 +190,8 @@ def _refuse_case_twins(inputs: FormulaInputs) -> None:
     for name, levels in inputs.levels.items():
         seen: dict[str, str] = {}
         for level in () if inputs.design.categories[name].categorical else levels:
-            if (twin := seen.setdefault(str(level).casefold(), level)) != level:
+            if (twin := seen.setdefault(loose_level(level), level)) != level:
                 raise InputError(
-                    f"{name} has the levels {twin!r} and {level!r}, which differ only in letter case. If "
-                    f"they are the same, spell them alike; if not, write C({name})."
+                    f"{name} has the levels {twin!r} and {level!r}, which differ only in letter "
+                    f"case or the like. If they are the same, spell them alike; if not, write C({name})."
                 )

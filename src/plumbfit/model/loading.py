@@ -12,7 +12,7 @@ import numpy as np
 
 from plumbfit.arrays import Floats
 from plumbfit.core.factor import Line
-from plumbfit.core.moments import TERM_LIMIT, Grade, Moments
+from plumbfit.core.moments import Grade, Moments
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.errors import InputError
 from plumbfit.model.array_inputs import ArrayInputs
@@ -233,10 +233,8 @@ def _formula_inputs(saved: dict[str, Any], moments: Moments | None) -> tuple[Any
         name: [_typed(v, str, int, float, bool) for v in saved["levels"][name]]
         for name in design.categories
     }
-    _require(
-        all(levels.values())
-        and design.structure.width({name: len(v) for name, v in levels.items()}) <= TERM_LIMIT
-    )
+    _require(all(levels.values()))
+    design.require_within_limit({name: len(found) for name, found in levels.items()})
     ranges = {key_of(key): (*_array(bounds, 2).tolist(),) for key, bounds in saved["ranges"]}
     _require(set(ranges) == {Key(numbers) for numbers in design.dense_numbers})
     missing = Counter({name: _count(count) for name, count in saved["missing"].items()})

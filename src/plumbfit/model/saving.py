@@ -115,7 +115,7 @@ def _inputs(inputs: Any, with_moments: bool) -> dict[str, Any]:
     design, census = inputs.design, inputs.census
     return {
         "formula": design.formula.text,
-        "dot": [name for name in design.formula.dot or () if name in design.kinds],
+        "dot": design.formula.dot or (),
         "kinds": {name: kind.value for name, kind in design.kinds.items()},
         "states": {key: asdict(state) for key, state in design.states.items()},
         "levels": dict(inputs.levels),

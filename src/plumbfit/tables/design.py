@@ -84,6 +84,10 @@ class Design:
         factors = (self.formula.target, *self.formula.factors.values())
         return {name for f in factors if not self._is_plain(f) for name in columns_in(f)}
 
+    def require_within_limit(self, levels: Mapping[str, int]) -> None:
+        if self.structure.width(levels) > TERM_LIMIT:
+            raise too_many_levels(levels)
+
     def encode(
         self,
         batch: Batch,
@@ -126,6 +130,14 @@ class Design:
         self, batch: Batch, roles: Roles, with_target: bool, checked: bool, rename: Rename | None
     ) -> Encoded:
         evaluator, factors = Evaluator(batch, self.states), self.formula.factors
+        labels = {
+            name: _plain_levels(name, evaluator.labels(f), batch)
+            for name, f in self.categories.items()
+        }
+        if rename:
+            labels = {name: rename(name, column, batch) for name, column in labels.items()}
+        if self.structure.width({name: len(c.levels) for name, c in labels.items()}) > TERM_LIMIT:
+            self.require_within_limit({name: len(c.used().levels) for name, c in labels.items()})
         values = {
             name: evaluator.columns(f) for name, f in factors.items() if name not in self.categories
         }
@@ -139,12 +151,6 @@ class Design:
         if checked:
             for key, column in named.items():
                 self._require_finite(key, column, batch)
-        labels = {
-            name: _plain_levels(name, evaluator.labels(f), batch)
-            for name, f in self.categories.items()
-        }
-        if rename:
-            labels = {name: rename(name, column, batch) for name, column in labels.items()}
         keys = [ONES, *(key for key, column in named.items() for _ in range(column.ndim))]
         dense = tuple(part for column in named.values() for part in np.atleast_2d(column))
         sparse = self._sparse(labels, products, keys, batch.rows) if labels else None
@@ -178,15 +184,11 @@ class Design:
         first, codes, values = len(keys), [], []
         for numbers, names in families:
             cells, combinations = _crossed([labels[name] for name in names])
-            if len(combinations) > TERM_LIMIT + 1:
-                raise too_many_levels({name: len(labels[name].levels) for name in names})
             codes.append(cells + (len(keys) - first) if len(keys) > first else cells)
             values.append(high_part(products[numbers]) if numbers else np.broadcast_to(1.0, rows))
             keys += [
                 Key(numbers, tuple(zip(names, levels, strict=True))) for levels in combinations
             ]
-            if len(keys) - first > 2 * TERM_LIMIT:
-                raise too_many_levels({name: len(column.levels) for name, column in labels.items()})
         ones = not any(numbers for numbers, _ in families)
         columns = codes[0] if len(codes) == 1 else np.stack(codes, axis=1, dtype=np.int32).ravel()
         entries = None if ones else np.stack(values, axis=1, dtype=float).ravel()

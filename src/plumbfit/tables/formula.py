@@ -2,6 +2,7 @@
 
 import functools
 import keyword
+import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -42,6 +43,14 @@ class Formula:
         """Each center, scale and poly, inner ones first."""
         nodes = (node for f in (self.target, *self.factors.values()) for node in walk(f.node))
         return list({node.key: node for node in nodes if isinstance(node, Learned)}.values())
+
+    @functools.cached_property
+    def computed_columns(self) -> int:
+        """About how many columns must be worked out, rather than used as they are."""
+        plain = (len(term) == 1 and term[0].node == Name(term[0].name) for term in self.terms)
+        return sum(
+            _width(term) for term, as_it_is in zip(self.terms, plain, strict=True) if not as_it_is
+        )
 
     def needs(self, with_target: bool = True) -> dict[str, Need]:
         found = [(name, Need.NUMBER) for name in columns_in(self.target)] if with_target else []
@@ -173,6 +182,7 @@ class _Expander:
             )
         if (target,) in terms:
             raise InputError(f"{target.name} is on both sides of ~. Take it out of the right.")
+        _check_terms(sum(map(_width, filter(None, terms))), TERM_LIMIT)
         named = [name for factor in self._factors.values() for name in columns_in(factor)]
         dot = self._dot if self._has_dot else None
         return Formula(
@@ -266,6 +276,11 @@ class _Expander:
     def _spend(self, products: int) -> None:
         self._products += products
         _check_terms(self._products, _MOST_PRODUCTS)
+
+
+def _width(term: tuple[Factor, ...]) -> int:
+    """Its columns, counting each category as one."""
+    return math.prod(len(factor.suffixes) for factor in term)
 
 
 def _check_terms(count: int, limit: int) -> None:

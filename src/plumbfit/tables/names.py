@@ -13,6 +13,11 @@ def loose(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def loose_level(level: object) -> str:
+    """A level without what a typist may vary: case, letter width, spacing and a final stop."""
+    return " ".join(unicodedata.normalize("NFKC", str(level)).casefold().split()).removesuffix(".")
+
+
 def listing(names: Iterable[object], most: int = 10) -> str:
     shown = [repr(name) for name in names]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if shown[most:] else "")

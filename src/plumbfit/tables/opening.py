@@ -82,9 +82,11 @@ def read_for(
     known = {name: kind for name, kind in kinds.items() if name in needs}
     found = Roles(names.get("weights"), names.get("groups"), names.get("order"))
     if type(source) is Source:
-        return Reader(source, needs, known, extras), found
-    from plumbfit.tables.cluster import ClusterReader
+        reader = Reader(source, needs, known, extras)
+    else:
+        from plumbfit.tables.cluster import ClusterReader
 
-    return ClusterReader.sorted(source, needs, known, extras, found.order), replace(
-        found, order=None
-    )
+        reader = ClusterReader.sorted(source, needs, known, extras, found.order)
+        found = replace(found, order=None)
+    reader.computed_columns = formula.computed_columns
+    return reader, found

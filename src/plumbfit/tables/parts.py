@@ -70,13 +70,17 @@ class InMemoryPart(Part):
 
     def chunks(self, names: Sequence[str], numbers: Collection[str] = ()) -> Iterator[Chunk]:
         columns = {name: self._column(name) for name in names}
-        count = -(-self.rows // chunk_rows(len(names), self.most_rows))
-        if count <= 1:
-            yield columns
-            return
-        for part in range(count):
-            span = slice(self.rows * part // count, self.rows * (part + 1) // count)
-            yield {name: column[span] for name, column in columns.items()}
+        return runs_of(columns, chunk_rows(len(names), self.most_rows))
+
+
+def runs_of(chunk: Chunk, most: int) -> Iterator[Chunk]:
+    """One run of rows or more, about equal, of at most this many."""
+    rows = len(next(iter(chunk.values()), ()))
+    count = -(-rows // most)
+    if count <= 1:
+        return iter([chunk])
+    spans = (slice(rows * part // count, rows * (part + 1) // count) for part in range(count))
+    return ({name: cells[span] for name, cells in chunk.items()} for span in spans)
 
 
 class LazyPart(Part):

@@ -19,7 +19,7 @@ from plumbfit.tables.batch import Batch, Column, Kind, Need, place
 from plumbfit.tables.cells import StrayCellError, census, kind_of
 from plumbfit.tables.columns import is_text, to_column, typed_kind
 from plumbfit.tables.names import find_columns, loose
-from plumbfit.tables.parts import Cells, Chunk, InMemoryPart, Part, to_cells
+from plumbfit.tables.parts import Cells, Chunk, InMemoryPart, Part, chunk_rows, runs_of, to_cells
 from plumbfit.tables.source import Source
 
 Result = TypeVar("Result")
@@ -56,6 +56,7 @@ class Reader:
         self._day_first: dict[str, bool | None] = {}
         self._surveyed: set[str] = set()
         self._remote = False
+        self.computed_columns = 0  # that each batch will grow by, which limits its rows
         for name, look in self.first_look().items():
             if isinstance(look, Kind):
                 self.kinds.setdefault(name, look)
@@ -155,9 +156,11 @@ class Reader:
                 numbers = {
                     found[name] for name in found if self.kinds[name] is Kind.NUMBER
                 } - labels
-                for chunk in part.chunks(
+                chunks = part.chunks(
                     list(dict.fromkeys(found.values())) or part.columns[:1], numbers
-                ):
+                )
+                most = chunk_rows(self.computed_columns, part.most_rows)
+                for chunk in (run for whole in chunks for run in runs_of(whole, most)):
                     rows = len(next(iter(chunk.values())))
                     columns = {name: chunk[column] for name, column in found.items()}
                     for name, cells in self._extras.items():

@@ -65,11 +65,11 @@ class Structure:
         return list(dict.fromkeys(found))
 
     def width(self, levels: Mapping[str, int]) -> int:
-        """The number of columns, given each category's number of levels."""
+        """At least the number of columns, given each category's number of levels."""
 
         def choices(part: Part) -> int:
             return (
-                levels[part.factor.name] - part.reduced
+                max(levels[part.factor.name] - part.reduced, 1)
                 if part.categorical
                 else len(part.factor.suffixes)
             )

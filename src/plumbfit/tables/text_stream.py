@@ -65,7 +65,9 @@ def separator_of(text: str) -> str:
     """Judged on the last lines of the text, which lie below any title."""
     from clevercsv import Detector
 
-    lines = [line[:2000] for line in text.splitlines() if line.strip()][-_SAMPLE_LINES:]
+    lines = [line[:2000].replace("\0", "") for line in text.splitlines() if line.strip()][
+        -_SAMPLE_LINES:
+    ]
     dialect = Detector().detect("\n".join(lines), delimiters=_SEPARATORS)
     return dialect.delimiter if dialect and dialect.delimiter in _SEPARATORS else ","
 

@@ -1,0 +1,92 @@
+"""Ctrl-C, a kill, a full disk and a closed pipe lose nothing; limits refuse within a cap."""
+
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+from oracles import CARS
+
+import plumbfit
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals and limits")
+
+
+def start(setup, *arguments):
+    """The command, in a process that first runs `setup`."""
+    code = f"import os, resource, signal\nfrom plumbfit.cli.main import main\n{setup}\nmain()"
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    plumbfit.fit("price ~ age + make", CARS).update(CARS).save(tmp_path / "model.json")
+    return tmp_path / "model.json"
+
+
+@pytest.mark.parametrize(
+    ("setup", "code"),
+    [
+        ("os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)", -signal.SIGKILL),
+        ("os.fsync = lambda _: signal.raise_signal(signal.SIGINT)", 130),
+        ("resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))", 2),
+    ],
+    ids=["killed", "Ctrl-C", "disk full"],
+)
+def test_an_update_cut_short_keeps_the_model(saved, setup, code):
+    before = saved.read_bytes()
+    process = start(setup, "update", saved, CARS)
+    assert "Traceback" not in process.communicate(timeout=120)[1]
+    assert (process.returncode, saved.read_bytes()) == (code, before)
+    assert code < 0 or list(saved.parent.iterdir()) == [saved]
+
+
+def test_ctrl_c_stops_a_long_run():
+    setup = """
+from plumbfit.solvers import driver
+add = driver._Recorder.add
+def add_and_tell(self, step):
+    add(self, step)
+    if step.epoch == 2: print("running", flush=True)
+driver._Recorder.add = add_and_tell
+"""
+    process = start(
+        setup, "fit", "price ~ age", CARS, "--solver", "sgd", "--tol", 0, "--max-epochs", 10**9
+    )
+    assert process.stdout.readline() == "running\n"
+    process.send_signal(signal.SIGINT)
+    assert "Interrupted" in process.communicate(timeout=60)[1]
+    assert process.returncode == 130
+
+
+def test_a_closed_pipe_is_quiet(saved, tmp_path):
+    data = shutil.copy(CARS, tmp_path / "cars.csv")
+    process = start("", "predict", saved, *[data] * 30)
+    process.stdout.readline()
+    process.stdout.close()
+    assert process.wait(120) == 141
+    assert "Error" not in process.stderr.read()
+
+
+def test_limits_are_refused_under_a_cap_on_memory_and_time():
+    code = """
+import resource, numpy as np, plumbfit, pytest
+n = 400_000
+table = {"y": np.arange(n) % 7, "id": np.arange(n), "a": np.arange(n) % 71, "b": np.arange(n) // 71 % 71}
+resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+for formula, options in [
+    ("y ~ C(id)", {}),
+    ("y ~ C(a) * C(b)", {}),
+    ("y ~ C(a) + C(a):poly(id, 30, raw=True):poly(b, 30, raw=True)", {}),
+    ("y ~ C(a)", {"solver": "grid"}),
+    ("y ~ a", {"cov": plumbfit.NeweyWest(n)}),
+]:
+    with pytest.raises(plumbfit.InputError, match="limit|fewer lags"):
+        plumbfit.fit(formula, table, **options)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert int(done.stdout) < 1000
