@@ -15,6 +15,7 @@ from plumbfit.errors import (
 
 if TYPE_CHECKING:
     from plumbfit import calculus, solvers
+    from plumbfit import plot as plot
     from plumbfit.core.threads import set_threads
     from plumbfit.model.comparison import compare
     from plumbfit.model.covariance import Cluster, NeweyWest
@@ -26,11 +27,13 @@ if TYPE_CHECKING:
     from plumbfit.solvers.minimize import minimize
     from plumbfit.solvers.solution import DivergenceError
     from plumbfit.tables.options import Files
+    from plumbfit.views.lab import lab as lab
+    from plumbfit.views.report import report as report
 
 __version__ = "0.1.0"
 
 # Each name loads on first use, so that `import plumbfit` costs nothing.
-_SUBMODULES = ("calculus", "solvers")
+_SUBMODULES = ("calculus", "plot", "solvers")
 _HOMES = {
     "Cluster": "model.covariance",
     "DivergenceError": "solvers.solution",
@@ -41,12 +44,15 @@ _HOMES = {
     "cross_validate": "model.cross_validation",
     "fit": "model.from_formula",
     "fit_arrays": "model.from_arrays",
+    "lab": "views.lab",
     "load": "model.loading",
     "minimize": "solvers.minimize",
     "objective": "model.from_formula",
+    "report": "views.report",
     "set_threads": "core.threads",
 }
 
+# Without plot, lab and report, so that `from plumbfit import *` needs no extra.
 __all__ = [
     "Cluster",
     "ConvergenceWarning",
@@ -83,4 +89,8 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*__all__, *_SUBMODULES, "__version__"})
+    from importlib.util import find_spec
+
+    # help() fetches every name listed, and would fail on one whose extra is missing.
+    pictures = ("lab", "plot", "report") if find_spec("plotly") and find_spec("jinja2") else ()
+    return sorted({*__all__, *pictures, "__version__"})

@@ -8,6 +8,7 @@ from typer import Option
 import plumbfit
 from plumbfit.cli import options
 from plumbfit.cli.terminal import print_model, protect
+from plumbfit.errors import InputError
 
 
 def fit(
@@ -15,6 +16,7 @@ def fit(
     paths: options.Paths,
     as_json: options.Json = False,
     save: Annotated[Path | None, Option(help="Write the model here.")] = None,
+    report: Annotated[Path | None, Option(help="Write an HTML report here.")] = None,
     moments: options.Moments = None,
     weights: options.Weights = None,
     cov: Annotated[
@@ -61,7 +63,10 @@ def fit(
 ) -> None:
     """Fit a formula to files, and print the coefficient table."""
     files = options.files_from(locals())
-    protect(paths, save)
+    protect(paths, save, report)
+    if str(report) == "-":
+        raise InputError("Standard output has the coefficient table, so give --report a file.")
+    write_report = plumbfit.report if report else None  # a missing extra is refused before the fit
     plumbfit.set_threads(threads)
     chosen = options.solver_from(
         solver,
@@ -92,4 +97,6 @@ def fit(
     )
     if save:
         model.save(save, moments)
+    if write_report:
+        write_report(model, files, report)
     print_model(model, as_json)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import plumbfit
-from plumbfit.cli import fitting, saved
+from plumbfit.cli import fitting, lab, saved
 from plumbfit.cli.terminal import speaking
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     saved.merge,
     saved.show,
     saved.sql,
+    lab.lab,
 )
 for command in _COMMANDS:
     app.command()(speaking(command))

@@ -1,0 +1,59 @@
+"""The command that writes the lab."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import plumbfit
+from plumbfit.cli import options
+from plumbfit.cli.terminal import protect
+from plumbfit.output import printable
+
+
+def lab(
+    formula: options.Formula,
+    paths: options.Paths,
+    output: Annotated[
+        Path, Option("--output", "-o", help="Write the page here; - for standard output.")
+    ] = Path("lab.html"),
+    terms: Annotated[
+        list[str] | None,
+        Option(
+            help="The two coefficients on the axes, as a,b. The rest are held at the optimum.",
+            metavar="A,B",
+        ),
+    ] = None,
+    weights: options.Weights = None,
+    seed: Annotated[int, Option(help="For SGD and random search.")] = 0,
+    na: options.Missing = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    header_line: options.HeaderLine = None,
+    day_first: options.DayFirst = None,
+    sheet: options.Sheet = None,
+) -> None:
+    """Write a page on which to watch the solvers work on your data."""
+    files = options.files_from(locals())
+    protect(paths, output)
+    chosen = _split(terms[0]) if terms and len(terms) == 1 else terms or None
+    page = plumbfit.lab(formula, files, terms=chosen, weights=weights, na=na, seed=seed)
+    if str(output) == "-":
+        sys.stdout.buffer.write(page.html.encode())
+    else:
+        page.save(output)
+        print(f"Wrote {printable(str(output))}. Open it in a browser.", file=sys.stderr)
+
+
+def _split(text: str) -> list[str]:
+    """At the commas outside brackets, as a term such as poly(x, 2)[1] has its own."""
+    terms, depth = [""], 0
+    for character in text:
+        depth += (character in "([") - (character in ")]")
+        if character == "," and not depth:
+            terms.append("")
+        else:
+            terms[-1] += character
+    return [term.strip() for term in terms]

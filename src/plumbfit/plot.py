@@ -1,0 +1,19 @@
+"""Pictures of fits and of solvers. Each function returns a Plotly figure. Needs the `plot` extra."""
+
+from plumbfit.views.coefficients import coefficients, penalty_path
+from plumbfit.views.convergence import convergence
+from plumbfit.views.diagnostics import diagnostics
+from plumbfit.views.fit import fit
+from plumbfit.views.geometry import chord, hyperplane
+from plumbfit.views.objective import objective
+
+__all__ = [
+    "chord",
+    "coefficients",
+    "convergence",
+    "diagnostics",
+    "fit",
+    "hyperplane",
+    "objective",
+    "penalty_path",
+]

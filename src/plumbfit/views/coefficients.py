@@ -1,0 +1,121 @@
+"""The coefficients: with their intervals, and along a penalty's path."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import plotly.graph_objects as go
+
+from plumbfit.arrays import Floats
+from plumbfit.checks import check_number
+from plumbfit.errors import InputError
+from plumbfit.model.cross_validation import PenaltyPath
+from plumbfit.model.model import Model
+from plumbfit.model.summary import has_errors
+from plumbfit.views import style
+from plumbfit.views.sample import require_model
+from plumbfit.views.style import BLUE, Chart, label
+from plumbfit.views.terms import positions_of, spreads_of
+
+_MOST_TERMS = 40
+
+
+def coefficients(
+    model: Model, *, terms: Sequence[str] | None = None, level: float = 0.95, scaled: bool = False
+) -> go.Figure:
+    """Each coefficient with its interval; by default all but the intercept.
+
+    With `scaled`, each is multiplied by its column's standard deviation, so that sizes compare.
+    """
+    return coefficient_chart(model, terms, level, scaled).titled()
+
+
+def coefficient_chart(
+    model: Model, terms: Sequence[str] | None = None, level: float = 0.95, scaled: bool = False
+) -> Chart:
+    require_model(model)
+    check_number("level", level, high=1, above=True)
+    fit, names, notes = model._fit, model.terms, []
+    if scaled and fit.objective is None:
+        raise InputError("The model has no moments to scale by. Leave out scaled.")
+    spreads = spreads_of(fit.objective) if fit.objective else np.ones(len(names))
+    chosen = list(range(fit.inputs.intercept and len(names) > 1, len(names)))
+    if terms is not None:
+        chosen = positions_of(terms, names)
+    elif len(chosen) > _MOST_TERMS:
+        sizes = np.nan_to_num(np.abs(model.coef * spreads))
+        notes.append(f"Showing the {_MOST_TERMS} strongest of {len(chosen):,} terms.")
+        chosen = sorted(sorted(chosen, key=lambda j: -sizes[j])[:_MOST_TERMS])
+    units = spreads[chosen] if scaled else 1.0
+    values = model.coef[chosen] * units
+
+    figure = style.blank("coefficient × its column's SD" if scaled else "coefficient")
+    figure.add_scatter(
+        x=values,
+        y=np.arange(len(chosen)),
+        text=[label(names[j]) for j in chosen],
+        mode="markers",
+        marker={"color": BLUE, "size": 8},
+        hovertemplate="%{text}<br>%{x:.6~g}<extra></extra>",
+    )
+    if has_errors(model) and model.df_resid:
+        reach = (model.conf_int(level)[:, 1] - model.coef)[chosen] * units
+        figure.data[0].error_x = {"array": reach, "thickness": 2, "width": 0}
+        notes.insert(0, f"Bars are {100 * level:g}% intervals ({fit.errors.label}).")
+    else:
+        notes.insert(0, "This fit has no standard errors, so there are no intervals.")
+    # Beside a large coefficient a small one looks like zero, so each is written out as well.
+    for row, value in enumerate(values):
+        text = "dependent" if np.isnan(value) else f"{value:.4g}".replace("-", "−")
+        place = {"x": 1, "xref": "paper", "xanchor": "left", "y": row}
+        figure.add_annotation(text=text, showarrow=False, font={"color": style.GREY}, **place)
+    figure.update_xaxes(zeroline=True, zerolinecolor=style.GREY, rangemode="tozero")
+    ticks = style.named_ticks([names[j] for j in chosen])
+    figure.update_yaxes(range=[len(chosen) - 0.5, -0.5], ticks="", showline=False, **ticks)
+    figure.update_layout(height=90 + 24 * len(chosen), margin_r=92, showlegend=False)
+    return Chart(figure, f"Coefficients for {model.target}", notes)
+
+
+def penalty_path(path: PenaltyPath) -> go.Figure:
+    """The result of `cross_validate`: the coefficients, and the held-out error, at each strength."""
+    if not isinstance(path, PenaltyPath):
+        raise InputError(
+            f"This needs what plumbfit.cross_validate returns, not a {type(path).__name__}."
+        )
+    x, intercept = path.strengths, path.model._fit.inputs.intercept
+    scaled = path.coef * spreads_of(path.model.objective)
+    by_size = intercept + np.argsort(-np.abs(scaled[:, intercept:]).max(axis=0), kind="stable")
+    figure = style.blank().set_subplots(2, 1, shared_xaxes=True, vertical_spacing=0.05)
+    for rank, j in enumerate(by_size[:_MOST_TERMS].tolist()):
+        named = rank < len(style.COLOURS)
+        line = {"color": style.COLOURS[rank], "dash": ("solid", "dash")[rank % 2]} if named else {}
+        figure.add_scatter(
+            x=x,
+            y=scaled[:, j],
+            mode="lines",
+            line=line or {"color": style.tinted(style.GREY, 0.45), "width": 1},
+            name=label(path.terms[j], 36),
+            showlegend=named,
+            hovertemplate=f"{label(path.terms[j])}<br>%{{y:.5~g}}<extra></extra>",
+        )
+    figure.add_traces(_held_out(x, path.mse, path.se), 2, 1)
+    # A logarithmic axis has no place for a strength of zero.
+    figure.update_xaxes(type="log" if x.min() > 0 else "linear")
+    figure.add_vline(path.best, line={"color": style.INK, "width": 1, "dash": "dot"})
+    figure.update_xaxes(title_text=f"strength of the {path.penalty} penalty", row=2)
+    figure.update_yaxes(title_text="coefficient × its column's SD", row=1)
+    figure.update_yaxes(title_text="held-out MSE", row=2).update_layout(height=600)
+    notes = [
+        f"The dotted line is the best {path.penalty} over {len(path.fold_mse)} folds, "
+        f"{path.best:.4g}. The band is one standard error."
+    ]
+    if len(by_size) > _MOST_TERMS:
+        notes.append(f"Showing the {_MOST_TERMS} strongest of {len(by_size):,} terms.")
+    return Chart(figure, f"Penalty path for {path.model.target}", notes).titled()
+
+
+def _held_out(x: Floats, mse: Floats, se: Floats) -> list[go.Scatter]:
+    line = {"mode": "lines", "line": {"color": style.INK}, "showlegend": False}
+    return [
+        style.band(x, mse - se, mse + se, style.tinted(style.GREY, 0.25), showlegend=False),
+        go.Scatter(x=x, y=mse, name="held-out MSE", **line),
+    ]

@@ -1,0 +1,210 @@
+"""The data with its fit: a line, a surface, or one variable's partial effect."""
+
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+
+from plumbfit.arrays import Array, Floats
+from plumbfit.checks import check_number
+from plumbfit.core.rows import block_of
+from plumbfit.errors import InputError
+from plumbfit.model.model import Model
+from plumbfit.model.prediction import Predictor, interval_task
+from plumbfit.model.summary import has_errors
+from plumbfit.tables.names import listing, suggestion
+from plumbfit.views import style
+from plumbfit.views.sample import Sample
+from plumbfit.views.style import BLUE, Chart, label
+from plumbfit.views.variables import Variables
+
+_CURVE_POINTS, _SURFACE_POINTS, _MOST_LEVELS = 100, 25, 40
+_ROW_HOVER = "row %{customdata}<br>%{y:.6~g}<extra></extra>"
+
+
+def fit(
+    model: Model,
+    data: Any,
+    y: Any = None,
+    weights: Any = None,
+    *,
+    term: str | None = None,
+    level: float = 0.95,
+) -> go.Figure:
+    """The rows with the fitted line and its bands or, for two numbers, the fitted surface.
+
+    For a larger model it is the partial effect of `term`, by default of the first column: the
+    mean prediction as that column varies, with each row's residual added to it.
+    """
+    check_number("level", level, high=1, above=True)
+    variables = Variables.of(Sample.of(model, data, y, weights))
+    names = fitted_names(variables)
+    if term is None and len(names) == 2 and not any(map(variables.levels, names)):
+        chart = _surface(variables, names)
+    elif term is None and not names:
+        chart = _level(variables)
+    else:
+        chart = effect(variables, names[0] if term is None else _name_of(variables, term), level)
+    chart.notes += variables.sample.notes()
+    return chart.titled()
+
+
+def fitted_names(variables: Variables) -> list[str]:
+    """The variables that have a coefficient."""
+    aliased = set(variables.sample.model._fit.aliased.tolist())
+    return [name for name, features in variables.terms.items() if not aliased.issuperset(features)]
+
+
+def _name_of(variables: Variables, term: str) -> str:
+    """The variable that `term` is, or is made from."""
+    inputs = variables.sample.model._fit.inputs
+    spellings = list(zip(inputs.terms, inputs.groups, strict=True))[inputs.intercept :]
+    features = {j for j, pair in enumerate(spellings, 1) if term in pair}
+    known, fitted = list(variables.terms), fitted_names(variables)
+    found = [term] if term in known else [n for n in known if features & set(variables.terms[n])]
+    if len(found) != 1:
+        raise InputError(
+            f"term must stand for one column of the model, and {term!r} does not."
+            f"{suggestion(str(term), known)} Choose from {listing(fitted) or 'none'}."
+        )
+    if found[0] not in fitted:
+        raise InputError(
+            f"{found[0]} depends on earlier columns, so it has no effect of its own. "
+            f"Choose from {listing(fitted) or 'none'}."
+        )
+    return found[0]
+
+
+def _predicted(model: Model, rows: Floats, kind: str | None = None, level: float = 0.0) -> Floats:
+    """The fit at rows of features; with `kind`, the ends of that interval."""
+    fit = model._fit
+    if fit.objective and not fit.penalty:  # dependent columns follow the ones that they copy
+        rows = rows.copy()
+        rows[:, fit.factor.dependent] -= rows @ fit.factor.null_space
+    block = block_of(rows[:, 1:], None)
+    if kind:
+        return np.asarray(interval_task(fit, model._statistics, kind, level)(block)[1:3])
+    return np.asarray(Predictor(fit.line, None).fitted(block)[0])
+
+
+def _on_axis(variables: Variables, name: str, values: Floats) -> Array:
+    is_date = variables.is_date(name)
+    return np.round(values * 86_400_000).astype("datetime64[ms]") if is_date else values
+
+
+def _grid(variables: Variables, name: str) -> tuple[Floats, Floats]:
+    """Values of a variable, and the design's mean row at each."""
+    seen = np.unique(variables.values(name))
+    if variables.levels(name):
+        return seen, variables.averages({name: seen})
+    grid = np.unique(np.quantile(seen, np.linspace(0, 1, _CURVE_POINTS), method="nearest"))
+    filled = np.union1d(grid, np.linspace(seen[0], seen[-1], _CURVE_POINTS))
+    try:
+        return filled, variables.averages({name: filled})
+    except InputError:  # the formula is undefined in a gap between the rows
+        return grid, variables.averages({name: grid})
+
+
+def effect(variables: Variables, name: str, level: float = 0.95) -> Chart:
+    sample, model = variables.sample, variables.sample.model
+    whole, levels = len(fitted_names(variables)) == 1, variables.levels(name)
+    values, (grid, rows) = variables.values(name), _grid(variables, name)
+    curve = _predicted(model, rows)
+    heights = np.interp(values, grid, curve) + sample.residuals[sample.shown]
+    heights = sample.target[sample.shown] if whole else heights
+    kinds = ["confidence"] * bool(has_errors(model) and model.df_resid)
+    if kinds and whole and not levels and not model._fit.inputs.weighted:
+        kinds.insert(0, "prediction")
+    bands = {f"{100 * level:g}% {kind}": _predicted(model, rows, kind, level) for kind in kinds}
+
+    figure = style.blank(name, model.target + ("" if whole else ", adjusted"))
+    if levels:
+        values = values + np.random.default_rng(0).uniform(-0.25, 0.25, len(values))
+    figure.add_scatter(
+        x=_on_axis(variables, name, values),
+        y=heights,
+        customdata=sample.row_numbers,
+        mode="markers",
+        marker=style.dots(len(values)),
+        name="rows" if whole else "fit + residual",
+        hovertemplate=_ROW_HOVER,
+    )
+    if levels:
+        _add_levels(figure, levels, curve, bands)
+    else:
+        _add_curve(figure, _on_axis(variables, name, grid), curve, bands)
+    if whole:
+        return Chart(figure, f"{model.target} against {name}")
+    note = "The mean prediction over the other columns, with each row's residual added."
+    return Chart(figure, f"Partial effect of {name}", [note])
+
+
+def _add_curve(figure: go.Figure, x: Array, curve: Floats, bands: dict[str, Floats]) -> None:
+    for name, (lower, upper) in bands.items():
+        colour = style.tinted(BLUE, 0.3 if name.endswith("confidence") else 0.1)
+        figure.add_trace(style.band(x, lower, upper, colour, name=name))
+    figure.add_scatter(x=x, y=curve, mode="lines", line={"color": BLUE, "width": 2.5}, name="fit")
+
+
+def _add_levels(
+    figure: go.Figure, levels: list[Any], means: Floats, bands: dict[str, Floats]
+) -> None:
+    figure.add_scatter(
+        x=np.arange(len(levels)),
+        y=means,
+        text=[label(level) for level in levels],
+        mode="markers",
+        marker={"color": BLUE, "size": 9, "symbol": "diamond"},
+        name=", ".join(["fit", *bands]),
+        hovertemplate="%{text}<br>%{y:.6~g}<extra></extra>",
+    )
+    for _, upper in bands.values():
+        figure.data[-1].error_y = {"array": upper - means, "thickness": 2, "width": 7}
+    ticks = style.named_ticks(levels) if len(levels) <= _MOST_LEVELS else {"tickvals": []}
+    figure.update_xaxes(showgrid=False, range=[-0.6, len(levels) - 0.4], **ticks)
+
+
+def _level(variables: Variables) -> Chart:
+    """With no column to draw against, the rows in their order."""
+    sample, model = variables.sample, variables.sample.model
+    x, y = sample.row_numbers, sample.target[sample.shown]
+    figure = style.blank("row", model.target)
+    figure.add_scatter(x=x, y=y, mode="markers", marker=style.dots(len(x)), name="rows")
+    _add_curve(figure, x[[0, -1]], (y - sample.residuals[sample.shown])[[0, -1]], {})
+    return Chart(figure, f"{model.target} by row")
+
+
+def _surface(variables: Variables, names: list[str]) -> Chart:
+    sample, model = variables.sample, variables.sample.model
+    values = [variables.values(name) for name in names]
+    sides = [np.linspace(column.min(), column.max(), _SURFACE_POINTS) for column in values]
+    settings = {name: grid.ravel() for name, grid in zip(names, np.meshgrid(*sides), strict=True)}
+    try:
+        heights = _predicted(model, variables.averages(settings))
+    except InputError as error:
+        raise InputError(
+            "The formula is undefined between the rows, so it has no surface. "
+            f"Draw one column, with term={names[0]!r}."
+        ) from error
+    figure = style.blank(*names, model.target)
+    figure.add_scatter3d(
+        x=_on_axis(variables, names[0], values[0]),
+        y=_on_axis(variables, names[1], values[1]),
+        z=sample.target[sample.shown],
+        customdata=sample.row_numbers,
+        mode="markers",
+        marker={"color": style.INK, "size": style.dots(len(values[0]))["size"] / 2, "opacity": 0.6},
+        name="rows",
+        showlegend=False,
+        hovertemplate=_ROW_HOVER.replace("%{y", "%{z"),
+    )
+    figure.add_surface(
+        x=_on_axis(variables, names[0], sides[0]),
+        y=_on_axis(variables, names[1], sides[1]),
+        z=heights.reshape(_SURFACE_POINTS, -1),
+        colorscale=[BLUE, BLUE],
+        opacity=0.45,
+        showscale=False,
+        name="fit",
+    )
+    return Chart(figure, f"{model.target} against {names[0]} and {names[1]}")

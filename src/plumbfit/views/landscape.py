@@ -1,0 +1,196 @@
+"""An objective along one or two of its coefficients, with the others held at the optimum."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import plotly.graph_objects as go
+
+from plumbfit.arrays import Floats
+from plumbfit.core.objective import LeastSquares
+from plumbfit.core.quadratic import Quadratic
+from plumbfit.errors import InputError
+from plumbfit.views import style
+from plumbfit.views.runs import has_minimum
+from plumbfit.views.style import INK
+from plumbfit.views.terms import positions_of
+
+SHADES = ["#fbfcfd", "#b4c3d1"]
+
+_GRID, _LEVELS = 81, 12
+_STAR = {"symbol": "star", "size": 15, "color": INK, "line": {"color": "white", "width": 1}}
+
+
+def choose_axes(objective: Quadratic, names: list[str], terms: Sequence[str] | None) -> list[int]:
+    """By default the first two terms, or two that copy each other, as those show the valley."""
+    if terms is not None:
+        if len(axes := positions_of(terms, names)) > 2:
+            raise InputError(f"A picture has room for one or two terms, not {len(axes)}.")
+        return axes
+    if isinstance(objective, LeastSquares):
+        for direction in objective.terms_of(objective.penalised_factor.null_space).T:
+            if np.count_nonzero(direction) == 2:
+                return [int(j) for j in np.flatnonzero(direction)]
+    return list(range(min(len(names), 2)))
+
+
+@dataclass(frozen=True)
+class Landscape:
+    """Points here have one entry for each of `axes`. A window is their lows and their highs."""
+
+    objective: Quadratic
+    names: list[str]
+    axes: list[int]
+    centre: Floats  # every coefficient, at the optimum if there is one
+    minimisers: str  # how many
+
+    @classmethod
+    def of(
+        cls, objective: Quadratic, names: list[str], axes: list[int], best: Floats | None = None
+    ) -> Self:
+        """`best` is the optimum of an objective that has no closed form."""
+        if not isinstance(objective, LeastSquares):
+            found = objective.minimisers()
+            centre = np.zeros(objective.size) if found.point is None else found.point
+            return cls(objective, names, axes, centre, found.count)
+        if has_minimum(objective):
+            count = "one" if objective.is_strictly_convex else "infinitely many"
+            return cls(objective, names, axes, objective.optimum, count)
+        if best is None:
+            raise InputError("With l1 or positive the optimum must be found first. Pass a model.")
+        return cls(objective, names, axes, best, "one")
+
+    @property
+    def optimum(self) -> Floats:
+        return self.centre[self.axes]
+
+    @property
+    def height(self) -> str:
+        if not isinstance(self.objective, LeastSquares):
+            return "f"
+        penalty = self.objective.penalty
+        return "MSE + penalty" if penalty.l1 or penalty.l2 else "MSE"
+
+    def _whole(self, points: Floats) -> Floats:
+        whole = np.tile(self.centre, (*points.shape[:-1], 1))
+        whole[..., self.axes] = points
+        return whole
+
+    def value(self, points: Floats) -> Floats:
+        """NaN where a constraint forbids the point."""
+        whole, objective = self._whole(points), self.objective
+        values = np.asarray(objective.value(whole))
+        if isinstance(objective, LeastSquares) and objective.penalty.positive:
+            return np.where((whole[..., objective.intercept :] < 0).any(axis=-1), np.nan, values)
+        return values
+
+    def gradient(self, points: Floats) -> Floats:
+        return self.objective.gradient(self._whole(points))[..., self.axes]
+
+    @cached_property
+    def _hessian(self) -> Floats:
+        steps = np.zeros((len(self.axes), self.objective.size))
+        steps[np.arange(len(self.axes)), self.axes] = 1.0
+        return self.objective._evaluate(steps, homogeneous=True)[1][:, self.axes]
+
+    @property
+    def _steepness(self) -> Floats:
+        """Along each axis, such that equal moves times it raise the objective equally."""
+        roots = np.sqrt(np.abs(self._hessian.diagonal()))
+        return np.where(roots > 0, roots, roots.max() or 1.0)
+
+    @cached_property
+    def valley(self) -> Floats | None:
+        """A direction among the axes in which the optimum extends, if there is one."""
+        if self.minimisers != "infinitely many":
+            return None
+        steepness = self._steepness
+        values, vectors = np.linalg.eigh(self._hessian / steepness / steepness[:, None])
+        return vectors[:, 0] / steepness if values[0] < 1e-13 else None
+
+    def window(self, points: Floats) -> Floats:
+        """Room for these points and the optimum, in proportions that keep contours round."""
+        points = np.vstack([points, self.optimum])
+        low, high = points.min(axis=0), points.max(axis=0)
+        reach = (((high - low) * self._steepness).max() or 3.0) / self._steepness
+        half = np.maximum((high - low) / 2 + 0.3 * reach, 0.55 * reach)
+        return np.array([(low + high) / 2 - half, (low + high) / 2 + half])
+
+    def grid(self, window: Floats) -> tuple[Floats, Floats, Floats]:
+        """Values of the two coefficients, and the objective with a row for each of the second."""
+        x, y = np.linspace(*window, _GRID).T
+        # A row at a time, as a wide model's points are long.
+        rows = [self.value(np.column_stack([x, np.full(_GRID, level)])) for level in y]
+        return x, y, np.array(rows)
+
+    def notes(self) -> list[str]:
+        held = self.objective.size - len(self.axes)
+        place = "zero" if self.minimisers == "none" else "the optimum"
+        others = "the other coefficient is" if held == 1 else f"the other {held:,} coefficients are"
+        notes = [f"This is a slice: {others} held at {place}."] * bool(held)
+        if self.minimisers == "none":
+            notes.append("The function has no minimum.")
+        elif self.valley is not None:
+            notes.append("There are infinitely many minimisers: every point of the valley is one.")
+        elif self.minimisers != "one":
+            notes.append("There are infinitely many minimisers, but only one in this slice.")
+        return notes
+
+    def figure(self, window: Floats, colour_bar: bool = True) -> go.Figure:
+        """The parabola or the contours, with the optimum."""
+        titles = [self.names[j] for j in self.axes]
+        if len(self.axes) == 1:
+            figure, x = style.blank(*titles, self.height), np.linspace(*window, 201)
+            line = {"color": style.GREY, "width": 2}
+            figure.add_scatter(x=x[:, 0], y=self.value(x), line=line, name=self.height)
+        else:
+            figure = style.blank(*titles).add_trace(self._contours(window, colour_bar))
+            figure.update_yaxes(range=window[:, 1], showgrid=False).update_xaxes(showgrid=False)
+        figure.update_xaxes(range=window[:, 0])
+        if self.minimisers != "none":
+            figure.add_scatter(**self.placed(self.lowest(window)), **self.lowest_style(), zorder=2)
+        return figure
+
+    def placed(self, points: Floats, surface: bool = False) -> dict[str, Floats]:
+        """The x, y and z of points in a figure."""
+        heights = [self.value(points)] if surface or len(self.axes) == 1 else []
+        return dict(zip("xyz", [*points.T, *heights], strict=False))
+
+    def lowest(self, window: Floats) -> Floats:
+        """The optimum, or the two ends of the valley within the window."""
+        if self.valley is None:
+            return self.optimum[None]
+        moving = self.valley != 0
+        steps = np.sort((window - self.optimum)[:, moving] / self.valley[moving], axis=0)
+        return np.asarray(self.optimum + np.outer([steps[0].max(), steps[1].min()], self.valley))
+
+    def lowest_style(self) -> dict[str, object]:
+        if self.valley is None:
+            return {"mode": "markers", "marker": _STAR, "name": "optimum"}
+        line = {"color": INK, "width": 2.5, "dash": "dash"}
+        return {"mode": "lines", "line": line, "name": "valley of optima"}
+
+    def _contours(self, window: Floats, colour_bar: bool) -> go.Contour:
+        x, y, values = self.grid(window)
+        if np.isnan(values).all():
+            raise InputError("Every point within the bounds has a negative slope. Move them.")
+        # Levels that are even in the root of the rise are evenly spaced rings on a bowl.
+        floor = np.nanmin(values, initial=float(self.value(self.optimum)))
+        rise = np.sqrt(values - floor)
+        top = float(np.nanmax(rise)) or 1.0
+        ticks = np.linspace(0, top, 5)
+        bar = {"title": {"text": self.height, "side": "right"}, "thickness": 12, "outlinewidth": 0}
+        return go.Contour(
+            x=x,
+            y=y,
+            z=rise,
+            customdata=values,
+            contours={"start": top / _LEVELS, "end": top, "size": top / _LEVELS},
+            colorscale=SHADES,
+            line={"color": "#9aa9b8", "width": 0.6},
+            showscale=colour_bar,
+            colorbar=bar | {"tickvals": ticks, "ticktext": [f"{floor + t * t:.3g}" for t in ticks]},
+            hovertemplate=f"%{{x:.5~g}}, %{{y:.5~g}}<br>{self.height} %{{customdata:.6~g}}<extra></extra>",
+        )

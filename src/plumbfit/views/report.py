@@ -1,0 +1,67 @@
+"""A fit on one page."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from plumbfit.model import summary
+from plumbfit.model.dependencies import linear_text
+from plumbfit.model.model import Model
+from plumbfit.views import diagnostics
+from plumbfit.views.coefficients import coefficient_chart
+from plumbfit.views.fit import effect, fitted_names
+from plumbfit.views.page import Page, plain, render
+from plumbfit.views.sample import Sample
+from plumbfit.views.variables import Variables
+
+_MOST_EFFECTS, _MOST_IN_EQUATION = 6, 24
+
+
+def report(
+    model: Model,
+    data: Any,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    y: Any = None,
+    weights: Any = None,
+) -> Page:
+    """The equation, findings, coefficients and plots of a model, written to `path` if given.
+
+    `data` is what the model was fitted on. Only the columns that the model uses are read.
+    """
+    sample = Sample.of(model, data, y, weights)
+    variables = Variables.of(sample)
+    names = fitted_names(variables)
+    effects = [effect(variables, name) for name in names[:_MOST_EFFECTS]]
+    effect_notes = [*(effects[0].notes if effects else ()), *sample.notes()]
+    if len(names) > _MOST_EFFECTS:
+        effect_notes.append(f"These are the first {_MOST_EFFECTS} of {len(names):,} columns.")
+    sizes = []
+    if len(model.terms) > 1 + model._fit.inputs.intercept:
+        sizes.append(coefficient_chart(model, scaled=model._fit.objective is not None))
+    panels = diagnostics.panels(sample)
+    page = render(
+        "report",
+        model._fit.inputs.title,
+        [plain(chart.figure) for chart in (*sizes, *effects, *panels)],
+        equation=_equation(model),
+        fit_lines=summary.fit_lines(model),
+        findings=summary.findings(model) + diagnostics.influence_findings(sample),
+        table=summary.coefficient_rows(model),
+        sizes=sizes,
+        effects=effects,
+        effect_notes=effect_notes,
+        panels=panels,
+        panel_notes=diagnostics.key(sample) + sample.notes(),
+    )
+    if path is not None:
+        page.save(path)
+    return page
+
+
+def _equation(model: Model) -> str:
+    intercept = model._fit.inputs.intercept
+    names = [""] * intercept + model.terms[intercept:]
+    parts = [(v, n) for v, n in zip(np.nan_to_num(model.coef).tolist(), names, strict=True) if v]
+    return f"{model.target} ≈ {linear_text(parts, _MOST_IN_EQUATION, 5)}"

@@ -1,0 +1,80 @@
+"""What the pictures of an optimisation draw: an objective, and solvers' runs on it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from plumbfit.arrays import Floats
+from plumbfit.core.objective import LeastSquares
+from plumbfit.core.quadratic import Quadratic
+from plumbfit.errors import InputError
+from plumbfit.model.comparison import Comparison
+from plumbfit.model.model import Model
+from plumbfit.solvers.solution import History, Solution
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    history: History
+    status: str
+    tried: Floats | None = None
+    direct: bool = False  # solved in one step
+    objective: Quadratic | None = field(default=None, repr=False)
+    terms: list[str] | None = None
+
+    @property
+    def legend(self) -> str:
+        return self.name + " (diverged)" * (self.status == "diverged")
+
+
+def runs_of(given: Any, name: str | None = None) -> list[Run]:
+    """From a model, a solution, a comparison, or a list or a dict by label of those."""
+    if isinstance(given, Mapping):
+        return [run for key, item in given.items() for run in runs_of(item, str(key))]
+    if isinstance(given, list | tuple):
+        return [run for item in given for run in runs_of(item)]
+    if isinstance(given, Comparison):
+        return [
+            Run(
+                key,
+                given.histories[key],
+                s.status,
+                s.tried,
+                s.history is None,
+                given.objective,
+                given.terms,
+            )
+            for key, s in given.solutions.items()
+        ]
+    if isinstance(given, Model):
+        fit = given._fit
+        return [
+            Run(
+                name or fit.solver,
+                given.history,
+                fit.status,
+                fit.tried,
+                fit.exact,
+                fit.objective,
+                given.terms,
+            )
+        ]
+    if isinstance(given, Solution) and given.history:
+        return [Run(name or "solver", given.history, given.status, given.tried)]
+    raise InputError(
+        "A run must be a model, the result of plumbfit.compare, or a Solution with a history, "
+        f"not this {type(given).__name__}."
+    )
+
+
+def has_minimum(objective: Quadratic | None) -> bool:
+    """Whether the exact minimum is known, so that there is an excess loss."""
+    return isinstance(objective, LeastSquares) and objective.penalty.smooth
+
+
+def excess_of(objective: LeastSquares, coef: Floats) -> Floats:
+    """Never below what float64 resolves, so that it has a place on a logarithmic axis."""
+    return np.asarray(np.maximum(objective.excess(coef), objective.resolution or 1e-300))

@@ -1,0 +1,115 @@
+"""The rows that a picture shows: all of them, or a sample that keeps the most influential."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+
+from plumbfit.arrays import Floats, Integers
+from plumbfit.core.rows import Block
+from plumbfit.errors import InputError
+from plumbfit.model import prediction
+from plumbfit.model.formula_inputs import FormulaRows
+from plumbfit.model.inputs import Rows
+from plumbfit.model.model import Model
+
+MOST_POINTS = 3000
+_KEPT_SHARE = 30  # each measure of influence claims one point in this many
+
+
+def require_model(model: Any) -> None:
+    if not isinstance(model, Model):
+        raise InputError(
+            f"This needs a fitted model, not a {type(model).__name__}. Call plumbfit.fit first."
+        )
+
+
+def columns_of(block: Block, places: list[int]) -> Floats:
+    """Some of a block's columns: 0 is the ones, and −1 the target."""
+    picks = np.zeros((len(places), block.size))
+    picks[np.arange(len(places)), places] = 1.0
+    return block.combine(picks, np.zeros(block.size), np.ones(block.size))
+
+
+def _measure(task: Callable[[Block], Floats], block: Block) -> Floats:
+    weights = np.ones(block.rows) if block.weights is None else block.weights
+    return np.vstack([columns_of(block, [-1]), weights, task(block)])
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Arrays have an entry for each usable row, and `shown` picks those to draw."""
+
+    model: Model
+    rows: Rows
+    positions: Integers  # among the input's rows
+    target: Floats
+    weights: Floats
+    residuals: Floats
+    influence: Floats | None  # studentized residuals, leverage and Cook's distance
+    most: int
+
+    @classmethod
+    def of(
+        cls, model: Model, data: Any, y: Any = None, weights: Any = None, most: int = MOST_POINTS
+    ) -> Self:
+        require_model(model)
+        fit, statistics = model._fit, model._statistics
+        rows = fit.inputs.rows(data, y, weights, target=True, weigh=True)
+        if isinstance(rows, FormulaRows):
+            rows.batches.require_rereadable("A picture")
+        inference = not statistics.refusal and statistics.df_resid > 1 and statistics.variance > 0
+        task = (
+            prediction.diagnostics_task(fit, statistics)
+            if inference
+            else prediction.Predictor.of(fit).residuals
+        )
+        results = np.asarray(rows.map(partial(_measure, task)))
+        positions = np.flatnonzero(np.isfinite(results[2]) & (results[1] > 0))
+        if not positions.size:
+            raise InputError("There are no complete rows to draw. Pass the rows that were fitted.")
+        results = results[:, positions]
+        # Leverage and its kin have a meaning only for the rows that were fitted.
+        influence = results[3:6] if inference and len(positions) == model.n else None
+        return cls(model, rows, positions, results[0], results[1], results[2], influence, most)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    @cached_property
+    def scaled_residuals(self) -> Floats:
+        """Studentized or, failing that, over their root mean square. NaN at a leverage of one."""
+        if self.influence is not None:
+            return np.where(np.isinf(self.influence[0]), np.nan, self.influence[0])
+        weighted: Floats = self.residuals * np.sqrt(self.weights)
+        weighted /= np.abs(weighted).max() or 1.0
+        return weighted / (weighted @ weighted / len(self) or 1.0) ** 0.5
+
+    @cached_property
+    def typical(self) -> Integers:
+        """Rows in a random order, the same each time."""
+        return np.random.default_rng(0).choice(len(self), min(self.most, len(self)), replace=False)
+
+    @cached_property
+    def shown(self) -> Integers:
+        if len(self) <= self.most:
+            return np.arange(len(self))
+        count = self.most // _KEPT_SHARE
+        measures = [np.abs(self.scaled_residuals)]
+        measures += [] if self.influence is None else list(self.influence[1:])
+        kept = [np.argpartition(np.nan_to_num(m, nan=np.inf), -count)[-count:] for m in measures]
+        ranked = dict.fromkeys(np.concatenate([*kept, self.typical]).tolist())
+        return np.sort(list(ranked)[: self.most])
+
+    @property
+    def row_numbers(self) -> Integers:
+        """Of the shown rows, counting from 1."""
+        return self.positions[self.shown] + 1
+
+    def notes(self) -> list[str]:
+        if len(self) <= self.most:
+            return []
+        kept = "largest residuals" if self.influence is None else "most influential rows"
+        return [f"Showing {self.most:,} of {len(self):,} rows: the {kept}, and a random sample."]

@@ -1,0 +1,126 @@
+"""What all figures share: colours, layout, and labels that are safe for users' text."""
+
+import html
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+
+from plumbfit.output import printable
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. Shapes differ as well.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+SYMBOLS = ("circle", "diamond", "triangle-up", "square", "x", "cross", "triangle-down")
+BLUE, VERMILION = COLOURS[:2]
+INK, GREY, RULE = "#1f2933", "#66727f", "#e4e8ec"
+
+_AXIS = {
+    "automargin": True,
+    "gridcolor": RULE,
+    "linecolor": GREY,
+    "ticks": "outside",
+    "tickcolor": GREY,
+    "zeroline": False,
+    "exponentformat": "power",
+    "minexponent": 5,
+    "separatethousands": False,
+    "title": {"standoff": 8},
+}
+_SCENE_AXIS = {"gridcolor": "#cfd6dd", "zeroline": False, "tickfont": {"size": 11}, "nticks": 6}
+_TEMPLATE = go.layout.Template(
+    layout={
+        "font": {"family": "system-ui, Helvetica, Arial, sans-serif", "size": 13, "color": INK},
+        "colorway": COLOURS,
+        "paper_bgcolor": "white",
+        "plot_bgcolor": "white",
+        "hovermode": "closest",
+        "margin": {"l": 56, "r": 16, "t": 12, "b": 48},
+        "legend": {"orientation": "h", "x": 0, "y": 0, "yref": "container", "yanchor": "bottom"},
+        "xaxis": _AXIS,
+        "yaxis": _AXIS,
+        "scene": dict.fromkeys(("xaxis", "yaxis", "zaxis"), _SCENE_AXIS),
+    }
+)
+
+
+def label(text: object, most: int = 60) -> str:
+    """Text that Plotly shows as it is: not as tags, a %{template} or $mathematics$."""
+    plain = printable(str(text))
+    if len(plain) > most:  # the end of a term's name is what tells it from its neighbours
+        plain = f"{plain[: most // 2]}…{plain[-(most // 2) :]}"
+    return html.escape(plain, quote=False).replace("%", "&#37;").replace("$", "&#36;")
+
+
+def tinted(colour: str, opacity: float) -> str:
+    return f"rgba({', '.join(map(str, bytes.fromhex(colour[1:])))}, {opacity})"
+
+
+def series(index: int) -> tuple[str, str]:
+    """A colour and a symbol. The pairs stay distinct after the colours repeat."""
+    lap, place = divmod(index, len(COLOURS))
+    return COLOURS[place], SYMBOLS[(place + lap) % len(SYMBOLS)]
+
+
+def dots(count: int, colour: str = GREY) -> dict[str, Any]:
+    """A marker that gets smaller and fainter in a crowd."""
+    size, opacity = (8, 0.9) if count <= 50 else (5.5, 0.55) if count <= 1000 else (4, 0.35)
+    return {"color": colour, "size": size, "opacity": opacity}
+
+
+def blank(*axes: str) -> go.Figure:
+    """An empty figure with these titles on its two or three axes."""
+    titles = {
+        f"{letter}axis": {"title": {"text": label(title)}}
+        for letter, title in zip("xyz", axes, strict=False)
+    }
+    if len(axes) == 3:
+        camera = {"eye": {"x": 1.45, "y": -1.6, "z": 0.8}, "center": {"z": -0.15}}
+        scene = {**titles, "aspectmode": "cube", "camera": camera}
+        return go.Figure(layout={"template": _TEMPLATE, "scene": scene, "height": 620})
+    return go.Figure(layout={"template": _TEMPLATE, **titles})
+
+
+def named_ticks(names: Sequence[object]) -> dict[str, Any]:
+    """An axis with names at 0, 1, 2… Plotly's own categories would read some as numbers."""
+    return {"tickvals": list(range(len(names))), "ticktext": [label(name, 36) for name in names]}
+
+
+def guide(x: Any, y: Any, **options: Any) -> go.Scatter:
+    """A dashed line to compare with."""
+    line = {"color": GREY, "width": 1, "dash": "dash"}
+    quiet = {"mode": "lines", "line": line, "hoverinfo": "skip", "showlegend": False}
+    return go.Scatter(x=x, y=y, **quiet | options)
+
+
+def band(x: Any, lower: Any, upper: Any, colour: str, **options: Any) -> go.Scatter:
+    outline = {"x": np.concatenate([x, x[::-1]]), "y": np.concatenate([lower, upper[::-1]])}
+    fill = {"mode": "none", "fill": "toself", "fillcolor": colour, "hoverinfo": "skip"}
+    return go.Scatter(**outline, **fill, **options)
+
+
+@dataclass
+class Chart:
+    """A figure and its words. A page sets the words in HTML, where they can wrap."""
+
+    figure: go.Figure
+    title: str
+    notes: list[str] = field(default_factory=list)
+
+    def titled(self) -> go.Figure:
+        """The figure with the words above it."""
+        lines = [label(line, 100) for line in textwrap.wrap(" ".join(self.notes), 92)]
+        top = 56 + 17 * len(lines)
+        title = {
+            "text": label(self.title, 76),
+            "subtitle": {"text": "<br>".join(lines), "font": {"size": 12, "color": GREY}},
+            "font": {"size": 17},
+            "x": 0,
+            "y": 1,
+            "yanchor": "top",
+            "pad": {"l": 16, "t": 28 if lines else 16},
+        }
+        height = (self.figure.layout.height or 440) + top
+        return self.figure.update_layout(title=title, margin_t=top, height=height)

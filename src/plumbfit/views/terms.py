@@ -1,0 +1,30 @@
+"""Choosing terms by name, and putting them on one scale."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from plumbfit.arrays import Floats
+from plumbfit.core.objective import LeastSquares
+from plumbfit.errors import InputError
+from plumbfit.tables.names import listing, suggestion
+
+
+def positions_of(terms: str | Sequence[str], names: list[str]) -> list[int]:
+    wanted = [terms] if isinstance(terms, str) else list(terms)
+    for term in wanted:
+        if term not in names:
+            raise InputError(
+                f"There is no term {term!r}.{suggestion(str(term), names)} "
+                f"The terms are {listing(names)}."
+            )
+    if not wanted or len(set(wanted)) < len(wanted):
+        raise InputError("terms must name one term or more, each once.")
+    return [names.index(term) for term in wanted]
+
+
+def spreads_of(objective: LeastSquares) -> Floats:
+    """Each term's standard deviation, or root mean square without an intercept. One for that."""
+    moments = objective.factor.moments
+    spreads = np.sqrt(np.maximum(objective.factor.spreads, 0) / moments.weight) / moments.scale
+    return objective.terms_of(np.append(1.0, spreads[1:-1]))
