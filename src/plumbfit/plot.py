@@ -1,4 +1,4 @@
-"""Pictures of fits and of solvers. Each function returns a Plotly figure. Needs the `plot` extra."""
+"""Pictures of fits and of solvers. Each function returns a Plotly figure."""
 
 from plumbfit.views.coefficients import coefficients, penalty_path
 from plumbfit.views.convergence import convergence

@@ -1,6 +1,7 @@
 """The coefficients: with their intervals, and along a penalty's path."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
@@ -71,12 +72,12 @@ def coefficient_chart(
     figure.update_xaxes(zeroline=True, zerolinecolor=style.GREY, rangemode="tozero")
     ticks = style.named_ticks([names[j] for j in chosen])
     figure.update_yaxes(range=[len(chosen) - 0.5, -0.5], ticks="", showline=False, **ticks)
-    figure.update_layout(height=90 + 24 * len(chosen), margin_r=92, showlegend=False)
+    figure.update_layout(height=90 + 24 * len(chosen), margin_r=100, showlegend=False)
     return Chart(figure, f"Coefficients for {model.target}", notes)
 
 
 def penalty_path(path: PenaltyPath) -> go.Figure:
-    """The result of `cross_validate`: the coefficients, and the held-out error, at each strength."""
+    """The coefficients and the held-out error at each strength that `cross_validate` tried."""
     if not isinstance(path, PenaltyPath):
         raise InputError(
             f"This needs what plumbfit.cross_validate returns, not a {type(path).__name__}."
@@ -87,19 +88,22 @@ def penalty_path(path: PenaltyPath) -> go.Figure:
     figure = style.blank().set_subplots(2, 1, shared_xaxes=True, vertical_spacing=0.05)
     for rank, j in enumerate(by_size[:_MOST_TERMS].tolist()):
         named = rank < len(style.COLOURS)
-        line = {"color": style.COLOURS[rank], "dash": ("solid", "dash")[rank % 2]} if named else {}
+        line: dict[str, Any] = {"color": style.tinted(style.GREY, 0.45), "width": 1}
+        if named:
+            line = {"color": style.COLOURS[rank], "dash": ("solid", "dash")[rank % 2]}
         figure.add_scatter(
             x=x,
             y=scaled[:, j],
             mode="lines",
-            line=line or {"color": style.tinted(style.GREY, 0.45), "width": 1},
+            line=line,
             name=label(path.terms[j], 36),
             showlegend=named,
             hovertemplate=f"{label(path.terms[j])}<br>%{{y:.5~g}}<extra></extra>",
         )
     figure.add_traces(_held_out(x, path.mse, path.se), 2, 1)
     # A logarithmic axis has no place for a strength of zero.
-    figure.update_xaxes(type="log" if x.min() > 0 else "linear")
+    if x.min() > 0:
+        figure.update_xaxes(type="log", dtick=1 if 1e2 < x.max() / x.min() < 1e10 else None)
     figure.add_vline(path.best, line={"color": style.INK, "width": 1, "dash": "dot"})
     figure.update_xaxes(title_text=f"strength of the {path.penalty} penalty", row=2)
     figure.update_yaxes(title_text="coefficient × its column's SD", row=1)

@@ -37,28 +37,19 @@ def convergence(runs: Any, *, x: str = "epochs", y: str | None = None) -> go.Fig
         raise InputError('The exact minimum of these runs is not known. Use y="mse".')
     own = any(run.terms is None for run in found)
     figure = style.blank(x, EXCESS if y == "excess" else "loss" if own else "MSE")
-    curves = [(getattr(run.history, _CLOCKS[x]), _losses(run, y)) for run in found]
-    for index, (run, (times, losses)) in enumerate(zip(found, curves, strict=True)):
-        colour, symbol = style.series(index)
+    clocks = [getattr(run.history, _CLOCKS[x]) for run in found]
+    losses = [_losses(run, y) for run in found]
+    ends = [clock[-1] for run, clock in zip(found, clocks, strict=True) if not run.direct]
+    logarithmic = bool(ends) and max(ends) > _LOG_BEYOND * min(ends) > 0
+    floor = _set_loss_axis(figure, losses)
+    for index, (run, clock, loss) in enumerate(zip(found, clocks, losses, strict=True)):
+        drawn = clock > 0 if logarithmic else clock >= 0
         figure.add_scatter(
-            x=times,
-            y=losses,
-            name=label(run.legend),
-            mode="lines+markers",
-            line={
-                "color": colour,
-                "shape": "linear" if run.tried is None and not run.direct else "hv",
-            },
-            marker={
-                "symbol": symbol,
-                "size": 8,
-                "maxdisplayed": 10 * (len(times) > 30),
-                "line_width": 0,
-            },
-            hovertemplate=f"{label(run.name)}<br>%{{x:.6~g}} {x}: %{{y:.6~g}}<extra></extra>",
+            x=clock[drawn], y=np.maximum(loss[drawn], floor), **_look(run, index, drawn.sum())
         )
-    figure.update_layout(showlegend=True)
-    notes = _set_axes(figure, found, curves)
+    figure.update_layout(showlegend=True, xaxis_type="log" if logarithmic else "linear")
+    clipped = any((loss < floor).any() for loss in losses)
+    notes = [f"A loss below {floor:.0e} is drawn at that level."] * clipped
     if y == "excess":
         notes.insert(0, "Excess loss is the loss less its minimum.")
     if x != "seconds" and any(run.tried is not None for run in found):
@@ -73,23 +64,29 @@ def _losses(run: Run, y: str) -> Floats:
     return excess_of(run.objective, run.history.coef)
 
 
-def _set_axes(figure: go.Figure, runs: list[Run], curves: list[tuple[Floats, Floats]]) -> list[str]:
-    notes = []
-    ends = [
-        times[-1]
-        for run, (times, _) in zip(runs, curves, strict=True)
-        if times[-1] > 0 and not run.direct
-    ]
-    if ends and max(ends) > _LOG_BEYOND * min(ends):
-        figure.update_xaxes(type="log")
-    losses = np.concatenate([losses for _, losses in curves])
-    if np.nanmin(losses) > 0 and np.nanmax(losses) > 10 * np.nanmin(losses):
-        # Neither a run that blows up nor one that lands exactly may flatten the others.
-        start = np.nanmax([curve[0] for _, curve in curves])
-        top = np.log10(min(np.nanmax(losses), 1e3 * start))
-        bottom = max(np.log10(np.nanmin(losses)), np.log10(start) - _DECADES)
-        margin = 0.04 * (top - bottom)
-        figure.update_yaxes(type="log", range=[bottom - margin, top + margin])
-        if bottom > np.log10(np.nanmin(losses)):
-            notes.append("A curve that leaves by the bottom has reached the minimum.")
-    return notes
+def _look(run: Run, index: int, steps: int) -> dict[str, Any]:
+    colour, symbol = style.series(index)
+    marker = (
+        {"symbol": symbol + "-open", "size": 16} if run.direct else {"symbol": symbol, "size": 8}
+    )
+    jumps = run.direct or run.tried is not None
+    return {
+        "name": label(run.legend),
+        "mode": "lines+markers",
+        "line": {"color": colour, "shape": "hv" if jumps else "linear"},
+        "marker": marker | {"maxdisplayed": 10 if steps > 30 else 0},
+        "hovertemplate": f"{label(run.name)}<br>%{{x:.6~g}}: %{{y:.6~g}}<extra></extra>",
+    }
+
+
+def _set_loss_axis(figure: go.Figure, losses: list[Floats]) -> float:
+    """Returns its floor. Neither a run that blows up nor an exact one may flatten the others."""
+    lowest, highest = np.nanmin(np.concatenate(losses)), np.nanmax(np.concatenate(losses))
+    if not 0 < 10 * lowest < highest:
+        return -np.inf
+    start = np.log10(np.nanmax([loss[0] for loss in losses], initial=lowest))
+    floor = np.floor(start) - _DECADES
+    bottom, top = max(np.log10(lowest), floor), min(np.log10(highest), start + 3)
+    margin = 0.05 * (top - bottom)
+    figure.update_yaxes(type="log", range=[bottom - margin, top + margin])
+    return float(10**floor)

@@ -6,7 +6,7 @@ import numpy as np
 import plotly.graph_objects as go
 from scipy import special
 
-from plumbfit.arrays import Floats, Integers
+from plumbfit.arrays import Array, Floats, Integers
 from plumbfit.model.model import Model
 from plumbfit.views import style
 from plumbfit.views.sample import Sample
@@ -24,7 +24,7 @@ def diagnostics(model: Model, data: Any, y: Any = None, weights: Any = None) -> 
     A fit without inference has no leverage, so its last panel has the residuals in row order.
     """
     sample = Sample.of(model, data, y, weights)
-    figure = style.blank().set_subplots(2, 2, horizontal_spacing=0.12, vertical_spacing=0.17)
+    figure = style.blank().set_subplots(2, 2, horizontal_spacing=0.15, vertical_spacing=0.17)
     for index, chart in enumerate(panels(sample)):
         place, layout = {"row": index // 2 + 1, "col": index % 2 + 1}, chart.figure.layout
         figure.add_traces(chart.figure.data, place["row"], place["col"])
@@ -34,7 +34,7 @@ def diagnostics(model: Model, data: Any, y: Any = None, weights: Any = None) -> 
     figure.update_layout(height=680, showlegend=False)
     return Chart(
         figure, f"Diagnostics of {model._fit.inputs.title}", key(sample) + sample.notes()
-    ).titled()
+    ).titled(room=22)
 
 
 def key(sample: Sample) -> list[str]:
@@ -74,7 +74,7 @@ def panels(sample: Sample) -> list[Chart]:
 def _leverage(sample: Sample, kind: str) -> Chart:
     scaled = sample.scaled_residuals
     if sample.influence is None:
-        figure = _scatter(sample, sample.positions + 1.0, scaled, "row", kind, zero=True)
+        figure = _scatter(sample, sample.positions + 1, scaled, "row", kind, zero=True)
         return Chart(figure, "Residuals in row order", ["A drift means that rows are related."])
     leverage, df = sample.influence[1], sample.model.df_resid
     figure = _scatter(sample, leverage, scaled, "leverage", kind, zero=True)
@@ -101,7 +101,7 @@ def most_influential(sample: Sample) -> Integers:
     return sample.shown[order[:_MARKED]]
 
 
-def _scatter(sample: Sample, x: Floats, y: Floats, *axes: str, zero: bool = False) -> go.Figure:
+def _scatter(sample: Sample, x: Array, y: Floats, *axes: str, zero: bool = False) -> go.Figure:
     figure, shown, marked = style.blank(*axes), sample.shown, most_influential(sample)
     common = {"hovertemplate": "row %{customdata}<br>%{x:.5~g}, %{y:.5~g}<extra></extra>"}
     figure.add_scatter(
@@ -155,7 +155,7 @@ def influence_findings(sample: Sample) -> list[str]:
         if cooks[row] > INFLUENTIAL_ABOVE
     ]
     notes = []
-    if count := np.count_nonzero(cooks > INFLUENTIAL_ABOVE):
+    if count := int(np.count_nonzero(cooks > INFLUENTIAL_ABOVE)):
         notes.append(
             f"{count:,} influential row{'s sway' if count > 1 else ' sways'} the fit, with a "
             f"Cook's distance above {INFLUENTIAL_ABOVE}: {', '.join(strongest)}"

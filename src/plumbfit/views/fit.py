@@ -154,12 +154,17 @@ def _add_levels(
         y=means,
         text=[label(level) for level in levels],
         mode="markers",
-        marker={"color": BLUE, "size": 9, "symbol": "diamond"},
+        marker={
+            "color": BLUE,
+            "size": 12,
+            "symbol": "diamond",
+            "line": {"color": "white", "width": 1.5},
+        },
         name=", ".join(["fit", *bands]),
         hovertemplate="%{text}<br>%{y:.6~g}<extra></extra>",
     )
     for _, upper in bands.values():
-        figure.data[-1].error_y = {"array": upper - means, "thickness": 2, "width": 7}
+        figure.data[-1].error_y = {"array": upper - means, "thickness": 2, "width": 12}
     ticks = style.named_ticks(levels) if len(levels) <= _MOST_LEVELS else {"tickvals": []}
     figure.update_xaxes(showgrid=False, range=[-0.6, len(levels) - 0.4], **ticks)
 

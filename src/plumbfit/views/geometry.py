@@ -146,11 +146,22 @@ def hyperplane(
         figure.update_yaxes(visible=False).update_layout(height=170)
     elif size == 2:  # equal scales, so that w looks perpendicular
         figure.update_yaxes(range=box[:, 1], scaleanchor="x", constrain="domain")
+    else:
+        figure.update_scenes(camera_eye=_oblique_view(plane))
     equation = linear_text(
         [(v, n) for v, n in zip([*plane.w, plane.b], [*names, ""], strict=True) if v], 4
     )
     note = f"The shaded {plane.half_space} is {equation} ≥ 0, the side that w points to."
     return Chart(figure, f"The {plane.shape} {equation} = 0", [note]).titled()
+
+
+def _oblique_view(plane: Hyperplane) -> dict[str, float]:
+    """A place for the camera that sees the plane neither edge on nor face on."""
+    turns = np.radians(np.arange(40, 400, 90))
+    eyes = np.column_stack([2.1 * np.cos(turns), 2.1 * np.sin(turns), np.full(4, 0.8)])
+    eyes = np.vstack([eyes, eyes[:, [1, 0, 2]] * [1.3, 0.5, 1]])
+    facing = eyes @ plane.w / np.linalg.norm(eyes, axis=1) / np.linalg.norm(plane.w)
+    return dict(zip("xyz", eyes[np.abs(np.abs(facing) - 0.45).argmin()].tolist(), strict=True))
 
 
 def _cut(plane: Hyperplane, box: Floats) -> tuple[Floats, Floats]:

@@ -97,7 +97,8 @@ class _Slice:
         names = [whole.names[axis] for axis in axes]
         if not columns.any():
             raise InputError(
-                f"{' and '.join(names)}: every value is zero, so no solver can move. Choose other terms."
+                f"Every value of {' and '.join(names)} is zero, so no solver can move. "
+                "Choose other terms."
             )
         return cls(sample, names, columns, whole.centre[axes], intercept and axes[0] == 0, seed)
 
@@ -108,7 +109,7 @@ class _Slice:
     def _across(self) -> Floats:
         """What the data is drawn against: the first slope's column, or else the row."""
         slopes = self.columns[:, self.intercept :]
-        return slopes[:, 0] if slopes.size else self.sample.positions + 1.0
+        return np.asarray(slopes[:, 0] if slopes.size else self.sample.positions + 1, float)
 
     def _along_line(self, columns: Floats, at: Floats) -> Floats:
         """The columns at these places across the data, each by its regression on that axis.
@@ -143,7 +144,7 @@ class _Slice:
         dots = style.dots(len(shown))
         figure.add_scatter(x=at[:-2], y=heights, mode="markers", marker=dots, hoverinfo="x+y")
         best = {"color": style.INK, "width": 2, "dash": "dash"}
-        figure.add_trace(style.guide(self._span.tolist(), line[-2:], line=best, zorder=2))
+        figure.add_trace(style.guide(self._span.tolist(), line[-2:], line=best))
         low, high = heights.min(), heights.max()
         spread = (high - low) or 1.0
         if low - spread < 0 < high + spread:  # there is room to show the start
@@ -175,7 +176,7 @@ class _Slice:
         columns, optimum = self._standardised() if standardise else (self.columns, self.optimum)
         objective, start = self._objective(columns, optimum), np.zeros((1, len(optimum)))
         titles = [
-            name if self.intercept and not j else f"{name}: coefficient" + " per SD" * standardise
+            name + " (std.)" * (standardise and j >= self.intercept)
             for j, name in enumerate(self.names)
         ]
         landscape = Landscape.of(objective, titles, list(range(len(titles))))

@@ -13,11 +13,11 @@ from plumbfit.core.objective import LeastSquares
 from plumbfit.core.quadratic import Quadratic
 from plumbfit.errors import InputError
 from plumbfit.views import style
-from plumbfit.views.runs import has_minimum
+from plumbfit.views.runs import has_minimum, require_drawable
 from plumbfit.views.style import INK
 from plumbfit.views.terms import positions_of
 
-SHADES = ["#fbfcfd", "#b4c3d1"]
+_SHADES = ["#fbfcfd", "#b4c3d1"]
 
 _GRID, _LEVELS = 81, 12
 _STAR = {"symbol": "star", "size": 15, "color": INK, "line": {"color": "white", "width": 1}}
@@ -55,6 +55,7 @@ class Landscape:
             found = objective.minimisers()
             centre = np.zeros(objective.size) if found.point is None else found.point
             return cls(objective, names, axes, centre, found.count)
+        require_drawable(objective)
         if has_minimum(objective):
             count = "one" if objective.is_strictly_convex else "infinitely many"
             return cls(objective, names, axes, objective.optimum, count)
@@ -65,6 +66,16 @@ class Landscape:
     @property
     def optimum(self) -> Floats:
         return self.centre[self.axes]
+
+    @property
+    def titles(self) -> list[str]:
+        names, function = [self.names[j] for j in self.axes], self.objective
+        if not isinstance(function, LeastSquares):
+            return names
+        return [
+            name if function.intercept and not j else f"coefficient of {name}"
+            for j, name in zip(self.axes, names, strict=True)
+        ]
 
     @property
     def height(self) -> str:
@@ -120,7 +131,7 @@ class Landscape:
 
     def grid(self, window: Floats) -> tuple[Floats, Floats, Floats]:
         """Values of the two coefficients, and the objective with a row for each of the second."""
-        x, y = np.linspace(*window, _GRID).T
+        x, y = np.linspace(window[0], window[1], _GRID).T
         # A row at a time, as a wide model's points are long.
         rows = [self.value(np.column_stack([x, np.full(_GRID, level)])) for level in y]
         return x, y, np.array(rows)
@@ -140,9 +151,9 @@ class Landscape:
 
     def figure(self, window: Floats, colour_bar: bool = True) -> go.Figure:
         """The parabola or the contours, with the optimum."""
-        titles = [self.names[j] for j in self.axes]
+        titles = self.titles
         if len(self.axes) == 1:
-            figure, x = style.blank(*titles, self.height), np.linspace(*window, 201)
+            figure, x = style.blank(*titles, self.height), np.linspace(window[0], window[1], 201)
             line = {"color": style.GREY, "width": 2}
             figure.add_scatter(x=x[:, 0], y=self.value(x), line=line, name=self.height)
         else:
@@ -150,7 +161,7 @@ class Landscape:
             figure.update_yaxes(range=window[:, 1], showgrid=False).update_xaxes(showgrid=False)
         figure.update_xaxes(range=window[:, 0])
         if self.minimisers != "none":
-            figure.add_scatter(**self.placed(self.lowest(window)), **self.lowest_style(), zorder=2)
+            figure.add_scatter(**self.placed(self.lowest(window)), **self.lowest_style())
         return figure
 
     def placed(self, points: Floats, surface: bool = False) -> dict[str, Floats]:
@@ -188,9 +199,9 @@ class Landscape:
             z=rise,
             customdata=values,
             contours={"start": top / _LEVELS, "end": top, "size": top / _LEVELS},
-            colorscale=SHADES,
+            colorscale=_SHADES,
             line={"color": "#9aa9b8", "width": 0.6},
             showscale=colour_bar,
             colorbar=bar | {"tickvals": ticks, "ticktext": [f"{floor + t * t:.3g}" for t in ticks]},
-            hovertemplate=f"%{{x:.5~g}}, %{{y:.5~g}}<br>{self.height} %{{customdata:.6~g}}<extra></extra>",
+            hovertemplate="%{x:.5~g}, %{y:.5~g}<br>value %{customdata:.6~g}<extra></extra>",
         )

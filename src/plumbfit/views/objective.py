@@ -15,7 +15,7 @@ from plumbfit.errors import InputError
 from plumbfit.model.comparison import Comparison
 from plumbfit.model.model import Model
 from plumbfit.views import style
-from plumbfit.views.landscape import SHADES, Landscape, choose_axes
+from plumbfit.views.landscape import Landscape, choose_axes
 from plumbfit.views.runs import Run, runs_of
 from plumbfit.views.style import GREY, Chart, label
 
@@ -55,6 +55,8 @@ def objective(
     for index, run in enumerate(found):
         if not run.direct:
             figure.add_traces(_run_traces(landscape, window, run, index, surface))
+    # Crowds go at the back, where they hide neither a short path nor the optimum.
+    figure.data = [figure.data[0], *sorted(figure.data[1:], key=lambda trace: -len(trace.x))]
     if len(landscape.axes) == 1:
         low, high = np.nanmin(figure.data[0].y), np.nanmax(figure.data[0].y)
         figure.update_yaxes(
@@ -63,7 +65,7 @@ def objective(
     notes = landscape.notes()
     if function.size > len(landscape.axes) and not all(run.direct for run in found):
         notes.append("The runs move every coefficient, so their paths are shadows on the slice.")
-    title = f"{landscape.height} against {' and '.join(names[j] for j in landscape.axes)}"
+    title = "The objective" + " as a surface" * surface
     return Chart(figure.update_layout(showlegend=True, height=560), title, notes).titled()
 
 
@@ -71,7 +73,8 @@ def _function_of(source: Any) -> tuple[Quadratic, list[str], Floats | None]:
     if isinstance(source, Model):
         if source._fit.objective is None:
             raise InputError(
-                "The model has no moments, so it has no objective to draw. Refit it, with fewer terms if it is past the limit."
+                "The model has no moments, so it has no objective to draw. Refit it, with fewer "
+                "terms if it is past the limit."
             )
         return source.objective, source.terms, np.nan_to_num(source.coef)
     if isinstance(source, Comparison):
@@ -88,10 +91,9 @@ def _function_of(source: Any) -> tuple[Quadratic, list[str], Floats | None]:
 def _window(landscape: Landscape, runs: list[Run]) -> Floats:
     points = [np.zeros((1, landscape.objective.size))]
     for run in runs:
-        points.append(
-            run.history.coef[: _STEPS_OF_DIVERGENCE if run.status == "diverged" else None]
-        )
-    # A path that strays far would leave the bowl a speck, so that one may run off the edge.
+        steps = run.history.coef[: _STEPS_OF_DIVERGENCE if run.status == "diverged" else None]
+        points.append(steps if run.tried is None else np.vstack([steps[-1], run.tried]))
+    # A path that strays far would leave the bowl a speck, so it may run off the edge.
     every = np.vstack(points)[:, landscape.axes]
     starts = np.array([part[0, landscape.axes] for part in points])
     low, high = landscape.window(starts)
@@ -100,10 +102,17 @@ def _window(landscape: Landscape, runs: list[Run]) -> Floats:
 
 def _bowl(landscape: Landscape, window: Floats) -> go.Figure:
     x, y, values = landscape.grid(window)
-    figure = style.blank(*(landscape.names[j] for j in landscape.axes), landscape.height)
+    figure = style.blank(*landscape.titles, landscape.height)
     rings = {"z": {"show": True, "color": GREY, "width": 1}}
     figure.add_surface(
-        x=x, y=y, z=values, colorscale=SHADES, opacity=0.6, showscale=False, contours=rings, name=""
+        x=x,
+        y=y,
+        z=values,
+        colorscale=["#d5dee6", "#6f879e"],
+        opacity=0.5,
+        showscale=False,
+        contours=rings,
+        name="",
     )
     if landscape.minimisers != "none":
         look = landscape.lowest_style() | {"marker": {"color": style.INK, "size": 5}}
@@ -113,7 +122,8 @@ def _bowl(landscape: Landscape, window: Floats) -> go.Figure:
 
 def _arrows(landscape: Landscape, window: Floats) -> go.Scatter:
     """Each points the way that a small step of gradient descent would go."""
-    size, sides = window[1] - window[0], np.linspace(*window, 2 * _ARROWS + 1)[1::2].T
+    low, high = window
+    size, sides = high - low, np.linspace(low, high, 2 * _ARROWS + 1)[1::2].T
     tails = np.stack(np.meshgrid(*sides), axis=-1).reshape(-1, len(size))
     moves = -landscape.gradient(tails) / size
     lengths = np.linalg.norm(moves, axis=1)
@@ -149,12 +159,13 @@ def _run_traces(
         inside = ((window[0] <= points) & (points <= window[1])).all(axis=1)
         return landscape.placed(points[inside] if surface else points, surface)
 
-    shape = {"size": 2.5} if surface else {"symbol": symbol, "size": 7 if len(path) < 100 else 4}
+    shape = {"size": 2.5} if surface else {"symbol": symbol, "size": 7 if len(path) < 60 else 4}
     common = {
         "legendgroup": str(index),
+        "legendrank": index + 1,
         "hovertemplate": f"{name}<br>%{{x:.6~g}}, %{{y:.6~g}}<extra></extra>",
     }
-    line = {"color": colour, "width": 4 if surface else 1.8}
+    line = {"color": colour, "width": 4 if surface else 1.8 if len(path) < 60 else 1}
     if run.tried is None:
         return [
             trace(placed(path), name=name, mode="lines+markers", line=line, marker=shape, **common)

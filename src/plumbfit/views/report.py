@@ -60,8 +60,14 @@ def report(
     return page
 
 
-def _equation(model: Model) -> str:
+def _equation(model: Model) -> list[str]:
+    """In pieces, between which a line may break."""
     intercept = model._fit.inputs.intercept
     names = [""] * intercept + model.terms[intercept:]
     parts = [(v, n) for v, n in zip(np.nan_to_num(model.coef).tolist(), names, strict=True) if v]
-    return f"{model.target} ≈ {linear_text(parts, _MOST_IN_EQUATION, 5)}"
+    pieces = [
+        f"{'−' if value < 0 else '+'} {linear_text([(abs(value), name)], 1, 5)}"
+        for value, name in parts[:_MOST_IN_EQUATION]
+    ] or ["0"]
+    more = ["+ …"] * (len(parts) > _MOST_IN_EQUATION)
+    return [f"{model.target} ≈", pieces[0].removeprefix("+ "), *pieces[1:], *more]

@@ -75,6 +75,12 @@ def has_minimum(objective: Quadratic | None) -> bool:
     return isinstance(objective, LeastSquares) and objective.penalty.smooth
 
 
+def require_drawable(objective: LeastSquares) -> None:
+    if not objective.mse(np.zeros(objective.size)) < 1e280:
+        raise InputError("The squared errors are too large to draw. Change the target's units.")
+
+
 def excess_of(objective: LeastSquares, coef: Floats) -> Floats:
     """Never below what float64 resolves, so that it has a place on a logarithmic axis."""
+    require_drawable(objective)
     return np.asarray(np.maximum(objective.excess(coef), objective.resolution or 1e-300))

@@ -37,8 +37,15 @@ _TEMPLATE = go.layout.Template(
         "paper_bgcolor": "white",
         "plot_bgcolor": "white",
         "hovermode": "closest",
-        "margin": {"l": 56, "r": 16, "t": 12, "b": 48},
-        "legend": {"orientation": "h", "x": 0, "y": 0, "yref": "container", "yanchor": "bottom"},
+        "margin": {"l": 68, "r": 16, "t": 12, "b": 48},
+        "legend": {
+            "orientation": "h",
+            "traceorder": "normal",
+            "x": 0,
+            "y": 0,
+            "yref": "container",
+            "yanchor": "bottom",
+        },
         "xaxis": _AXIS,
         "yaxis": _AXIS,
         "scene": dict.fromkeys(("xaxis", "yaxis", "zaxis"), _SCENE_AXIS),
@@ -48,10 +55,19 @@ _TEMPLATE = go.layout.Template(
 
 def label(text: object, most: int = 60) -> str:
     """Text that Plotly shows as it is: not as tags, a %{template} or $mathematics$."""
+    escaped = html.escape(_shortened(text, most), quote=False)
+    return escaped.replace("%", "&#37;").replace("$", "&#36;")
+
+
+def _scene_label(text: str) -> str:
+    """A 3-D axis obeys tags but decodes no entities, so an invisible joiner breaks each tag."""
+    return _shortened(text, 40).replace("<", "<\N{WORD JOINER}")
+
+
+def _shortened(text: object, most: int) -> str:
+    """The middle goes, as the end of a term's name is what tells it from its neighbours."""
     plain = printable(str(text))
-    if len(plain) > most:  # the end of a term's name is what tells it from its neighbours
-        plain = f"{plain[: most // 2]}…{plain[-(most // 2) :]}"
-    return html.escape(plain, quote=False).replace("%", "&#37;").replace("$", "&#36;")
+    return plain if len(plain) <= most else f"{plain[: most // 2]}…{plain[-(most // 2) :]}"
 
 
 def tinted(colour: str, opacity: float) -> str:
@@ -64,16 +80,18 @@ def series(index: int) -> tuple[str, str]:
     return COLOURS[place], SYMBOLS[(place + lap) % len(SYMBOLS)]
 
 
-def dots(count: int, colour: str = GREY) -> dict[str, Any]:
+def dots(count: int) -> dict[str, Any]:
     """A marker that gets smaller and fainter in a crowd."""
-    size, opacity = (8, 0.9) if count <= 50 else (5.5, 0.55) if count <= 1000 else (4, 0.35)
-    return {"color": colour, "size": size, "opacity": opacity}
+    size, opacity = (8, 0.9) if count <= 50 else (5.5, 0.45) if count <= 1000 else (4, 0.3)
+    return {"color": GREY, "size": size, "opacity": opacity}
 
 
 def blank(*axes: str) -> go.Figure:
     """An empty figure with these titles on its two or three axes."""
     titles = {
-        f"{letter}axis": {"title": {"text": label(title)}}
+        f"{letter}axis": {
+            "title": {"text": _scene_label(title) if len(axes) == 3 else label(title)}
+        }
         for letter, title in zip("xyz", axes, strict=False)
     }
     if len(axes) == 3:
@@ -109,10 +127,10 @@ class Chart:
     title: str
     notes: list[str] = field(default_factory=list)
 
-    def titled(self) -> go.Figure:
-        """The figure with the words above it."""
+    def titled(self, room: int = 0) -> go.Figure:
+        """The figure with the words above it, and `room` more pixels between them."""
         lines = [label(line, 100) for line in textwrap.wrap(" ".join(self.notes), 92)]
-        top = 56 + 17 * len(lines)
+        top = room + (74 + 15 * len(lines) if lines else 56)
         title = {
             "text": label(self.title, 76),
             "subtitle": {"text": "<br>".join(lines), "font": {"size": 12, "color": GREY}},

@@ -37,6 +37,8 @@ function format(value, digits = 5) {
 
 // Drawing
 
+const isNoisy = (run) => run.key !== "gd" && !run.tried;
+
 function trail(run, x, y, line = {}) {
   const dot = run.key === "gd" ? 5 : 0;
   return {
@@ -44,12 +46,13 @@ function trail(run, x, y, line = {}) {
     y,
     name: run.name,
     mode: "lines+markers",
-    line: { color: run.colour, width: run.key === "gd" ? 2 : 1.4, ...line },
+    line: { color: run.colour + (isNoisy(run) ? "99" : ""), width: isNoisy(run) ? 1.2 : 2, ...line },
     marker: {
+      color: run.colour,
       symbol: run.symbol,
       size: x.map((_, index) => (index === x.length - 1 ? 12 : dot)),
       opacity: 1,
-      line: { width: 0 },
+      line: { width: 0.5, color: "white" },
     },
   };
 }
@@ -78,10 +81,13 @@ function onCurves(run, now) {
 }
 
 function drawPanel(id, figure, tracesOf) {
-  const traces = shownRuns().flatMap((run) => tracesOf(run, lastUpTo(run.epoch)));
+  // SGD's tangle goes behind the other runs, and the target in front of them.
+  const runs = shownRuns().sort((a, b) => isNoisy(b) - isNoisy(a));
+  const traces = runs.flatMap((run) => tracesOf(run, lastUpTo(run.epoch)));
+  const all = [...figure.data.slice(0, 1), ...traces, ...figure.data.slice(1)];
   // A zoom lasts until the axes change their meaning.
   const layout = { ...structuredClone(figure.layout), showlegend: false, uirevision: scalingName() };
-  return draw(element(id), [...figure.data, ...traces], layout);
+  return draw(element(id), all, layout);
 }
 
 function fillRow(key, values, remark = "") {
