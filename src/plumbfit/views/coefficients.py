@@ -64,6 +64,7 @@ def coefficient_chart(
         notes.insert(0, f"Bars are {100 * level:g}% intervals ({fit.errors.label}).")
     else:
         notes.insert(0, "This fit has no standard errors, so there are no intervals.")
+    notes += ["Each is scaled by its column's standard deviation, so that sizes compare."] * scaled
     # Beside a large coefficient a small one looks like zero, so each is written out as well.
     for row, value in enumerate(values):
         text = "dependent" if np.isnan(value) else f"{value:.4g}".replace("-", "−")

@@ -41,7 +41,7 @@ def key(sample: Sample) -> list[str]:
     """What the marks in the panels mean."""
     marked = "largest residuals" if sample.influence is None else "most influential rows"
     trend = " Solid lines are local means." * (len(sample) >= 3 * _ROWS_A_BIN)
-    return [f"Diamonds are the {marked}, counting from 1.{trend}"]
+    return [f"Diamonds are the {_MARKED} {marked}; rows count from 1.{trend}"]
 
 
 def panels(sample: Sample) -> list[Chart]:
@@ -109,7 +109,7 @@ def _scatter(sample: Sample, x: Array, y: Floats, *axes: str, zero: bool = False
         y=y[shown],
         customdata=sample.row_numbers,
         mode="markers",
-        marker=style.dots(len(shown)),
+        marker=style.dots(sample.kept),
         **common,
     )
     figure.add_scatter(

@@ -50,8 +50,9 @@ def fit(
 
 
 def fitted_names(variables: Variables) -> list[str]:
-    """The variables that have a coefficient."""
-    aliased = set(variables.sample.model._fit.aliased.tolist())
+    """The variables that have an effect of their own."""
+    fit = variables.sample.model._fit
+    aliased = set(fit.factor.dependent if fit.objective and not fit.penalty else fit.aliased)
     return [name for name, features in variables.terms.items() if not aliased.issuperset(features)]
 
 
@@ -125,7 +126,7 @@ def effect(variables: Variables, name: str, level: float = 0.95) -> Chart:
         y=heights,
         customdata=sample.row_numbers,
         mode="markers",
-        marker=style.dots(len(values)),
+        marker=style.dots(sample.kept),
         name="rows" if whole else "fit + residual",
         hovertemplate=_ROW_HOVER,
     )
@@ -174,7 +175,7 @@ def _level(variables: Variables) -> Chart:
     sample, model = variables.sample, variables.sample.model
     x, y = sample.row_numbers, sample.target[sample.shown]
     figure = style.blank("row", model.target)
-    figure.add_scatter(x=x, y=y, mode="markers", marker=style.dots(len(x)), name="rows")
+    figure.add_scatter(x=x, y=y, mode="markers", marker=style.dots(sample.kept), name="rows")
     _add_curve(figure, x[[0, -1]], (y - sample.residuals[sample.shown])[[0, -1]], {})
     return Chart(figure, f"{model.target} by row")
 
@@ -198,7 +199,7 @@ def _surface(variables: Variables, names: list[str]) -> Chart:
         z=sample.target[sample.shown],
         customdata=sample.row_numbers,
         mode="markers",
-        marker={"color": style.INK, "size": style.dots(len(values[0]))["size"] / 2, "opacity": 0.6},
+        marker=style.dots(sample.kept) | {"size": 2 if len(sample) > 50 else 4, "opacity": 0.8},
         name="rows",
         showlegend=False,
         hovertemplate=_ROW_HOVER.replace("%{y", "%{z"),

@@ -115,7 +115,7 @@ def hyperplane(
         [tail, tail + plane.w / np.linalg.norm(plane.w) * np.ptp(box, axis=0).min() / 5]
     )
     head = (
-        {"size": [0, 4]}
+        {"size": [0, 10]}
         if size == 3
         else {"symbol": "arrow", "angleref": "previous", "size": [0, 13]}
     )

@@ -15,6 +15,7 @@ from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.errors import InputError
 from plumbfit.model.from_arrays import array_problem
 from plumbfit.model.from_formula import Table
+from plumbfit.solvers import GradientDescent
 from plumbfit.views import style
 from plumbfit.views.convergence import EXCESS
 from plumbfit.views.lab_runs import EPOCHS, SOLVERS, Experiment, sgd_epochs
@@ -141,7 +142,7 @@ class _Slice:
         adjusted = len(model.terms) > 1 + self.intercept
         across = [*self.names[self.intercept :], "row"][0]
         figure = style.blank(across, model.target + ", adjusted" * adjusted)
-        dots = style.dots(len(shown))
+        dots = style.dots(sample.kept)
         figure.add_scatter(x=at[:-2], y=heights, mode="markers", marker=dots, hoverinfo="x+y")
         best = {"color": style.INK, "width": 2, "dash": "dash"}
         figure.add_trace(style.guide(self._span.tolist(), line[-2:], line=best))
@@ -174,13 +175,11 @@ class _Slice:
 
     def played(self, standardise: bool) -> dict[str, Any]:
         columns, optimum = self._standardised() if standardise else (self.columns, self.optimum)
-        objective, start = self._objective(columns, optimum), np.zeros((1, len(optimum)))
-        titles = [
-            name + " (std.)" * (standardise and j >= self.intercept)
-            for j, name in enumerate(self.names)
-        ]
-        landscape = Landscape.of(objective, titles, list(range(len(titles))))
-        window = landscape.window(start)
+        objective = self._objective(columns, optimum)
+        landscape = Landscape.of(objective, self.names, list(range(len(self.names))))
+        # In a valley, descent heads for another place than the closed form's.
+        descent = GradientDescent(0.4 * objective.max_learning_rate, max_epochs=EPOCHS)
+        window = landscape.window(np.array([0 * optimum, descent.solve(objective).coef]))
         ends, offset = self._along_line(columns, self._span), self._offset(columns, optimum)
         map_figure = landscape.figure(window, colour_bar=False)
         return Experiment(objective, landscape, window, ends, offset, self.seed).played() | {

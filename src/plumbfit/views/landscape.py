@@ -36,6 +36,12 @@ def choose_axes(objective: Quadratic, names: list[str], terms: Sequence[str] | N
     return list(range(min(len(names), 2)))
 
 
+def _allowed(values: Floats) -> Floats:
+    if np.isnan(values).all():
+        raise InputError("positive forbids every point within the bounds. Move them above zero.")
+    return values
+
+
 @dataclass(frozen=True)
 class Landscape:
     """Points here have one entry for each of `axes`. A window is their lows and their highs."""
@@ -124,9 +130,11 @@ class Landscape:
     def window(self, points: Floats) -> Floats:
         """Room for these points and the optimum, in proportions that keep contours round."""
         points = np.vstack([points, self.optimum])
+        if len(self.axes) == 1:  # both sides of a parabola, where steps overshoot
+            points = np.vstack([points, 2 * self.optimum - points])
         low, high = points.min(axis=0), points.max(axis=0)
         reach = (((high - low) * self._steepness).max() or 3.0) / self._steepness
-        half = np.maximum((high - low) / 2 + 0.3 * reach, 0.55 * reach)
+        half = np.maximum((high - low) / 2 + 0.15 * len(self.axes) * reach, 0.55 * reach)
         return np.array([(low + high) / 2 - half, (low + high) / 2 + half])
 
     def grid(self, window: Floats) -> tuple[Floats, Floats, Floats]:
@@ -134,7 +142,7 @@ class Landscape:
         x, y = np.linspace(window[0], window[1], _GRID).T
         # A row at a time, as a wide model's points are long.
         rows = [self.value(np.column_stack([x, np.full(_GRID, level)])) for level in y]
-        return x, y, np.array(rows)
+        return x, y, _allowed(np.array(rows))
 
     def notes(self) -> list[str]:
         held = self.objective.size - len(self.axes)
@@ -154,8 +162,11 @@ class Landscape:
         titles = self.titles
         if len(self.axes) == 1:
             figure, x = style.blank(*titles, self.height), np.linspace(window[0], window[1], 201)
-            line = {"color": style.GREY, "width": 2}
-            figure.add_scatter(x=x[:, 0], y=self.value(x), line=line, name=self.height)
+            line, values = {"color": style.GREY, "width": 2}, _allowed(self.value(x))
+            figure.add_scatter(x=x[:, 0], y=values, line=line, name=self.height)
+            low, high = np.nanmin(values), np.nanmax(values)
+            margin = 0.06 * ((high - low) or 1.0)
+            figure.update_yaxes(range=[low - margin, high + margin])
         else:
             figure = style.blank(*titles).add_trace(self._contours(window, colour_bar))
             figure.update_yaxes(range=window[:, 1], showgrid=False).update_xaxes(showgrid=False)
@@ -185,8 +196,6 @@ class Landscape:
 
     def _contours(self, window: Floats, colour_bar: bool) -> go.Contour:
         x, y, values = self.grid(window)
-        if np.isnan(values).all():
-            raise InputError("Every point within the bounds has a negative slope. Move them.")
         # Levels that are even in the root of the rise are evenly spaced rings on a bowl.
         floor = np.nanmin(values, initial=float(self.value(self.optimum)))
         rise = np.sqrt(values - floor)

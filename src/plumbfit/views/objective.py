@@ -56,12 +56,7 @@ def objective(
         if not run.direct:
             figure.add_traces(_run_traces(landscape, window, run, index, surface))
     # Crowds go at the back, where they hide neither a short path nor the optimum.
-    figure.data = [figure.data[0], *sorted(figure.data[1:], key=lambda trace: -len(trace.x))]
-    if len(landscape.axes) == 1:
-        low, high = np.nanmin(figure.data[0].y), np.nanmax(figure.data[0].y)
-        figure.update_yaxes(
-            range=np.array([low, high]) + ((high - low) or 1) * np.array([-0.06, 0.02])
-        )
+    figure.data = [figure.data[0], *sorted(figure.data[:0:-1], key=lambda trace: -len(trace.x))]
     notes = landscape.notes()
     if function.size > len(landscape.axes) and not all(run.direct for run in found):
         notes.append("The runs move every coefficient, so their paths are shadows on the slice.")

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from plumbfit.arrays import Floats, Integers
+from plumbfit.arrays import Flags, Floats, Integers
 from plumbfit.core.rows import Block
 from plumbfit.errors import InputError
 from plumbfit.model import prediction
@@ -104,6 +104,11 @@ class Sample:
         return np.sort(list(ranked)[: self.most])
 
     @property
+    def kept(self) -> Flags:
+        """Which of the shown rows are there for being extreme, and not by chance."""
+        return ~np.isin(self.shown, self.typical)
+
+    @property
     def row_numbers(self) -> Integers:
         """Of the shown rows, counting from 1."""
         return self.positions[self.shown] + 1
@@ -112,4 +117,5 @@ class Sample:
         if len(self) <= self.most:
             return []
         kept = "largest residuals" if self.influence is None else "most influential rows"
-        return [f"Showing {self.most:,} of {len(self):,} rows: the {kept}, and a random sample."]
+        count = f"{self.most:,} of {len(self):,} rows"
+        return [f"Showing {count}: the {kept} (crosses), and a random sample."]

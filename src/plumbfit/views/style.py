@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
+from plumbfit.arrays import Flags
 from plumbfit.output import printable
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Shapes differ as well.
@@ -80,10 +81,23 @@ def series(index: int) -> tuple[str, str]:
     return COLOURS[place], SYMBOLS[(place + lap) % len(SYMBOLS)]
 
 
-def dots(count: int) -> dict[str, Any]:
-    """A marker that gets smaller and fainter in a crowd."""
-    size, opacity = (8, 0.9) if count <= 50 else (5.5, 0.45) if count <= 1000 else (4, 0.3)
-    return {"color": GREY, "size": size, "opacity": opacity}
+def dots(kept: Flags) -> dict[str, Any]:
+    """A marker for rows, which gets smaller and fainter in a crowd.
+
+    Rows that a sample kept for being extreme are crosses, or they would look like a cluster.
+    """
+    count = len(kept)
+    size, opacity = (8, 0.9) if count <= 50 else (5.5, 0.45) if count <= 1000 else (4, 0.35)
+    marker = {"color": GREY, "size": size, "opacity": opacity}
+    if not kept.any():
+        return marker
+    return marker | {
+        "symbol": np.where(kept, "x", "circle").tolist(),
+        "color": kept.astype(np.int8),
+        "colorscale": [GREY, "#a85a00"],
+        "size": np.where(kept, 6, round(size)).astype(np.int8),
+        "line": {"width": 0},
+    }
 
 
 def blank(*axes: str) -> go.Figure:

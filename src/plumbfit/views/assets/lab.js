@@ -67,6 +67,11 @@ function onLandscape(run, now) {
   const coef = run.coef.slice(first, now + 1);
   const y = coef.map((point, index) => point[1] ?? run.mse[first + index]);
   const path = trail(run, coef.map((point) => point[0]), y);
+  if (isNoisy(run) && coef[0].length === 1) {
+    // On a parabola, a line for each jump would fill the bowl.
+    path.mode = "markers";
+    path.marker.size = path.marker.size.map((size) => size || 5);
+  }
   if (!run.tried) return [path];
   const sofar = (values) => values.slice(0, Math.min(state.epoch, values.length));
   const marker = { color: run.colour, symbol: run.symbol, size: 6, opacity: 0.7 };
@@ -114,6 +119,7 @@ function showControls() {
   element("epoch").textContent = element("time").ariaValueText = format(epochs[now], 4);
   element("rate-value").textContent = element("rate").ariaValueText = rate;
   element("play").textContent = state.playing ? "Pause" : "Play";
+  element("landscape-caption").dataset.scaling = scalingName();
   placeLimit("gd", "gradient descent limit");
   placeLimit("sgd", "SGD safe limit");
 }
