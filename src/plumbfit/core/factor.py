@@ -22,7 +22,7 @@ NEARLY_DEPENDENT_BELOW = 2.0**-18
 """A remainder this small beside the column's own spread earns a warning."""
 
 _ROUGH_DIGITS = 10
-_MOMENT_ERROR = 2e-29  # of one entry beside its two columns' lengths; see docs/accuracy.md
+_MOMENT_ERROR = 6e-29  # of one entry beside its two columns' lengths; see docs/accuracy.md
 
 
 @dataclass(slots=True)

@@ -36,8 +36,8 @@ def accumulate(
     """Add rows to `sums`, `frame` and `tally` (rows counted, Σ log w). The rest is work space.
 
     The columns are ones, the sources (whose last is the weights, if any), then the sparse ones.
-    `previous` starts as a copy of `frame`. With `rough`, products are only float64. Returns False at
-    a bad value or weight.
+    `previous` starts as a copy of `frame`. With `rough`, products are only float64. Returns False
+    at a bad value or weight.
     """
     lines = len(pieces) + (0 if weighted else 1)
     for first in range(start, stop, BLOCK):

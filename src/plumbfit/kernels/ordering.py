@@ -38,7 +38,7 @@ def sort_by_code(codes: Integers, starts: Integers, destinations: Integers) -> N
 def move_rows(
     sources: Integers, start: int, stop: int, destinations: Integers, result: Floats, panel: Floats
 ) -> None:
-    """Copy each row to its destination. Reading in order and writing whole rows spares the cache."""
+    """Copy each row to its destination. Writing whole rows spares the cache."""
     width = result.shape[1]
     for first in range(start, stop, BLOCK):
         count = min(BLOCK, stop - first)
