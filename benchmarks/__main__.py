@@ -19,7 +19,8 @@ def main():
     agreed = True
     for name in chosen:
         print(
-            f"\n### {name}\n\n| Case | plumbfit | Fastest peer | Ratio | Target |\n|---|---|---|---|---|"
+            f"\n### {name}\n\n| Case | plumbfit | Fastest peer | Ratio | Target "
+            "|\n|---|---|---|---|---|"
         )
         for case in GROUPS[name]():
             agreed &= case.run()

@@ -129,7 +129,10 @@ def startup():
         started = time.perf_counter()
         process(COMMAND, "fit", formula, CARS, NUMBA_CACHE_DIR=cache)
         yield Limit("The first `plumbfit fit` ever", time.perf_counter() - started, "s", 12)
-    script = f"import pandas, statsmodels.formula.api as smf; print(smf.ols({formula!r}, pandas.read_csv({CARS!r})).fit().summary())"
+    script = (
+        f"import pandas, statsmodels.formula.api as smf; print(smf.ols({formula!r}, "
+        f"pandas.read_csv({CARS!r})).fit().summary())"
+    )
 
     def same_slope(ours, theirs):
         slopes = (

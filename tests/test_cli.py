@@ -72,12 +72,36 @@ def test_options_mirror_python(flags, options):
         ("fit", FORMULA, CARS, "--solver", "grid", "--bounds", "a:b"),
         ("fit", FORMULA, CARS, "--save", "absent/model.json"),
         ("fit", FORMULA, CARS, "--encoding", "klingon"),
+        ("fit", FORMULA, CARS, "--by", "body", "--cov", "HC1"),
+        ("fit", FORMULA, CARS, "--folds", "3"),
+        ("fit", FORMULA, CARS, "--window", "wide"),
         ("show", CARS),
     ],
 )
 def test_bad_input_exits_2_with_one_message(arguments):
     result = run(*arguments, code=2)
     assert (result.stdout, result.stderr.count("plumbfit: error:")) == ("", 1)
+
+
+def test_groups_windows_and_cross_validation():
+    by_body = pl.read_csv(
+        io.StringIO(run("fit", "price ~ age", CARS, "--by", "body", "--se").stdout)
+    )
+    assert by_body.equals(plumbfit.fit_groups("price ~ age", CARS, "body", se=True, r2=True))
+    rolling = json.loads(
+        run("fit", "price ~ age", CARS, "--window", 50, "--order", "sold", "--json").stdout
+    )
+    assert (
+        rolling["age"]
+        == plumbfit.fit_rolling("price ~ age", CARS, 50, order="sold")["age"]
+        .fill_nan(None)
+        .to_list()
+    )
+    chosen = json.loads(run("fit", FORMULA, CARS, "--cv", "l2", "--folds", "body", "--json").stdout)
+    assert (
+        chosen["coef"]
+        == plumbfit.cross_validate(FORMULA, CARS, penalty="l2", folds="body").model.coef.tolist()
+    )
 
 
 def test_predict_keeps_the_columns_as_they_were(saved):

@@ -7,9 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from oracles import quietly
 
-from plumbfit import InputError, PlumbfitWarning, fit
-from plumbfit.model.groups import fit_groups
-from plumbfit.model.rolling import fit_rolling
+from plumbfit import InputError, PlumbfitWarning, fit, fit_groups, fit_rolling
 
 
 @pytest.fixture

@@ -74,7 +74,8 @@ def test_limits_are_refused_under_a_cap_on_memory_and_time():
     code = """
 import resource, numpy as np, plumbfit, pytest
 n = 400_000
-table = {"y": np.arange(n) % 7, "id": np.arange(n), "a": np.arange(n) % 71, "b": np.arange(n) // 71 % 71}
+ids = np.arange(n)
+table = {"y": ids % 7, "id": ids, "a": ids % 71, "b": ids // 71 % 71}
 resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 for formula, options in [
     ("y ~ C(id)", {}),

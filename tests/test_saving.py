@@ -201,7 +201,8 @@ def run_sql(model, table, dialect):
         FORMULA,
         "price ~ 0 + make:body + flag + C(flag):age",
         "price ~ poly(age, 4) + scale(mileage) + I(mileage / whole) + I(-age**-2) + I(2**whole)",
-        "price ~ log2(age) + log1p(age / 1e7) + sqrt(mileage) + abs(cos(age)) + I(age >= 5) + I(make != 'Alder')",
+        "price ~ log2(age) + log1p(age / 1e7) + sqrt(mileage) + abs(cos(age)) + I(age >= 5) + "
+        "I(make != 'Alder')",
         "price ~ C(whole) + C(age > 3) + poly(mileage, 2, raw=True)",
         "price ~ age + I(2 * age) + `we\"ird'; --` + stamp",
     ],

@@ -1,6 +1,8 @@
 """Many files, and a real Dask cluster on this machine."""
 
+import json
 import os
+import subprocess
 import sys
 
 import dask
@@ -13,9 +15,8 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 from oracles import CARS
 
-from plumbfit import Cluster, InputError, NeweyWest, cross_validate, fit, fit_arrays
+from plumbfit import Cluster, InputError, NeweyWest, cross_validate, fit, fit_arrays, fit_groups
 from plumbfit.core import progress
-from plumbfit.model.groups import fit_groups
 
 FORMULA = "log(price) ~ mileage + I(age**2) + make * body + sold"
 
@@ -78,9 +79,8 @@ def test_a_bad_file_is_named(folder):
 
 def test_a_late_irregularity_in_a_long_file_repeats_no_row(tmp_path):
     header, rows = CARS.read_text().split("\n", 1)
-    (tmp_path / "long.csv").write_text(
-        f"{header}\n{rows * 1200}\n{rows * 1200}{rows.replace('estate', 'a ' + chr(34) + 'b', 1)}{rows}"
-    )
+    stray_quote = rows.replace("estate", '15" estate', 1)
+    (tmp_path / "long.csv").write_text(f"{header}\n{rows * 1200}\n{rows * 1200}{stray_quote}{rows}")
     model = fit("price ~ age + make", tmp_path / "long.csv")
     assert (model.n, model.n_dropped) == (2402 * 240, 0)
     assert_allclose(model.coef, fit("price ~ age + make", CARS).coef, rtol=1e-14)
@@ -116,7 +116,6 @@ def partitioned(cars):
     return cars, dd.from_map(lambda a, b: cars[a:b], ends[:-1], ends[1:], meta=cars[:0])
 
 
-@pytest.mark.xdist_group("cluster")
 class TestCluster:
     @pytest.mark.parametrize(
         "options",
@@ -159,6 +158,13 @@ class TestCluster:
         expected = fit(FORMULA, CARS, cov="HC1")
         monkeypatch.setattr("plumbfit.tables.source.open_file", None)  # only in this process
         check(fit(FORMULA, folder, cov="HC1", client=client), expected)
+
+    def test_the_command(self, client, folder):
+        command = [sys.executable, "-m", "plumbfit", "fit", FORMULA, str(folder), "--json"]
+        remote = subprocess.run(
+            [*command, "--scheduler", client.scheduler.address], capture_output=True
+        )
+        assert_allclose(json.loads(remote.stdout)["se"], fit(FORMULA, CARS).se, rtol=1e-12)
 
     def test_arrays(self, client, arrays):
         X, y = arrays

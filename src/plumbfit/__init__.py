@@ -22,8 +22,10 @@ if TYPE_CHECKING:
     from plumbfit.model.cross_validation import cross_validate
     from plumbfit.model.from_arrays import fit_arrays
     from plumbfit.model.from_formula import fit, objective
+    from plumbfit.model.groups import fit_groups
     from plumbfit.model.loading import load
     from plumbfit.model.model import Model
+    from plumbfit.model.rolling import fit_rolling
     from plumbfit.solvers.minimize import minimize
     from plumbfit.solvers.solution import DivergenceError
     from plumbfit.tables.options import Files
@@ -44,6 +46,8 @@ _HOMES = {
     "cross_validate": "model.cross_validation",
     "fit": "model.from_formula",
     "fit_arrays": "model.from_arrays",
+    "fit_groups": "model.groups",
+    "fit_rolling": "model.rolling",
     "lab": "views.lab",
     "load": "model.loading",
     "minimize": "solvers.minimize",
@@ -71,6 +75,8 @@ __all__ = [
     "cross_validate",
     "fit",
     "fit_arrays",
+    "fit_groups",
+    "fit_rolling",
     "load",
     "minimize",
     "objective",

@@ -4,6 +4,8 @@ import os
 import re
 import secrets
 import shutil
+import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +19,13 @@ _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udf
 def printable(text: str) -> str:
     """One line of text, with anything that a terminal would obey spelt out."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def scratch_file(owner: object) -> IO[bytes]:
+    """A named temporary file that lasts as long as its owner."""
+    file = tempfile.NamedTemporaryFile()  # noqa: SIM115
+    weakref.finalize(owner, file.close)
+    return file
 
 
 @contextmanager

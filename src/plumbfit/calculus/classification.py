@@ -32,10 +32,14 @@ class Counterexample:
     def __str__(self) -> str:
         sign, x = ">" if self.actual > self.expected else "<", np.array2string(self.x, precision=6)
         if self.z is None:
-            return f"f(αx) = {self.actual:.10g} {sign} αf(x) = {self.expected:.10g} at α = {self.alpha:.6g}, x = {x}"
+            return (
+                f"f(αx) = {self.actual:.10g} {sign} αf(x) = {self.expected:.10g} at α = "
+                f"{self.alpha:.6g}, x = {x}"
+            )
         return (
-            f"f(αx + (1 − α)z) = {self.actual:.10g} {sign} αf(x) + (1 − α)f(z) = {self.expected:.10g} "
-            f"at α = {self.alpha:.6g}, x = {x}, z = {np.array2string(self.z, precision=6)}"
+            f"f(αx + (1 − α)z) = {self.actual:.10g} {sign} αf(x) + (1 − α)f(z) = "
+            f"{self.expected:.10g} at α = {self.alpha:.6g}, x = {x}, z = "
+            f"{np.array2string(self.z, precision=6)}"
         )
 
 
@@ -52,7 +56,10 @@ class Classification:
             "is neither convex nor concave" if self.kind == "neither" else f"looks {self.kind}"
         )
         lines = [f"Not {kind}: {example}." for kind, example in self.counterexamples.items()]
-        caveat = f"This is from {self.samples:,} chords. Sampling can refute a property, but not prove it."
+        caveat = (
+            f"This is from {self.samples:,} chords. Sampling can refute a property, but not prove "
+            "it."
+        )
         return "\n".join([f"Within the bounds, f {verdict}.", *lines, caveat])
 
 
@@ -119,7 +126,8 @@ def on_points(f: Callable[[Any], Any], bounds: ArrayLike) -> Callable[[Floats], 
         )
         if not (finite := np.isfinite(values)).all():
             raise InputError(
-                f"f is not finite at {points[finite.argmin()].tolist()}. Narrow the bounds to its domain."
+                f"f is not finite at {points[finite.argmin()].tolist()}. Narrow the bounds to its "
+                "domain."
             )
         return values
 

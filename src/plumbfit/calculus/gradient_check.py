@@ -77,7 +77,10 @@ def check_gradient(
         )
         return GradientCheck(False, wrong, message, flat[0], slopes[0], transposed=True)
     if wrong and factor and not disagreeing(flat / factor):
-        message = f"The gradient is {factor:.6g} times the true one: it is missing a constant factor of {1 / factor:.6g}."
+        message = (
+            f"The gradient is {factor:.6g} times the true one: it is missing a constant factor of "
+            f"{1 / factor:.6g}."
+        )
         return GradientCheck(False, wrong, message, flat[0], slopes[0], factor)
     if wrong:
         return GradientCheck(
@@ -88,7 +91,10 @@ def check_gradient(
             slopes[0],
         )
     if (unknown := np.isnan(slopes).all(axis=0)).any():
-        message = f"f is too noisy or too flat to check components {np.flatnonzero(unknown).tolist()}. Try another point."
+        message = (
+            f"f is too noisy or too flat to check components {np.flatnonzero(unknown).tolist()}. "
+            "Try another point."
+        )
         return GradientCheck(False, [], message, flat[0], slopes[0])
     return GradientCheck(
         True, [], "The gradient agrees with f, at the point and near it.", flat[0], slopes[0]

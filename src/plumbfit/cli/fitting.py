@@ -1,14 +1,31 @@
 """Commands that fit."""
 
+import inspect
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 import plumbfit
 from plumbfit.cli import options
-from plumbfit.cli.terminal import print_model, protect
+from plumbfit.cli.terminal import print_model, print_table, protect
 from plumbfit.errors import InputError
+
+_INFERENCE = {"cov", "cluster", "newey_west", "solver", "minimum_norm"}
+_ONE_MODEL = {"save", "report", "l2", "l1", "positive", "cv"} | _INFERENCE
+_UNUSED = {
+    "by": _ONE_MODEL,
+    "window": _ONE_MODEL | {"scheduler"},
+    "cv": _INFERENCE,
+    "scheduler": {"report"},
+}
+_NEEDS = {
+    "folds": ["cv"],
+    "se": ["by", "window"],
+    "moments": ["save"],
+    "order": ["newey_west", "window"],
+}
 
 
 def fit(
@@ -52,6 +69,25 @@ def fit(
     bounds: Annotated[str | None, Option(help="For grid and random: low:high,low:high,...")] = None,
     points: Annotated[int | None, Option(help="For grid: values of each term.")] = None,
     samples: Annotated[int | None, Option(help="For random.")] = None,
+    cv: Annotated[
+        str | None, Option(help="Choose this penalty, l1 or l2, by cross-validation.")
+    ] = None,
+    folds: Annotated[
+        str | None, Option(help="For --cv: a count (by default 5), a column, or file.")
+    ] = None,
+    by: Annotated[
+        list[str] | None,
+        Option(help="Print a fit for each group. Repeat for more keys.", metavar="COLUMN"),
+    ] = None,
+    window: Annotated[
+        str | None, Option(help="Print a fit for each window of this many rows, or expanding.")
+    ] = None,
+    se: Annotated[
+        bool, Option("--se", help="For --by and --window: add standard errors and R².")
+    ] = False,
+    scheduler: Annotated[
+        str | None, Option(help="Read the files on this Dask cluster's workers.", metavar="ADDRESS")
+    ] = None,
     na: options.Missing = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
@@ -62,7 +98,9 @@ def fit(
     threads: Annotated[int | None, Option(help="Fit on at most this many threads.")] = None,
 ) -> None:
     """Fit a formula to files, and print the coefficient table."""
-    files = options.files_from(locals())
+    given = dict(locals())
+    files = options.files_from(given)
+    _refuse_unused(given)
     protect(paths, save, report)
     if str(report) == "-":
         raise InputError("Standard output has the coefficient table, so give --report a file.")
@@ -83,20 +121,64 @@ def fit(
         samples=samples,
     )
     errors = options.cov_from(cov, cluster, newey_west)
-    model = plumbfit.fit(
-        formula,
-        files,
-        weights=weights,
-        cov=errors,
-        solver=chosen,
-        l2=l2,
-        l1=l1,
-        positive=positive,
-        na=na,
-        order=order,
-    )
+    penalties: dict[str, Any] = {"l2": l2, "l1": l1, "positive": positive}
+    with options.client_at(scheduler) as client:
+        common: dict[str, Any] = {"weights": weights, "na": na}
+        if window is not None:
+            table = plumbfit.fit_rolling(
+                formula, files, _count_or_name(window), by=by, order=order, se=se, r2=se, **common
+            )
+            return print_table(table, as_json)
+        if by:
+            return print_table(
+                plumbfit.fit_groups(formula, files, by, se=se, r2=se, client=client, **common),
+                as_json,
+            )
+        if cv:
+            path = plumbfit.cross_validate(
+                formula,
+                files,
+                penalty=cv,
+                folds=_count_or_name(folds or "5"),
+                client=client,
+                **penalties,
+                **common,
+            )
+            print(f"{path.summary()}\n", file=sys.stderr if as_json else sys.stdout)
+            model = path.model
+        else:
+            model = plumbfit.fit(
+                formula,
+                files,
+                cov=errors,
+                solver=chosen,
+                order=order,
+                client=client,
+                **penalties,
+                **common,
+            )
     if save:
         model.save(save, moments)
     if write_report:
         write_report(model, files, report)
-    print_model(model, as_json)
+    return print_model(model, as_json)
+
+
+def _count_or_name(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
+def _refuse_unused(given: dict[str, Any]) -> None:
+    """An option that would have no effect is a mistake."""
+    defaults = {name: p.default for name, p in inspect.signature(fit).parameters.items()}
+    changed = {name for name, value in given.items() if value != defaults[name]}
+    for name, needs in _NEEDS.items():
+        if name in changed and not changed & set(needs):
+            raise InputError(f"{_flag(name)} goes with {' or '.join(map(_flag, needs))}.")
+    for mode, unused in _UNUSED.items():
+        if mode in changed and (extra := sorted(changed & unused)):
+            raise InputError(f"{_flag(extra[0])} does not apply with {_flag(mode)}. Leave one out.")
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

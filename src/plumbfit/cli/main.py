@@ -1,5 +1,6 @@
 """The `plumbfit` command."""
 
+import gc
 import io
 import sys
 from collections.abc import Callable
@@ -52,4 +53,9 @@ def _about(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console may not have every symbol
         sys.stdout.reconfigure(errors="backslashreplace")
-    app(prog_name="plumbfit")
+    # Most of a short run is imports, which make many lasting objects and little garbage.
+    gc.set_threshold(1_000_000)
+    try:
+        app(prog_name="plumbfit")
+    finally:
+        gc.freeze()  # spares a last collection on exit

@@ -1,12 +1,13 @@
 """Options that several commands share, and the objects that they describe."""
 
 import dataclasses
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from plumbfit.errors import InputError
+from plumbfit.errors import InputError, import_extra
 
 Formula = Annotated[str, Argument(help='Such as "log(price) ~ mileage + make".', metavar="FORMULA")]
 Paths = Annotated[
@@ -77,3 +78,13 @@ def cov_from(cov: str, cluster: str | None, lags: int | None) -> Any:
     if (cov != "classical") + (cluster is not None) + (lags is not None) > 1:
         raise InputError("Choose one of --cov, --cluster and --newey-west.")
     return Cluster(cluster) if cluster is not None else NeweyWest(lags) if lags is not None else cov
+
+
+def client_at(address: str | None) -> AbstractContextManager[Any]:
+    if address is None:
+        return nullcontext()
+    try:
+        client: AbstractContextManager[Any] = import_extra("distributed", "dask").Client(address)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from error
+    return client

@@ -1,9 +1,6 @@
 """Commands on saved models."""
 
-import io
-import shutil
 import sys
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -11,9 +8,9 @@ from typer import Argument, Option
 
 import plumbfit
 from plumbfit.cli import options
-from plumbfit.cli.terminal import print_model, protect
+from plumbfit.cli.terminal import print_model, protect, whole_output
 from plumbfit.errors import InputError
-from plumbfit.output import printable, replacing
+from plumbfit.output import printable
 
 
 def predict(
@@ -41,21 +38,8 @@ def predict(
 
     protect([model, *paths], output)
     loaded = plumbfit.load(model)
-    if output and str(output) != "-" and (output.is_file() or not output.exists()):
-        with replacing(output) as file:
-            write_predictions(loaded, files, na, interval, level, file, output)
-        return
-    with tempfile.TemporaryFile() as spool:  # so that a bad row leaves no partial output
-        write_predictions(loaded, files, na, interval, level, spool, None)
-        spool.seek(0)
-        if output and str(output) != "-":
-            with replacing(output) as device:
-                shutil.copyfileobj(spool, device)
-        elif sys.stdout.isatty():
-            for line in io.TextIOWrapper(spool, "utf-8"):
-                print("\t".join(map(printable, line.rstrip("\n").split("\t"))))
-        else:
-            shutil.copyfileobj(spool, sys.stdout.buffer)
+    with whole_output(output) as file:
+        write_predictions(loaded, files, na, interval, level, file, output)
 
 
 def update(

@@ -3,18 +3,23 @@
 import functools
 import json
 import os
+import shutil
 import sys
+import tempfile
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, ParamSpec
+from typing import IO, TYPE_CHECKING, ParamSpec
 
 import typer
 
 from plumbfit.errors import InputError, PlumbfitError, PlumbfitWarning
-from plumbfit.output import printable
+from plumbfit.output import printable, replacing
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from plumbfit.model.model import Model
 
 Options = ParamSpec("Options")
@@ -58,6 +63,45 @@ def _abandon_stdout() -> None:
 
 def print_model(model: "Model", as_json: bool) -> None:
     print(json.dumps(model.to_dict(), allow_nan=False) if as_json else model.summary())
+
+
+@contextmanager
+def whole_output(path: Path | None) -> Iterator[IO[bytes]]:
+    """A seekable file, which goes to the path, or to stdout, only once it is complete."""
+    if path and str(path) != "-" and (path.is_file() or not path.exists()):
+        with replacing(path) as file:
+            yield file
+        return
+    with tempfile.TemporaryFile() as spool:
+        yield spool
+        spool.seek(0)
+        if path and str(path) != "-":
+            with replacing(path) as device:
+                shutil.copyfileobj(spool, device)
+        elif sys.stdout.isatty():
+            for line in spool:
+                print("\t".join(map(printable, line.decode().rstrip("\n").split("\t"))))
+        else:
+            shutil.copyfileobj(spool, sys.stdout.buffer)
+
+
+def print_table(table: "pl.DataFrame", as_json: bool) -> None:
+    """As CSV, or as one JSON object with a list for each column."""
+    from plumbfit.model.summary import plain
+    from plumbfit.tables.parts import InMemoryPart
+    from plumbfit.tables.writing import write_frames
+
+    if as_json:
+        print(json.dumps(plain(table.to_dict(as_series=False)), default=str))
+        return
+    with whole_output(None) as output:
+        write_frames(
+            table.iter_slices() if len(table) else iter([table]),
+            table.columns,
+            InMemoryPart(table, None),
+            output,
+            None,
+        )
 
 
 def protect(inputs: Iterable[str | Path], *outputs: Path | None) -> None:

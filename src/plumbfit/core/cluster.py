@@ -51,7 +51,8 @@ def end_to_end(results: list[Any], count: int, lengths: Sequence[float] | None =
 
 def not_on_a_cluster(what: str) -> InputError:
     return InputError(
-        f"{what} would bring the rows to this process. Compute the data first, or choose another method."
+        f"{what} would bring the rows to this process. Compute the data first, or choose another "
+        "method."
     )
 
 

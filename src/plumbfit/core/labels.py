@@ -62,7 +62,7 @@ class Labels:
         )
 
     def runs(self) -> tuple[Integers | None, Integers]:
-        """Where sorting by code puts each row (None: where it is), and each level's (start, stop)."""
+        """Each row's place in order of code (None: as it is), and each level's (start, stop)."""
         counts, ascending = count(self.codes, len(self.levels))
         ranges = np.column_stack([np.cumsum(counts) - counts, np.cumsum(counts)])
         if ascending:

@@ -111,7 +111,7 @@ class Stack:
 def solve_windows(
     rows: Floats, weights: Floats | None, ranges: Integers, intercept: bool, errors: bool
 ) -> Floats:
-    """A result for each (start, stop). `rows` is as `kernels.windows` takes it, the ones included."""
+    """A result for each (start, stop). `rows` is as `kernels.windows` takes it, with the ones."""
     size, longest = rows.shape[-1], int(np.diff(ranges).max(initial=1))
     results, width = _results(len(ranges), size, errors), padded(size)
     frame = Moments.empty(size).frame

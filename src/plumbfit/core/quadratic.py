@@ -63,7 +63,8 @@ class Quadratic:
         """Values and gradients."""
         values, halves = self._form(points, homogeneous)
         divisor = self._divisor * self._unit
-        return values / divisor / self._unit, halves / (divisor / 2)
+        with np.errstate(over="ignore"):
+            return values / divisor / self._unit, halves / (divisor / 2)
 
     def _points(self, at: ArrayLike) -> tuple[Floats, tuple[int, ...]]:
         """Points as rows, and the shape in which they came, less the last axis."""

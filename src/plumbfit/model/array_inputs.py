@@ -70,8 +70,8 @@ class ArrayInputs:
         rows: ArrayRows = array_rows(data, y if target else None, weights, roles.get("groups"))
         if (width := rows.width) != self.width:
             raise InputError(
-                f"X has {width} column{'s' * (width != 1)}, but the model was fitted on {self.width}."
-                + " For one row, pass [row]." * (width == 1)
+                f"X has {width} column{'s' * (width != 1)}, but the model was fitted on "
+                f"{self.width}." + " For one row, pass [row]." * (width == 1)
             )
         return replace(rows, ranges=self.ranges)
 
@@ -232,7 +232,8 @@ def require_good_values(block: Block, allow_missing: bool = False) -> None:
         ):
             row = bad.argmax()
             raise InputError(
-                f"weights[{start + row}] is {part.weights[row]}. Weights must be finite, and zero or more."
+                f"weights[{start + row}] is {part.weights[row]}. Weights must be finite, and zero "
+                "or more."
             )
         counted = np.ones(part.rows, bool) if part.weights is None else part.weights > 0
         named: list[tuple[str, Any]] = [
@@ -254,8 +255,8 @@ def require_good_values(block: Block, allow_missing: bool = False) -> None:
                 what = "missing (NaN)" if np.isnan(value) else "infinite"
                 term = f"x{column[0]}" if column else "y"
                 raise InputError(
-                    f"{name}{[start + row, *column]} is {what}: {term}, row {start + row}. Correct or "
-                    "remove that row"
+                    f"{name}{[start + row, *column]} is {what}: {term}, row {start + row}. "
+                    "Correct or remove that row"
                     + "; plumbfit.fit drops rows with missing cells" * bool(np.isnan(value))
                     + "."
                 )

@@ -103,8 +103,8 @@ def _label(cov: Cov) -> str:
 def _require_same_rows(seen: int, fitted: int) -> None:
     if seen != fitted:
         raise InputError(
-            f"Robust errors need the {fitted:,} rows that were fitted, but the data now has {seen:,}. "
-            "Pass all of them, unchanged."
+            f"Robust errors need the {fitted:,} rows that were fitted, but the data now has "
+            f"{seen:,}. Pass all of them, unchanged."
         )
 
 

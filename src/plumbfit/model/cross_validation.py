@@ -73,6 +73,7 @@ def cross_validate(
     positive: bool = False,
     intercept: bool = True,
     na: Any = None,
+    client: Any = None,
 ) -> PenaltyPath:
     """Vary `penalty` over `strengths`, a list or how many to choose; the other one stays as given.
 
@@ -87,7 +88,7 @@ def cross_validate(
         check_count("folds", folds, 2)
         _require_few(int(folds))
     if isinstance(formula, str):
-        problem, parts = _formula_folds(formula, data, folds, weights, na)
+        problem, parts = _formula_folds(formula, data, folds, weights, na, client)
     else:
         problem, parts = _array_folds(formula, data, folds, weights, intercept)
     assert isinstance(problem.objective, LeastSquares)
@@ -99,7 +100,8 @@ def cross_validate(
     best, coef = int(mse.argmin()), solve_path(problem.objective, penalties)
     if len(grid) > 1 and best in (0, len(grid) - 1) and not isinstance(strengths, int):
         warn(
-            f"The best {penalty}, {grid[best]:g}, is at an end of the strengths. Try some beyond it."
+            f"The best {penalty}, {grid[best]:g}, is at an end of the strengths. Try some beyond "
+            "it."
         )
     problem.objective = problem.objective.with_penalty(penalties[best])
     return PenaltyPath(
@@ -161,10 +163,10 @@ def _array_folds(
 
 
 def _formula_folds(
-    formula: str, data: Any, folds: Any, weights: Any, na: Any
+    formula: str, data: Any, folds: Any, weights: Any, na: Any, client: Any
 ) -> tuple[Problem, list[Fold]]:
     dealt = isinstance(folds, int | np.integer) or (isinstance(folds, str) and folds == "file")
-    table = Table.open(formula, data, na, weights=weights, groups=None if dealt else folds)
+    table = Table.open(formula, data, na, client, weights=weights, groups=None if dealt else folds)
     design, tallies = table.scan(_FoldTallies(folds if dealt else None), _add_tallies)
     whole = reduce(Tally.__add__, tallies.values())
     inputs = table.inputs(design, whole)

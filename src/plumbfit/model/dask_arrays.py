@@ -77,7 +77,8 @@ def _aligned(name: str, values: Any, X: Any) -> Any:
     if np.isnan([array.shape[0], X.shape[0]]).any():
         if array.numblocks != X.numblocks[:1]:
             raise InputError(
-                f"The chunks of X and {name} cannot be lined up. Call compute_chunk_sizes() on each."
+                f"The chunks of X and {name} cannot be lined up. Call compute_chunk_sizes() on "
+                "each."
             )
         return array
     if len(array) != len(X):

@@ -80,7 +80,10 @@ def _solutions(fit: Fit) -> str:
     text += (
         "is exactly one solution."
         if rank == count
-        else f"are infinitely many solutions, with {count - rank:,} free direction{'s' * (count - rank != 1)}."
+        else (
+            f"are infinitely many solutions, with {count - rank:,} free "
+            f"direction{'s' * (count - rank != 1)}."
+        )
     )
     if fit.penalty:
         terms = [f"{name} = {value}" for name, value in vars(fit.penalty).items() if value]

@@ -190,17 +190,26 @@ class FormulaInputs:
         mine, theirs = self.design, other.design
         shapes = [(d.formula.target, d.formula.terms, d.formula.intercept) for d in (mine, theirs)]
         if shapes[0] != shapes[1]:
-            return f"their formulas differ, {self.title!r} and {other.title!r}. Fit both with the same one"
+            return (
+                f"their formulas differ, {self.title!r} and {other.title!r}. Fit both with the "
+                "same one"
+            )
         for name, kind in mine.kinds.items():
             if (
                 len({kind, theirs.kinds[name], Kind.NUMBER, Kind.FLAG}) > 2
                 and kind != theirs.kinds[name]
                 and name not in mine.label_columns
             ):
-                return f"{name} holds {kind} values in one and {theirs.kinds[name]} values in the other"
+                return (
+                    f"{name} holds {kind} values in one and {theirs.kinds[name]} values in the "
+                    "other"
+                )
         for key, state in mine.states.items():
             if state != theirs.states[key]:
-                return f"{key} was learned from different rows in each. Use update, which keeps the first one's"
+                return (
+                    f"{key} was learned from different rows in each. Use update, which keeps the "
+                    "first one's"
+                )
         if self.weighted != other.weighted:
             return "one is weighted and the other is not"
         return None
@@ -246,9 +255,10 @@ class Encoder:
                 given[code] = matches[0]
             elif (rows := labels.codes == code).any():
                 raise InputError(
-                    f"{name} has the level {level!r} at {batch.where(rows.argmax())}, which the model has not "
-                    f"seen.{suggestion(str(level), list(map(str, known)))} It knows {listing(known)}. Correct "
-                    "the row, or update the model with rows of that level."
+                    f"{name} has the level {level!r} at {batch.where(rows.argmax())}, which the "
+                    f"model has not seen.{suggestion(str(level), list(map(str, known)))} It knows "
+                    f"{listing(known)}. Correct the row, or update the model with rows of that "
+                    "level."
                 )
         return labels.renamed(given)
 

@@ -58,7 +58,7 @@ def array_problem(
     groups: Any = None,
     one_solve: bool = False,
 ) -> Problem:
-    """`one_solve` says that only the closed form at this penalty is wanted, which can be quicker."""
+    """With `one_solve`, only the closed form at this penalty is wanted, which can be quicker."""
     if y is None:
         raise InputError("y is None. Pass the target, with one value for each row of X.")
     rows, names = array_rows(X, y, weights, groups), column_names(X)

@@ -181,8 +181,8 @@ def _refuse_identifiers(inputs: FormulaInputs, rows: int) -> None:
             quoted = name if name.isidentifier() else f"`{name}`"
             evidence = f": it has {levels:,} values in {rows:,} rows" * names_rows
             raise InputError(
-                f"The . in the formula takes in {name!r}, which looks like a name or an ID{evidence}. "
-                f"Leave it out with - {quoted}, or keep it with + {quoted}."
+                f"The . in the formula takes in {name!r}, which looks like a name or an "
+                f"ID{evidence}. Leave it out with - {quoted}, or keep it with + {quoted}."
             )
 
 
@@ -193,5 +193,6 @@ def _refuse_case_twins(inputs: FormulaInputs) -> None:
             if (twin := seen.setdefault(loose_level(level), level)) != level:
                 raise InputError(
                     f"{name} has the levels {twin!r} and {level!r}, which differ only in letter "
-                    f"case or the like. If they are the same, spell them alike; if not, write C({name})."
+                    "case or the like. If they are the same, spell them alike; if not, write "
+                    f"C({name})."
                 )

@@ -104,8 +104,9 @@ class Many:
         table = Table.open(formula, data, na, client, tuple(names), **roles)
         if learned := table.formula.learned:
             raise InputError(
-                f"{learned[0].key} is learned from all the rows, so each fit would depend on rows outside "
-                "it. Use a fixed transformation, such as I(x - 10) or poly(x, 2, raw=True)."
+                f"{learned[0].key} is learned from all the rows, so each fit would depend on rows "
+                "outside it. Use a fixed transformation, such as I(x - 10) or poly(x, 2, "
+                "raw=True)."
             )
         levels = {}
         if Design(table.formula, table.batches.kinds, {}).categories:
@@ -118,7 +119,8 @@ class Many:
         )
         if width > MOST_TERMS:
             raise InputError(
-                f"Groups and windows take at most {MOST_TERMS} terms, but this formula has {width:,}."
+                f"Groups and windows take at most {MOST_TERMS} terms, but this formula has "
+                f"{width:,}."
             )
         return cls(table, Plan(list(names), levels))
 

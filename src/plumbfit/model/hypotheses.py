@@ -30,7 +30,10 @@ class FTest:
     p: float
 
     def __str__(self) -> str:
-        return f"F {self.f:.5g} on {self.df:,} and {self.df_resid:,} degrees of freedom, p {self.p:.3g}"
+        return (
+            f"F {self.f:.5g} on {self.df:,} and {self.df_resid:,} degrees of freedom, p "
+            f"{self.p:.3g}"
+        )
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,8 @@ def wald(fit: Fit, statistics: Statistics, restrictions: Any, values: Any) -> FT
     unknown = np.isnan(fit.terms_of(statistics.identified)) & matrix.any(axis=0)
     if unknown.any():
         raise InputError(
-            f"{fit.inputs.terms[unknown.argmax()]} depends on other columns, so it cannot be tested."
+            f"{fit.inputs.terms[unknown.argmax()]} depends on other columns, so it cannot be "
+            "tested."
         )
     spread = fit.terms_of(statistics.root) @ matrix.T
     if not np.isfinite(spread).all() or not statistics.variance:
@@ -61,8 +65,8 @@ def wald(fit: Fit, statistics: Statistics, restrictions: Any, values: Any) -> FT
     )
     if rank < len(matrix):
         raise InputError(
-            "The restrictions repeat or contradict each other, or outnumber what the covariance can "
-            "tell apart (as with few clusters). Test fewer."
+            "The restrictions repeat or contradict each other, or outnumber what the covariance "
+            "can tell apart (as with few clusters). Test fewer."
         )
     f = float(distances @ distances) / int(rank)
     return FTest(
@@ -110,8 +114,8 @@ def _parse(text: str, fit: Fit) -> tuple[Floats, Floats]:
             rows += [left - right for left, right in pairwise(forms)] or forms
     except (SyntaxError, ValueError, LookupError, RecursionError, MemoryError, OverflowError):
         raise InputError(
-            f'Cannot read the restriction {text!r}. Write linear equations such as "a = 0, b = 2 * c" '
-            f"in the model's terms: {', '.join(terms[:20])}."
+            f"Cannot read the restriction {text!r}. Write linear equations such as "
+            f"'a = 0, b = 2 * c' in the model's terms: {', '.join(terms[:20])}."
         ) from None
     return np.array(rows)[:, :-1], -np.array(rows)[:, -1]
 

@@ -45,8 +45,8 @@ def load(path: str | os.PathLike[str]) -> Model:
     version, claimed = document.pop("version", None), document.pop("checksum", None)
     if isinstance(version, int) and version > VERSION:
         raise InputError(
-            f"{path} has format version {version}, which is newer than the {VERSION} that this plumbfit "
-            "reads. Upgrade plumbfit."
+            f"{path} has format version {version}, which is newer than the {VERSION} that this "
+            "plumbfit reads. Upgrade plumbfit."
         )
     try:
         _require(version == VERSION, "its version is not one that exists")

@@ -14,7 +14,8 @@ def update(fit: Fit, data: Any, y: Any, weights: Any) -> Fit:
     inputs, moments = fit.inputs.updated(fit.need_objective("update").moments, data, y, weights)
     if dropped := inputs.n_dropped - fit.inputs.n_dropped:
         warn(
-            f"The new data has {dropped:,} incomplete row{'s' * (dropped != 1)}. In all: {inputs.notes()[0]}"
+            f"The new data has {dropped:,} incomplete row{'s' * (dropped != 1)}. In all: "
+            f"{inputs.notes()[0]}"
         )
     return _refit(inputs, moments, fit)
 

@@ -204,7 +204,10 @@ class Model:
         return str(self.summary())
 
     def __repr__(self) -> str:
-        return f"<plumbfit.Model {self._fit.inputs.title[:80]!r}: {len(self.coef):,} terms, {self.n:,} rows>"
+        return (
+            f"<plumbfit.Model {self._fit.inputs.title[:80]!r}: {len(self.coef):,} terms, "
+            f"{self.n:,} rows>"
+        )
 
     def _repr_html_(self) -> str | None:
         return self.summary()._repr_html_()
@@ -212,7 +215,7 @@ class Model:
     # Tests
 
     def test(self, restrictions: Any, values: Any = None) -> FTest:
-        """A joint test: "x1 = 0, x2 = x3", a category's name, a list of those, or R·coef = values."""
+        """A joint test: "x1 = 0, x2 = x3", a category, a list of those, or R·coef = values."""
         return hypotheses.wald(self._fit, self._statistics, restrictions, values)
 
     def anova(self) -> "pl.DataFrame":
@@ -279,7 +282,7 @@ class Model:
         )
 
     def diagnostics(self, data: Any, y: Any = None, weights: Any = None) -> "pl.DataFrame":
-        """For each fitted row: residual, studentized (R's rstudent), leverage and cooks_distance."""
+        """For the fitted rows: residual, studentized (R's rstudent), leverage, cooks_distance."""
         task = prediction.diagnostics_task(self._fit, self._statistics)
         results = np.asarray(
             self._fit.inputs.rows(data, y, weights, target=True, weigh=True).map(task)
@@ -308,7 +311,7 @@ class Model:
     def with_cov(
         self, cov: Any, data: Any = None, y: Any = None, weights: Any = None, order: Any = None
     ) -> "Model":
-        """The same fit with other standard errors. Robust ones need all the rows that were fitted."""
+        """The same fit with other standard errors. Robust ones need all the fitted rows."""
         cov, fit = covariance.checked(cov), self._fit
         if cov == "classical":
             return Model(replace(fit, errors=Errors()))

@@ -59,8 +59,9 @@ class Predictor:
 def warn_undetermined(rows: int) -> None:
     if rows:
         warn(
-            f"The fit cannot determine {rows:,} of these rows, which get NaN: they break a relation "
-            "among the columns that held on all the fitted rows. Fit on rows that vary them apart."
+            f"The fit cannot determine {rows:,} of these rows, which get NaN: they break a "
+            "relation among the columns that held on all the fitted rows. Fit on rows that vary "
+            "them apart."
         )
 
 

@@ -93,7 +93,8 @@ class _Part:
         for name in (*plan.by, roles.order):
             if name in encoded.missing:
                 raise InputError(
-                    f"{name} is missing in {encoded.missing[name]:,} rows, so they have no place in any window. Remove them."
+                    f"{name} is missing in {encoded.missing[name]:,} rows, so they have no place "
+                    "in any window. Remove them."
                 )
         block, complete = encoded.block, np.zeros(batch.rows, bool)
         complete[slice(None) if encoded.batch.positions is None else encoded.batch.positions] = True

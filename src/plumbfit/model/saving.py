@@ -39,9 +39,9 @@ def save(model: Model, path: str | os.PathLike[str], moments: bool | None) -> No
         file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
     if exposed:
         warn(
-            f"Saved without moments and covariance, as {exposed} has only one or two rows, which its sums "
-            "would reveal. The file predicts, but cannot update, merge or give standard errors. To keep "
-            "them, save with moments=True (--moments)."
+            f"Saved without moments and covariance, as {exposed} has only one or two rows, which "
+            "its sums would reveal. The file predicts, but cannot update, merge or give standard "
+            "errors. To keep them, save with moments=True (--moments)."
         )
 
 

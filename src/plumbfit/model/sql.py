@@ -18,7 +18,8 @@ from plumbfit.tables.structure import Key, Numbers
 
 _BINARY: Mapping[str, Any] = {"+": exp.Add, "-": exp.Sub, "*": exp.Mul, "/": exp.Div}
 _COMPARISONS: Mapping[str, Any] = {
-    "<": exp.LT, "<=": exp.LTE, ">": exp.GT, ">=": exp.GTE, "==": exp.EQ, "!=": exp.NEQ, "is": exp.EQ, "is not": exp.NEQ,
+    "<": exp.LT, "<=": exp.LTE, ">": exp.GT, ">=": exp.GTE, "==": exp.EQ, "!=": exp.NEQ,
+    "is": exp.EQ, "is not": exp.NEQ,
 }  # fmt: skip
 _FUNCTIONS: Mapping[str, Any] = {
     "log": exp.Ln,

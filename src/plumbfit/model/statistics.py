@@ -22,7 +22,10 @@ class Statistics:
         """Why least-squares inference does not apply, if it does not."""
         fit = self._fit
         if fit.penalty:
-            return "the fit is penalised or constrained, which biases it. Fit without l2, l1 and positive"
+            return (
+                "the fit is penalised or constrained, which biases it. Fit without l2, l1 and "
+                "positive"
+            )
         if fit.objective is None:
             return WITHOUT_MOMENTS
         if fit.exact:

@@ -81,7 +81,8 @@ def fit_lines(model: Model) -> list[str]:
         lines = [
             f"{rows}, {r2}, adjusted {model.adj_r2:.4f}, MSE {model.mse:.6g}",
             f"Residual standard error {model.sigma:.6g} on {model.df_resid:,} degrees of freedom",
-            f"F {model.f:.5g} on {statistics.df_model:,} and {model.df_resid:,}, p {_p_text(model.f_p)}; "
+            f"F {model.f:.5g} on {statistics.df_model:,} and {model.df_resid:,}, p "
+            f"{_p_text(model.f_p)}; "
             * bool(statistics.df_model)
             + f"log-likelihood {model.loglik:.6g}, AIC {model.aic:.6g}, BIC {model.bic:.6g}",
         ]
@@ -120,7 +121,8 @@ def findings(model: Model) -> list[str]:
     elif fit.errors.meat is None and (test := model._uneven_variance) and test.p < _UNEVEN_BELOW:
         sample = f" on a sample of {test.n:,} rows" * (test.n < model.n)
         notes.append(
-            f"The residuals have uneven variance (Breusch-Pagan p {_p_text(test.p)}{sample}), so these standard "
+            f"The residuals have uneven variance (Breusch-Pagan p {_p_text(test.p)}{sample}), so "
+            "these standard "
             'errors may mislead. Use cov="HC3" (--cov HC3).'
         )
     return notes

@@ -15,7 +15,7 @@ _VALUES_AT_ONCE = 1 << 18
 
 @dataclass(frozen=True)
 class Whitening:
-    """All in the frame's units. A row's leverage is its weight times its whitened length squared."""
+    """In the frame's units. A row's leverage is its weight times its whitened length squared."""
 
     residual: Floats  # 1 × columns
     whitener: Floats  # rank × columns

@@ -17,7 +17,7 @@ _LEAST_ALPHA = 1e-15
 
 
 class ElasticNetCV(Penalised):
-    """`ElasticNet` with alpha and l1_ratio chosen by cross-validation, in one pass over the rows."""
+    """`ElasticNet` with alpha and l1_ratio chosen by cross-validation, in one pass."""
 
     _parameter_constraints: ClassVar = linear_model.ElasticNetCV._parameter_constraints
     _several_targets = False

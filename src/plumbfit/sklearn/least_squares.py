@@ -107,8 +107,8 @@ class LinearRegression(_Exact):
     def _solve(self, data: Data, y: Any, moments: Moments | None) -> None:
         if (self.tol or 0) > 1e-6 and isinstance(data.X, np.ndarray):
             raise InputError(
-                f"tol={self.tol} asks to cut the rank by the columns' sizes, which gives a wrong fit. "
-                "Leave tol out; to shrink weak directions, use Ridge."
+                f"tol={self.tol} asks to cut the rank by the columns' sizes, which gives a wrong "
+                "fit. Leave tol out; to shrink weak directions, use Ridge."
             )
         coefs, _ = ridge_coefs(
             data, np.zeros(data.targets), self.positive, moments, self._iterative()
@@ -161,7 +161,8 @@ class Ridge(_Exact):
         alphas = finite_vector("alpha", self.alpha)
         if len(alphas) not in (1, data.targets) or alphas.min() < 0:
             raise InputError(
-                f"alpha must be zero or more, with one value or one for each of the {data.targets} targets."
+                "alpha must be zero or more, with one value or one for each of the "
+                f"{data.targets} targets."
             )
         iterative = self._iterative(self.max_iter)
         coefs, count = ridge_coefs(

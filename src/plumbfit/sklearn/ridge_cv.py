@@ -162,6 +162,7 @@ def routed(estimator: Any, params: dict[str, Any], child: str, method: str) -> d
         return dict(process_routing(estimator, "fit", **params)[child][method]) if params else {}
     if extra := set(params) - {"sample_weight"}:
         raise InputError(
-            f"Passing {', '.join(extra)} to fit needs sklearn.set_config(enable_metadata_routing=True)."
+            f"Passing {', '.join(extra)} to fit needs "
+            "sklearn.set_config(enable_metadata_routing=True)."
         )
     return {}

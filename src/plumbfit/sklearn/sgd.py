@@ -126,11 +126,11 @@ class SGDRegressor(LinearModel):
     def _refuse_unsupported(self) -> None:
         rates = ("constant", "invscaling") if self.eta0 else ("constant", "invscaling", "adaptive")
         has_l1 = self.penalty == "l1" or (self.penalty == "elasticnet" and self.l1_ratio)
+        other_rate = self.learning_rate not in rates
         refused = {
             f"loss={self.loss!r}. It fits the squared error only": self.loss != "squared_error",
             f"penalty={self.penalty!r}. Use Lasso or ElasticNet": has_l1,
-            f"learning_rate={self.learning_rate!r} here. Use 'constant' or 'invscaling'": self.learning_rate
-            not in rates,
+            f"learning_rate={self.learning_rate!r} here. Use 'invscaling'": other_rate,
             "early_stopping. Use alpha to regularise": self.early_stopping,
             "a number for average. Use True or False": self.average not in (True, False),
         }

@@ -76,7 +76,8 @@ class CoordinateDescent:
             room = min(max(int(working.sum()), 100), TERM_LIMIT - int(working.sum()))
             if not room:
                 raise InputError(
-                    f"More than {TERM_LIMIT:,} coefficients are not zero, which is the limit. Raise l1."
+                    f"More than {TERM_LIMIT:,} coefficients are not zero, which is the limit. "
+                    "Raise l1."
                 )
             working[wanting[np.argsort(-excess[wanting])[:room]]] = True
             problem = ActiveSet(

@@ -8,7 +8,8 @@ from plumbfit.tables.batch import days_and_fraction
 _NAME = r"[A-Za-z]{3,9}\.?"
 _YEAR = r"\d{4}|\d\d"
 _TIME = (
-    r"(?:,?[T ] ?(?<hour>\d\d?):(?<minute>[0-5]\d)(?::(?<second>[0-6]\d(?:[.,]\d+)?))? ?(?<half>(?i:[AP]M))?"
+    r"(?:,?[T ] ?(?<hour>\d\d?):(?<minute>[0-5]\d)(?::(?<second>[0-6]\d(?:[.,]\d+)?))?"
+    r" ?(?<half>(?i:[AP]M))?"
     r" ?(?:Z|UTC|GMT)?(?:(?<sign>[-+])(?<ahead>\d\d):?(?<ahead_minutes>\d\d)?)?)?"
 )
 _SPELLINGS = (

@@ -75,7 +75,7 @@ class Design:
 
     @cached_property
     def dense_numbers(self) -> list[Numbers]:
-        """The products of numbers. Those that only categories multiply are kept for their ranges."""
+        """The products of numbers. Those under a category are kept too, for their ranges."""
         return list(dict.fromkeys(numbers for numbers, _ in self.structure.families if numbers))
 
     @cached_property
@@ -172,8 +172,9 @@ class Design:
         )
         row = finite.argmin()
         raise InputError(
-            f"{name} is {'undefined' if np.isnan(values[row]) else 'infinite'} at {batch.where(row)}, the "
-            "first such row. Correct or remove it; a logarithm needs values above zero, and log1p takes zero."
+            f"{name} is {'undefined' if np.isnan(values[row]) else 'infinite'} at "
+            f"{batch.where(row)}, the first such row. Correct or remove it; a logarithm needs "
+            "values above zero, and log1p takes zero."
         )
 
     def _sparse(
@@ -199,8 +200,8 @@ def too_many_levels(counts: Mapping[str, int]) -> InputError:
     name = max(counts, key=counts.__getitem__)
     return InputError(
         f"{name} has at least {counts[name]:,} levels, which takes the model past the limit of "
-        f"{TERM_LIMIT:,} terms. If it is a name or an ID, take it out with - {name}; otherwise merge "
-        "rare levels, or give fit_arrays a sparse matrix."
+        f"{TERM_LIMIT:,} terms. If it is a name or an ID, take it out with - {name}; otherwise "
+        "merge rare levels, or give fit_arrays a sparse matrix."
     )
 
 
@@ -212,7 +213,8 @@ def _checked_weights(batch: Batch, name: str) -> Array:
     if weights.size and not 0 <= weights.min() <= weights.max() < math.inf:
         row = np.argmax((weights < 0) | np.isinf(weights))
         raise InputError(
-            f"The weight at {batch.where(row)} is {weights[row]}. Weights must be finite, and zero or more."
+            f"The weight at {batch.where(row)} is {weights[row]}. Weights must be finite, and "
+            "zero or more."
         )
     return weights
 

@@ -170,8 +170,8 @@ class Checker:
             case ast.Call():
                 return self._call(tree, depth + 1)
         raise InputError(
-            f"{self.shown(ast.unparse(tree))[:80]} is not allowed in a formula. Use numbers, columns, "
-            f"+ - * / **, one comparison at a time, and {', '.join(_LISTED)}."
+            f"{self.shown(ast.unparse(tree))[:80]} is not allowed in a formula. Use numbers, "
+            f"columns, + - * / **, one comparison at a time, and {', '.join(_LISTED)}."
         )
 
     def _binary(self, symbol: str, left: ast.expr, right: ast.expr, depth: int) -> Node:

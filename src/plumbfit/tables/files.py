@@ -4,7 +4,6 @@ import glob
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +13,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from plumbfit.errors import InputError
+from plumbfit.output import scratch_file
 from plumbfit.tables.options import Files
 from plumbfit.tables.parts import LazyPart, Part
 
@@ -109,11 +109,19 @@ def _keys(path: Path) -> tuple[tuple[str, str | None], ...]:
     )
 
 
+class _Spool:
+    """A temporary file."""
+
+    def __init__(self) -> None:
+        self.file = scratch_file(self)
+        self.path = Path(self.file.name)
+
+
 def _spooled(stream: IO[bytes], name: str) -> Location:
-    spool = tempfile.NamedTemporaryFile()  # noqa: SIM115
-    shutil.copyfileobj(stream, spool)
-    spool.flush()
-    return Location(Path(spool.name), name, spool=spool)
+    spool = _Spool()
+    shutil.copyfileobj(stream, spool.file)
+    spool.file.flush()
+    return Location(spool.path, name, spool=spool)
 
 
 def open_file(
@@ -153,9 +161,9 @@ def _open_cells(
         )
     from plumbfit.tables.workbook import write_sheet
 
-    sheet = tempfile.NamedTemporaryFile()  # noqa: SIM115
-    write_sheet(place.path, place.name, options.sheet, wanted, Path(sheet.name))
+    sheet = _Spool()
+    write_sheet(place.path, place.name, options.sheet, wanted, sheet.path)
     options = replace(options, paths=sheet, separator=",", encoding="utf-8")  # keeps the file alive
-    part = TextFile(Path(sheet.name), place.name, options, na, wanted)
+    part = TextFile(sheet.path, place.name, options, na, wanted)
     part.is_text_file = False
     return part

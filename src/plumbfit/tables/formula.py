@@ -83,7 +83,8 @@ def parse(text: str, dot: Sequence[str] = ()) -> Formula:
     """`dot` lists the columns that `.` stands for."""
     if not isinstance(text, str):
         raise InputError(
-            f'The formula must be text such as "y ~ x", not a {type(text).__name__}. For arrays, use fit_arrays.'
+            f'The formula must be text such as "y ~ x", not a {type(text).__name__}. '
+            "For arrays, use fit_arrays."
         )
     if len(text) > MOST_CHARACTERS:
         raise InputError(
@@ -169,8 +170,8 @@ class _Expander:
         left, right = self._tree().args
         if not isinstance(left, Token) or left.kind is Token.Kind.VALUE:
             raise InputError(
-                "The left of ~ must be one column or one function. For arithmetic write I(y / 1000), "
-                "and put back quotes around a name that has spaces or symbols."
+                "The left of ~ must be one column or one function. For arithmetic write I(y / "
+                "1000), and put back quotes around a name that has spaces or symbols."
             )
         ((target,),) = (self._factors_of(term) for term in self._terms(left))
         terms = sorted(map(self._factors_of, self._terms(right)), key=len)
@@ -200,8 +201,8 @@ class _Expander:
             return ()
         if any(factor.expr not in self._factors for factor in term.factors):
             raise InputError(
-                f"The term {self.checker.shown(str(term))} has a constant in it. Outside a function, "
-                "operators join terms: write arithmetic inside I(), as in I(x / 100)."
+                f"The term {self.checker.shown(str(term))} has a constant in it. Outside a "
+                "function, operators join terms: write arithmetic inside I(), as in I(x / 100)."
             )
         if len(term.factors) > MOST_FACTORS_A_TERM:
             raise InputError(

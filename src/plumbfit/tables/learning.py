@@ -1,4 +1,4 @@
-"""The state of center, scale and poly, from all the rows: one pass for each degree, and one more."""
+"""The state of center, scale and poly, from all the rows: a pass a degree, and one more."""
 
 import operator
 from collections.abc import Mapping

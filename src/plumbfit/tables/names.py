@@ -39,7 +39,8 @@ def find_columns(names: Iterable[str], columns: Sequence[str], file: str | None)
         matches = exact.get(name) or [c for c in columns if file and loose(c) == loose(name)]
         if len(matches) > 1:
             raise InputError(
-                f"{file or 'The table'} has more than one column named {name!r}. Rename all but one."
+                f"{file or 'The table'} has more than one column named {name!r}. Rename all but "
+                "one."
             )
         if not matches:
             raise InputError(

@@ -4,9 +4,10 @@ import polars as pl
 
 _CURRENCY = "[$€£¥]"
 _EXPONENT = r"([eE][-+]?\d+)?"
+_WORDS = "(?i:inf|infinity|nan)"
 _SPELLINGS = {
-    ".": rf"^[-+]?((\d*|[1-9]\d{{0,2}}(,\d{{2}})*([, ']\d{{3}})+)(\.\d*)?{_EXPONENT}|(?i:inf|infinity|nan))$",
-    ",": rf"^[-+]?((\d*|[1-9]\d{{0,2}}([. ']\d{{3}})+)(,\d*)?{_EXPONENT}|(?i:inf|infinity|nan))$",
+    ".": rf"^[-+]?((\d*|[1-9]\d{{0,2}}(,\d{{2}})*([, ']\d{{3}})+)(\.\d*)?{_EXPONENT}|{_WORDS})$",
+    ",": rf"^[-+]?((\d*|[1-9]\d{{0,2}}([. ']\d{{3}})+)(,\d*)?{_EXPONENT}|{_WORDS})$",
 }
 _WITH_UNIT = r"^[-+]?\d[\d.,]* ?(%|[^\d\s.,]{1,6})$"
 

@@ -49,8 +49,8 @@ class Source:
         if not row_like and (part := part_of(table, self.na)):
             return part
         raise InputError(
-            f"data must be a table (pandas, Polars, Arrow, Dask or a dict of columns), a path, or a "
-            f"list or iterator of those, but it holds a {type(table).__name__}. For arrays, use "
+            "data must be a table (pandas, Polars, Arrow, Dask or a dict of columns), a path, or "
+            f"a list or iterator of those, but it holds a {type(table).__name__}. For arrays, use "
             "fit_arrays."
         )
 
@@ -82,8 +82,8 @@ class Source:
     def require_rereadable(self, purpose: str) -> None:
         if not self.rereadable:
             raise InputError(
-                f"{purpose} needs a second pass over the rows, but an iterator can be read only once. "
-                "Pass a list of tables, a lazy frame or file paths."
+                f"{purpose} needs a second pass over the rows, but an iterator can be read only "
+                "once. Pass a list of tables, a lazy frame or file paths."
             )
 
 

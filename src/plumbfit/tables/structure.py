@@ -100,7 +100,8 @@ def _choices(part: Part, levels: Mapping[str, Sequence[Any]]) -> list[tuple[str,
     known = levels[factor.name]
     if factor.baseline is not None and factor.baseline not in known:
         raise InputError(
-            f"In {factor.name}, no row has the baseline {factor.baseline!r}. The levels are {listing(known)}."
+            f"In {factor.name}, no row has the baseline {factor.baseline!r}. The levels are "
+            f"{listing(known)}."
         )
     if not part.reduced:
         return [(f"[{level}]", level) for level in known]

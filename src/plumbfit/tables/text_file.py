@@ -8,7 +8,6 @@ import codecs
 import csv
 import io
 import re
-import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence, Sized
 from itertools import islice
 from pathlib import Path
@@ -17,6 +16,7 @@ from typing import IO, Any
 import polars as pl
 
 from plumbfit.errors import InputError, warn
+from plumbfit.output import scratch_file
 from plumbfit.tables import layout, numbers, text_stream
 from plumbfit.tables.cells import Spelling
 from plumbfit.tables.options import Files, option_hint
@@ -111,16 +111,17 @@ class TextFile(Part):
         return len(row) < self._width or layout.may_be_total(row) or not any(row)
 
     def _rewrite(self) -> None:
-        self._copy = io.BytesIO() if self._small else tempfile.NamedTemporaryFile()  # noqa: SIM115
+        self._copy = io.BytesIO() if self._small else scratch_file(self)
         with named_errors(self.name), text_stream.open_bytes(self._path) as file:
             encoding = self._options.encoding or text_stream.encoding_of(
                 text_stream.telling_bytes(self._path)
             )
             output = io.TextIOWrapper(self._copy, "utf-8", newline="")
             writer, count, last = csv.writer(output), 0, []
-            for last in self._checked_rows(io.TextIOWrapper(file, encoding, newline="")):
-                writer.writerow(last)
-                count += 1
+            with io.TextIOWrapper(file, encoding, newline="") as text:
+                for last in self._checked_rows(text):
+                    writer.writerow(last)
+                    count += 1
             output.detach().flush()
         if count > 2 and layout.may_be_total(last) and self._last_row_is_sum():
             self._most_rows = count - 1
@@ -140,15 +141,16 @@ class TextFile(Part):
                 if len(row) > width and "".join(row[width:]).strip():
                     hint = option_hint("separator", '";"', "--separator")
                     raise InputError(
-                        f"{line} has {len(row)} cells, but the header has {width}. Put quotes around "
-                        f"a cell that holds {self.separator!r} or, if the separator is another, {hint}."
+                        f"{line} has {len(row)} cells, but the header has {width}. Put quotes "
+                        f"around a cell that holds {self.separator!r} or, if the separator is "
+                        f"another, {hint}."
                     )
                 if "".join(row).strip():
                     yield row[:width] + [""] * (width - len(row))
         except csv.Error as error:
             raise InputError(
-                f"Cannot read line {reader.line_num:,} of {self.name}: {error}. Look above it for a "
-                "quote that never closes."
+                f"Cannot read line {reader.line_num:,} of {self.name}: {error}. Look above it for "
+                "a quote that never closes."
             ) from error
 
     def _last_row_is_sum(self) -> bool:

@@ -23,7 +23,7 @@ def write_frames(
     output: IO[bytes],
     name: Path | None,
 ) -> None:
-    """The suffix of `name` chooses the format. Text follows the separator and decimal mark of `like`."""
+    """`name`'s suffix chooses the format. Text has the separator and decimal mark of `like`."""
     suffix = name.suffix.lower() if name else ""
     if suffix in (".xlsx", ".xls", ".ods", ".gz", ".json", ".arrow", ".ipc", ".feather"):
         raise InputError(f"Cannot write {suffix} files. Name the output .csv, .tsv or .parquet.")
