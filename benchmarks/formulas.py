@@ -1,5 +1,6 @@
 """Formulas on tables in memory: categories, robust errors and prediction."""
 
+import tempfile
 from functools import partial
 
 import numpy as np
@@ -87,3 +88,85 @@ def robust():
     yield Race(
         "Newey-West, 6 lags", lambda: plumbfit.fit_arrays(X, y, cov=plumbfit.NeweyWest(6)).se, peers
     )
+
+
+@group
+def tables():
+    import fereg
+    import statsmodels.formula.api as smf
+
+    def peers(formula, table, weights=None):
+        """Sorted, since each library has its own order of terms."""
+        return {
+            "fereg": lambda: np.sort(
+                fereg.feols(formula, data=table, vcov="iid", weights=weights).se()
+            ),
+            "statsmodels": lambda: np.sort(
+                (
+                    smf.wls(formula, table, weights=table[weights])
+                    if weights
+                    else smf.ols(formula, table)
+                )
+                .fit()
+                .bse
+            ),
+        }
+
+    def ours(formula, data, weights=None):
+        return lambda: np.sort(plumbfit.fit(formula, data, weights=weights).se)
+
+    for rows in (300, 30_000, 1_000_000):
+        columns, formula = table_of(*problem(rows, 7, seed=2))
+        rng = np.random.default_rng(3)
+        table = pd.DataFrame(
+            columns | {"w": rng.random(rows), "a": rng.choice(list("pqrstu"), rows)}
+        )
+        forms = {
+            "pandas": table,
+            "Polars": pl.from_pandas(table),
+            "Arrow": pl.from_pandas(table).to_arrow(),
+        }
+        for name, data in forms.items():
+            yield Race(f"{rows:,}×7, {name}", ours(formula, data), peers(formula, table))
+        yield Race(f"{rows:,}×7, weighted", ours(formula, table, "w"), peers(formula, table, "w"))
+        gappy = table.assign(x1=table.x1.where(table.w > 0.05))
+        yield Race(f"{rows:,}×7, missing cells", ours(formula, gappy), peers(formula, gappy))
+        formula = "y ~ a * x0 + I(x1**2) + x2:x3"
+        yield Race(
+            f"{rows:,} rows, text and interactions", ours(formula, table), peers(formula, table)
+        )
+
+
+@group
+def prediction():
+    import statsmodels.api as sm
+    import statsmodels.formula.api as smf
+
+    for rows in (300, 500_000):
+        columns, formula = table_of(*problem(rows, 7, seed=2))
+        table = pd.DataFrame(columns).assign(
+            a=np.random.default_rng(3).choice(list("pqrstu"), rows)
+        )
+        model, peer = plumbfit.fit(f"{formula} + a", table), smf.ols(f"{formula} + a", table).fit()
+        yield Race(
+            f"predict, {rows:,} rows",
+            partial(model.predict, table),
+            {"statsmodels": partial(peer.predict, table)},
+        )
+        lower = partial(
+            lambda fit, rows: fit.get_prediction(rows).conf_int(obs=True)[:, 0], peer, table
+        )
+        yield Race(
+            f"interval, {rows:,} rows",
+            partial(lambda fit, rows: fit.interval(rows)["lower"], model, table),
+            {"statsmodels": lower},
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(f"{folder}/model.json")
+        peer.save(f"{folder}/model.pickle", remove_data=True)
+        unpickle = {"statsmodels": lambda: np.sort(sm.load(f"{folder}/model.pickle").params)}
+        yield Race(
+            "Loading that model",
+            lambda: np.sort(plumbfit.load(f"{folder}/model.json").coef),
+            unpickle,
+        )

@@ -59,7 +59,7 @@ def test_wide_blocks(rng, width):
 
 def test_the_input_is_not_copied(rng):
     X, y = rng.standard_normal((100_000, 100)).astype("f4"), rng.standard_normal(100_000)
-    fit_arrays(X[:200], y[:200])
+    fit_arrays(X, y)  # loads the kernels
     tracemalloc.start()
     fit_arrays(X, y)
     peak = tracemalloc.get_traced_memory()[1]

@@ -54,14 +54,14 @@ def accumulate(
                 return False
         if _differs(frame, previous):
             if tally[0] > 0:
-                flush(tiles, lines, sums)
+                flush(tiles, lines, sums, rough)
             move(sums, previous, frame)
         tally[0] += kept
         locate(sources, first + BLOCK, pieces)
         add_tiles(tiles, panel, lines, count, pieces, weighted, rough)
         if entries is not None:
             add_entries(sums, entries, first, count, panel, lines, frame, weighted)
-    flush(tiles, lines, sums)
+    flush(tiles, lines, sums, rough)
     if entries is not None:
         square_indicators(sums, entries, lines)
     return True

@@ -54,7 +54,8 @@ def dense_steps(
         for position in range(first, stop):
             upcoming = order[min(position + ahead, len(order) - 1)]
             prefetch(at(targets, (upcoming, 0)))
-            prefetch(rows + upcoming * row_step + 8 * width - 1)
+            # A masked load waits for all of its register's memory, even past the row's end.
+            prefetch(rows + upcoming * row_step + (width + LANES - 1) // LANES * 8 * LANES - 1)
             row = order[position]
             fits, squares = full(0.0, 1), full(0.0, 1)
             for j in range(0, width, LANES):

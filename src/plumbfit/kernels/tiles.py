@@ -78,6 +78,13 @@ def _add_rough_tiles(
     _deposit(below, totals(lower), full(0.0, 1))
 
 
+@inlined
+def _turned_from(lines: int, rough: bool) -> int:
+    """Last lines that would half fill a row of tiles go along their side instead."""
+    left_over = lines % TILE_ROWS
+    return lines - left_over if left_over <= TILE_COLUMNS and not rough else lines
+
+
 @routine
 def add_tiles(
     tiles: Floats,
@@ -96,16 +103,19 @@ def add_tiles(
     height = 2 * TILE_ROWS if rough else TILE_ROWS
     tile_count = lines * lines // (2 * height * TILE_COLUMNS)
     piece = owed = 0
+    turned = _turned_from(lines, rough)
     for band in range(0, lines, _BAND):
         for row in range(band, lines, height):
-            rows = at(panel, (row, 0)) + part
-            for column in range(band, min(min(row + height, band + _BAND), lines), TILE_COLUMNS):
-                columns = upcoming = at(panel, (column, 0))
+            step = TILE_ROWS if row == turned else TILE_COLUMNS
+            for column in range(band, min(min(row + height, band + _BAND), lines), step):
+                down, across = (column, row) if row == turned else (row, column)
+                rows = at(panel, (down, 0)) + part
+                columns = upcoming = at(panel, (across, 0))
                 owed += len(pieces)
                 if owed >= 0 and piece < len(pieces):  # spread the pieces evenly over the tiles
                     upcoming = pieces[piece]
                     piece, owed = piece + 1, owed - tile_count
-                tile = at(tiles, (row // TILE_ROWS, column // TILE_COLUMNS, 0, 0))
+                tile = at(tiles, (down // TILE_ROWS, across // TILE_COLUMNS, 0, 0))
                 if rough:
                     below = tile + tiles.strides[0]
                     _add_rough_tiles(tile, below, rows, columns, 8 * count, upcoming)
@@ -116,12 +126,13 @@ def add_tiles(
 
 
 @routine
-def flush(tiles: Floats, lines: int, sums: Floats) -> None:
+def flush(tiles: Floats, lines: int, sums: Floats, rough: bool) -> None:
     """Move what the tiles hold into the lower triangle of `sums`."""
     for row in range(lines):
         for column in range(row + 1):
-            down, across = row // TILE_ROWS, column // TILE_COLUMNS
-            entry = row % TILE_ROWS * TILE_COLUMNS + column % TILE_COLUMNS
+            i, j = (column, row) if row >= _turned_from(lines, rough) else (row, column)
+            down, across = i // TILE_ROWS, j // TILE_COLUMNS
+            entry = i % TILE_ROWS * TILE_COLUMNS + j % TILE_COLUMNS
             held = tiles[down, across, 0, entry], tiles[down, across, 1, entry]
             put(sums, row, column, add(get(sums, row, column), held))
             tiles[down, across, 0, entry] = tiles[down, across, 1, entry] = 0.0

@@ -19,6 +19,8 @@ MISSING_TEXT = ("NA",)
 MISSING_NUMBER = ("NA", "NaN", "null", "N/A", "#N/A", "nan", "NULL", "n/a")
 
 _FLAGS = {"true": 1.0, "false": 0.0}
+_FRACTION = r"^-?\d*\.\d+$"
+_NOT_JUST_WORDS = r"^[^\p{L}]|^\p{L}+\.? \d+,? \d{4}|^(?i:true|false|inf|infinity)$"
 _MANY = 10  # distinct values with one unit: measurements rather than names like "4dr"
 
 
@@ -57,22 +59,32 @@ class Spelling:
 
 def census(cells: pl.Series, spelling: Spelling) -> Counter[str]:
     """Counts of what the cells look like. Those of two runs of cells add."""
-    counts = spelling.present(cells).rename("cell").drop_nulls().value_counts()
-    distinct, times = counts["cell"], counts["count"]
-    result = Counter(cells=int(times.sum()), distinct=len(distinct))
-    result["marked"] = len(cells) - cells.null_count() - result["cells"]
+    present = spelling.present(cells).drop_nulls()
+    marked = len(cells) - cells.null_count() - len(present)
+    result = Counter(cells=len(present), distinct=present.n_unique(), marked=marked)
+    if not present.cast(pl.Float64, strict=False).has_nulls():
+        result["number"], result["distinct number"] = result["cells"], result["distinct"]
+        result["fraction"] = 0 if spelling.untyped else int(present.str.contains(_FRACTION).sum())
+    elif present.str.contains(_NOT_JUST_WORDS).any():
+        result.update(_looks(present))
+    return result
+
+
+def _looks(present: pl.Series) -> dict[str, int]:
+    distinct, times = present.rename("cell").value_counts().get_columns()
     looks = {
         "number": numbers.looks_numeric(distinct),
         "date": dates.looks_like_date(distinct),
         "unit": numbers.has_unit(distinct),
         "flag": distinct.str.to_lowercase().is_in(list(_FLAGS)),
-        "fraction": distinct.str.contains(r"^-?\d*\.\d+$"),
+        "fraction": distinct.str.contains(_FRACTION),
     }
-    for name, found in looks.items():
-        result[name], result[f"distinct {name}"] = int(times.filter(found).sum()), int(found.sum())
+    result = {name: int(times.filter(found).sum()) for name, found in looks.items()}
+    result |= {f"distinct {name}": int(found.sum()) for name, found in looks.items()}
     if result["date"]:
-        evidence = dates.order_evidence(distinct)
-        result.update(dict(zip(("day first", "month first", "either"), evidence, strict=True)))
+        result |= zip(
+            ("day first", "month first", "either"), dates.order_evidence(distinct), strict=True
+        )
     return result
 
 

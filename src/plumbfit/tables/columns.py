@@ -11,6 +11,7 @@ from plumbfit.tables import cells as text
 from plumbfit.tables.batch import Column, Kind, days_from_ticks
 from plumbfit.tables.parts import Cells
 
+_READ_IN_PLACE = (pl.Float32, pl.Int64, pl.Int32)
 _TICKS_A_DAY = {"ms": 86_400_000, "us": 86_400_000_000, "ns": 86_400_000_000_000}
 
 
@@ -48,7 +49,9 @@ def typed_numbers(cells: pl.Series | Array, spelling: text.Spelling) -> Array:
     elif cells.dtype == pl.Date:
         return cells.to_physical().cast(pl.Float64).to_numpy()
     else:
-        as_it_is = cells.dtype in (pl.Float32, pl.Int64, pl.Int32) and not cells.has_nulls()
+        as_it_is = cells.dtype == pl.Float64 or (
+            cells.dtype in _READ_IN_PLACE and not cells.has_nulls()
+        )
         values = (cells if as_it_is else cells.cast(pl.Float64)).to_numpy()
     return without_codes(values, spelling)
 

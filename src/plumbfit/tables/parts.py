@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -118,13 +119,19 @@ class LazyPart(Part):
 
 
 def frames_of(query: pl.LazyFrame) -> Iterator[pl.DataFrame]:
-    """A query's result in flat memory: one frame or more."""
-    schema, empty = query.collect_schema(), True
-    for frame in query.collect_batches(chunk_size=chunk_rows(len(schema)) // 2):
-        empty = False
-        yield frame
-    if empty:
-        yield schema.to_frame()
+    """A query's result in flat memory: one frame or more.
+
+    Frames come as the reader made them, to spare a copy, unless they are too short to be worth it.
+    """
+    schema, waiting, given = query.collect_schema(), list[pl.DataFrame](), False
+    enough = chunk_rows(len(schema)) // 4
+    for frame in query.collect_batches():
+        waiting.append(frame)
+        if sum(map(len, waiting)) >= enough:
+            yield reduce(pl.DataFrame.vstack, waiting)
+            waiting, given = [], True
+    if waiting or not given:
+        yield reduce(pl.DataFrame.vstack, waiting or [schema.to_frame()])
 
 
 def part_of(table: Any, na: tuple[str, ...] | None) -> Part | None:

@@ -117,6 +117,8 @@ class Tally:
 
     def arranged(self, keys: list[Key]) -> Moments:
         """The moments of these columns. One that no row has is zero."""
+        if keys == self.keys:
+            return self.moments
         return self.moments.arranged(places_of(self.keys, keys), len(keys))
 
 

@@ -8,7 +8,7 @@ import codecs
 import csv
 import io
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence, Sized
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -65,6 +65,9 @@ class TextFile(Part):
         )
         self._copy: IO[bytes] | None = None
         self._typed = not self._small and self._plain_numbers()
+        # Looking for marks such as NA slows the parser, so it waits until some are seen.
+        marks = set(self.spelling.missing_numbers) - {""}
+        self._has_missing = any(not marks.isdisjoint(row) for row in self._sample)
         self._most_rows: int | None = None
         regular = encoding in ("ascii", "utf-8", "utf-8-sig") and not text_stream.is_gzip(path)
         odd = self._padded or re.search(r"\r[^\n]", text)
@@ -156,14 +159,14 @@ class TextFile(Part):
     def _last_row_is_sum(self) -> bool:
         mark = self.spelling.decimal or self.spelling.usual_decimal or "."
         sums, last = [0.0] * self._width, []
-        for frame in frames_of(self._scan({}).drop(_SPARE)):
+        for frame in frames_of(self._scan(None).drop(_SPARE)):
             values = [numbers.parse(numbers.tidy(cells.str.strip_chars()), mark) for cells in frame]
             sums = [total + float(part.sum()) for total, part in zip(sums, values, strict=True)]
             last = [part[-1] or 0.0 for part in values]
         verdicts = [layout.is_sum_of(a, b - a) for a, b in zip(last, sums, strict=True) if a]
         return 2 * sum(verdicts) >= max(len(verdicts), 1)
 
-    def _scan(self, nulls: dict[str, Any], floats: Collection[str] = ()) -> pl.LazyFrame:
+    def _scan(self, missing: list[str] | None, floats: Collection[str] = ()) -> pl.LazyFrame:
         """Columns are named by position, as a header may repeat a name or leave one out."""
         keys = [*map(str, range(self._width)), _SPARE]
         copy: Any = self._copy
@@ -178,26 +181,30 @@ class TextFile(Part):
             n_rows=self._most_rows,
             raise_if_empty=False,
             glob=False,
-            **nulls,
+            null_values=missing,
         )
 
     def frames(self) -> Iterator[pl.DataFrame]:
         """Every column as the text that it has in the file."""
-        return (frame.with_columns(self._constants(frame).values()) for frame in self._read({}, ()))
+        for cells in self._read({}, ()):
+            yield pl.DataFrame([*cells.values(), *self._constants(cells).values()])
 
     def chunks(self, names: Sequence[str], numbers: Collection[str] = ()) -> Iterator[Chunk]:
         positions = {column: str(position) for position, column in enumerate(self.columns)}
         keys = {name: positions[name] for name in names if name not in self._keys}
-        for frame in self._read(keys, set(numbers) & set(keys)):
-            yield {name: frame[key] for name, key in keys.items()} | self._constants(frame)
+        for cells in self._read(keys, set(numbers) & set(keys)):
+            yield {name: cells[key] for name, key in keys.items()} | self._constants(cells)
 
-    def _constants(self, rows: Sized) -> dict[str, pl.Series]:
+    def _constants(self, cells: dict[str, pl.Series]) -> dict[str, pl.Series]:
+        rows = len(next(iter(cells.values()), ()))
         return {
-            key: pl.repeat(value, len(rows), dtype=pl.String, eager=True).alias(f"={key}")
+            key: pl.repeat(value, rows, dtype=pl.String, eager=True).alias(f"={key}")
             for key, value in self._keys.items()
         }
 
-    def _read(self, keys: dict[str, str], numbers: Collection[str]) -> Iterator[pl.DataFrame]:
+    def _read(
+        self, keys: dict[str, str], numbers: Collection[str]
+    ) -> Iterator[dict[str, pl.Series]]:
         """The quickest way that works. When one fails, the next goes on from the same row."""
         given = 0
         while True:
@@ -206,24 +213,32 @@ class TextFile(Part):
                 for frame in frames_of(
                     self._typed_query(keys, numbers) if typed else self._text_query()
                 ):
-                    self._check_rows(frame, typed)
-                    fresh, seen = frame[max(given - seen, 0) :].drop(_SPARE), seen + len(frame)
+                    cells, repeated = frame.to_dict(), max(given - seen, 0)
+                    self._check_rows(cells, cells.pop(_SPARE), typed)
+                    seen += len(frame)
                     if seen > given or not given:
                         given = seen
-                        yield fresh
+                        yield (
+                            {key: column[repeated:] for key, column in cells.items()}
+                            if repeated
+                            else cells
+                        )
                 return
             except pl.exceptions.PolarsError as error:
-                if typed:
-                    self._typed = False
-                elif self._copy is None:
-                    self._rewrite()
-                else:
-                    raise InputError(
-                        f"Cannot read {self.name}: {str(error).splitlines()[0]}"
-                    ) from error
+                self._slow_down(typed, error)
+
+    def _slow_down(self, typed: bool, error: Exception) -> None:
+        if typed and not self._has_missing:
+            self._has_missing = True
+        elif typed:
+            self._typed = False
+        elif self._copy is None:
+            self._rewrite()
+        else:
+            raise InputError(f"Cannot read {self.name}: {str(error).splitlines()[0]}") from error
 
     def _text_query(self) -> pl.LazyFrame:
-        return self._scan({}).filter(
+        return self._scan(None).filter(
             pl.any_horizontal(pl.all().str.contains(r"\S").fill_null(False))
         )
 
@@ -231,17 +246,20 @@ class TextFile(Part):
         """Only the columns used, with numbers parsed as they are read."""
         only_numbers = len(numbers) == len(keys)
         missing = self.spelling.missing_numbers if only_numbers else self.spelling.missing_texts
-        return self._scan({"null_values": missing}, {keys[name] for name in numbers}).select(
-            *keys.values(), _SPARE
-        )
+        return self._scan(
+            missing if self._has_missing else None, {keys[name] for name in numbers}
+        ).select(*keys.values(), _SPARE)
 
-    def _check_rows(self, frame: pl.DataFrame, typed: bool) -> None:
-        spare = frame[_SPARE]
+    def _check_rows(self, cells: dict[str, pl.Series], spare: pl.Series, typed: bool) -> None:
         if spare.null_count() < len(spare) and spare.str.contains(r"\S").any():
             raise pl.exceptions.ShapeError("a row has too many cells")
         # Only the other columns can tell a blank line from a row of missing cells.
-        doubtful = typed and self._copy is None and all(cells.has_nulls() for cells in frame)
-        if doubtful and frame.select(pl.all_horizontal(pl.all().is_null()).any()).item():
+        doubtful = typed and self._copy is None and all(c.has_nulls() for c in cells.values())
+        if (
+            doubtful
+            and pl.select(pl.all_horizontal(c.is_null() for c in cells.values()).any()).item()
+        ):
+            self._has_missing = True
             raise pl.exceptions.NoDataError("a row may be blank")
 
     def sample(self, names: Sequence[str]) -> Chunk:
