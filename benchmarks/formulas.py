@@ -142,7 +142,7 @@ def prediction():
     import statsmodels.api as sm
     import statsmodels.formula.api as smf
 
-    for rows in (300, 500_000):
+    for rows in (500_000, 300):
         columns, formula = table_of(*problem(rows, 7, seed=2))
         table = pd.DataFrame(columns).assign(
             a=np.random.default_rng(3).choice(list("pqrstu"), rows)

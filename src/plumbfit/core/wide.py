@@ -1,5 +1,6 @@
 """Least squares with too many terms for moments. Each evaluation goes back to the rows."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -14,6 +15,7 @@ from plumbfit.core.moments import BadValueError, Moments
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.rows import Block, InMemory, block_of
 from plumbfit.core.threads import fold, for_each
+from plumbfit.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,8 @@ class WideLeastSquares:
     @classmethod
     def of(cls, block: Block, intercept: bool, penalty: Penalty) -> Self:
         objective = cls(block.counted(), intercept, penalty)
-        if objective.target.moments.n and not np.isfinite(objective.spreads).all():
-            raise BadValueError("The data has a value that is not finite, or too large to square.")
+        if objective.target.moments.n and not np.isfinite(objective.averages).all():
+            raise BadValueError
         return objective
 
     def with_penalty(self, penalty: Penalty) -> Self:
@@ -78,29 +80,35 @@ class WideLeastSquares:
         return float(np.sqrt(max(self.target.spreads[-1], 0) / moments.weight) / moments.scale[-1])
 
     @cached_property
+    def averages(self) -> Floats:
+        with np.errstate(invalid="ignore"):
+            return self.transposed_times(self.shares)
+
+    @property
     def means(self) -> Floats:
         """Of the features; zeros without an intercept."""
-        if not self.intercept:
-            return np.zeros(self.X.shape[1])
-        origin = 0.0 if self.block.sparse else self.X[0]  # so a constant column's mean is exact
-        means: Floats = origin + self.shares @ (self.X if self.block.sparse else self.X - origin)
-        return means
+        return self.averages if self.intercept else np.zeros(len(self.averages))
 
     @cached_property
     def spreads(self) -> Floats:
-        """The features' mean squares about `means`."""
+        """The features' mean squares about `means`; zero for a constant one."""
         X, means = self.X, self.means
         with np.errstate(over="ignore", invalid="ignore"):
-            if not self.block.sparse:
+            if self.block.sparse:
+                # A stored entry contributes (x − m)², and any other m².
+                squares = (X.data - means[X.indices]) ** 2
+                stored, present = (
+                    self.shares @ type(X)((values, X.indices, X.indptr), X.shape)
+                    for values in (squares, np.ones(X.nnz))
+                )
+                spreads = stored + np.where(present > 1 - 1e-12, 0.0, 1 - present) * means**2
+            else:
                 centred = X - means
-                return np.asarray(self.shares @ np.square(centred, out=centred))
-            # A stored entry contributes (x − m)², and any other m².
-            squares = X.data - means[X.indices]
-            stored = self.shares @ type(X)((squares * squares, X.indices, X.indptr), X.shape)
-            present = self.shares @ type(X)((np.ones(X.nnz), X.indices, X.indptr), X.shape)
-            absent = np.where(present > 1 - 1e-12, 0.0, 1 - present)
-            spreads = stored + absent * means**2
-            return np.where(spreads <= (1e-14 * means) ** 2, 0.0, spreads)
+                spreads = self.shares @ np.square(centred, out=centred)
+        if not np.isfinite(spreads).all():
+            raise InputError("The squares of a column overflow float64. Change its units.")
+        rounding = 2.0**-52 * (16 + math.sqrt(len(self.y)))  # of a mean
+        return np.where(spreads <= (rounding * means) ** 2, 0.0, spreads)
 
     def block_of(self, columns: Integers) -> Block:
         """The problem on some of the columns."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.model_selection import check_cv
@@ -18,6 +18,8 @@ from plumbfit.core.rows import Block, InMemory, block_of
 from plumbfit.core.wide import AnyLeastSquares, WideLeastSquares
 from plumbfit.errors import InputError
 from plumbfit.solvers.paths import Fold, held_out
+
+Result = TypeVar("Result")
 
 _ROW_SPACE_FROM = 500  # columns, where there are far fewer rows
 
@@ -57,7 +59,7 @@ class Data:
             partial(quickest_moments, intercept=self.intercept, l2=alpha / self.total_weight)
         )
 
-    def _checked(self, of: Callable[[Block], Moments]) -> Moments:
+    def _checked(self, of: Callable[[Block], Result]) -> Result:
         try:
             return of(block_of(self.X, self.y, self.weights))
         except BadValueError:
@@ -72,8 +74,9 @@ class Data:
     ) -> AnyLeastSquares:
         """On these rows or, given `moments`, on theirs."""
         if self.wide:
-            assert_all_finite(self.X, input_name="X")
-            return WideLeastSquares.of(self.block(target), self.intercept, penalty)
+            return self._checked(
+                lambda _: WideLeastSquares.of(self.block(target), self.intercept, penalty)
+            )
         features = self.X.shape[1] + 1
         chosen = (moments or self.moments).selected([*range(features), features + target])
         return LeastSquares(
