@@ -11,6 +11,7 @@ import plumbfit
 from plumbfit.cli import options
 from plumbfit.cli.terminal import print_model, print_table, protect
 from plumbfit.errors import InputError
+from plumbfit.tables.options import Files
 
 _INFERENCE = {"cov", "cluster", "newey_west", "solver", "minimum_norm"}
 _ONE_MODEL = {"save", "report", "l2", "l1", "positive", "cv"} | _INFERENCE
@@ -30,7 +31,7 @@ _NEEDS = {
 
 def fit(
     formula: options.Formula,
-    paths: options.Paths,
+    files: Files,
     as_json: options.Json = False,
     save: Annotated[Path | None, Option(help="Write the model here.")] = None,
     report: Annotated[Path | None, Option(help="Write an HTML report here.")] = None,
@@ -89,19 +90,12 @@ def fit(
         str | None, Option(help="Read the files on this Dask cluster's workers.", metavar="ADDRESS")
     ] = None,
     na: options.Missing = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
-    header_line: options.HeaderLine = None,
-    day_first: options.DayFirst = None,
-    sheet: options.Sheet = None,
     threads: Annotated[int | None, Option(help="Fit on at most this many threads.")] = None,
 ) -> None:
     """Fit a formula to files, and print the coefficient table."""
     given = dict(locals())
-    files = options.files_from(given)
     _refuse_unused(given)
-    protect(paths, save, report)
+    protect(files.paths, save, report)
     if str(report) == "-":
         raise InputError("Standard output has the coefficient table, so give --report a file.")
     write_report = plumbfit.report if report else None  # a missing extra is refused before the fit

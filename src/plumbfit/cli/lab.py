@@ -10,11 +10,12 @@ import plumbfit
 from plumbfit.cli import options
 from plumbfit.cli.terminal import protect
 from plumbfit.output import printable
+from plumbfit.tables.options import Files
 
 
 def lab(
     formula: options.Formula,
-    paths: options.Paths,
+    files: Files,
     output: Annotated[
         Path, Option("--output", "-o", help="Write the page here; - for standard output.")
     ] = Path("lab.html"),
@@ -28,16 +29,9 @@ def lab(
     weights: options.Weights = None,
     seed: Annotated[int, Option(help="For SGD and random search.")] = 0,
     na: options.Missing = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
-    header_line: options.HeaderLine = None,
-    day_first: options.DayFirst = None,
-    sheet: options.Sheet = None,
 ) -> None:
     """Write a page on which to watch the solvers work on your data."""
-    files = options.files_from(locals())
-    protect(paths, output)
+    protect(files.paths, output)
     chosen = _split(terms[0]) if terms and len(terms) == 1 else terms or None
     page = plumbfit.lab(formula, files, terms=chosen, weights=weights, na=na, seed=seed)
     if str(output) == "-":

@@ -10,6 +10,7 @@ import typer
 
 import plumbfit
 from plumbfit.cli import fitting, lab, saved
+from plumbfit.cli.options import with_file_options
 from plumbfit.cli.terminal import speaking
 
 app = typer.Typer(
@@ -29,7 +30,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     lab.lab,
 )
 for command in _COMMANDS:
-    app.command()(speaking(command))
+    app.command()(speaking(with_file_options(command)))
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,6 +1,8 @@
 """Options that several commands share, and the objects that they describe."""
 
 import dataclasses
+import inspect
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,6 +10,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from plumbfit.errors import InputError, import_extra
+from plumbfit.tables.options import Files
 
 Formula = Annotated[str, Argument(help='Such as "log(price) ~ mileage + make".', metavar="FORMULA")]
 Paths = Annotated[
@@ -35,26 +38,40 @@ Missing = Annotated[
         "--na", help="A cell text that means missing, in place of the defaults. Repeat for more."
     ),
 ]
-Separator = Annotated[str | None, Option(help=r"The character between cells; \t for a tab.")]
-Decimal = Annotated[str | None, Option(help='The decimal mark, "." or ",".')]
-Encoding = Annotated[str | None, Option(help="The text encoding, such as cp1250.")]
-HeaderLine = Annotated[int | None, Option(help="The line that names the columns, from 1.")]
-DayFirst = Annotated[
-    bool | None, Option("--day-first/--month-first", help="How to read 01/02/2024.")
-]
-Sheet = Annotated[str | None, Option(help="The sheet of a workbook.")]
+
+_FILE_OPTIONS = {
+    "separator": Annotated[str | None, Option(help=r"The character between cells; \t for a tab.")],
+    "decimal": Annotated[str | None, Option(help='The decimal mark, "." or ",".')],
+    "encoding": Annotated[str | None, Option(help="The text encoding, such as cp1250.")],
+    "header_line": Annotated[int | None, Option(help="The line that names the columns, from 1.")],
+    "day_first": Annotated[
+        bool | None, Option("--day-first/--month-first", help="How to read 01/02/2024.")
+    ],
+    "sheet": Annotated[str | None, Option(help="The sheet of a workbook.")],
+}
 
 
-def files_from(given: dict[str, Any]) -> Any:
-    """`Files` from a command's arguments."""
-    from plumbfit.tables.options import Files
+def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show a command's `files` parameter as paths and the options for reading them."""
+    parameters = dict(inspect.signature(command).parameters)
+    if "files" not in parameters:
+        return command
+    parameters["files"] = parameters["files"].replace(annotation=Paths)
+    for name, annotation in _FILE_OPTIONS.items():
+        parameters[name] = inspect.Parameter(
+            name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+        )
 
-    fields = {
-        field.name: given[field.name] for field in dataclasses.fields(Files) if field.name in given
-    }
-    if fields["separator"] == r"\t":
-        fields["separator"] = "\t"
-    return Files(**fields)
+    def run(files: list[str], **given: Any) -> None:
+        settings = {name: given.pop(name) for name in _FILE_OPTIONS}
+        if settings["separator"] == r"\t":
+            settings["separator"] = "\t"
+        command(files=Files(files, **settings), **given)
+
+    run.__name__, run.__doc__ = command.__name__, command.__doc__
+    run.__annotations__ = {name: parameter.annotation for name, parameter in parameters.items()}
+    vars(run)["__signature__"] = inspect.Signature(list(parameters.values()))
+    return run
 
 
 def solver_from(name: str, **settings: Any) -> Any:

@@ -11,11 +11,12 @@ from plumbfit.cli import options
 from plumbfit.cli.terminal import print_model, protect, whole_output
 from plumbfit.errors import InputError
 from plumbfit.output import printable
+from plumbfit.tables.options import Files
 
 
 def predict(
     model: options.ModelPath,
-    paths: options.Paths,
+    files: Files,
     output: Annotated[
         Path | None,
         Option("--output", "-o", help="A .csv, .tsv or .parquet file; by default, stdout."),
@@ -25,18 +26,11 @@ def predict(
     ] = None,
     level: Annotated[float, Option(help="The interval's coverage.")] = 0.95,
     na: options.Missing = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
-    header_line: options.HeaderLine = None,
-    day_first: options.DayFirst = None,
-    sheet: options.Sheet = None,
 ) -> None:
     """Copy files' rows, with a prediction added to each."""
-    files = options.files_from(locals())
     from plumbfit.model.scoring import write_predictions
 
-    protect([model, *paths], output)
+    protect([model, *files.paths], output)
     loaded = plumbfit.load(model)
     with whole_output(output) as file:
         write_predictions(loaded, files, na, interval, level, file, output)
@@ -44,22 +38,15 @@ def predict(
 
 def update(
     model: options.ModelPath,
-    paths: options.Paths,
+    files: Files,
     output: Annotated[
         Path | None, Option("--output", "--save", "-o", help="Write here; by default, over MODEL.")
     ] = None,
     as_json: options.Json = False,
     moments: options.Moments = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
-    header_line: options.HeaderLine = None,
-    day_first: options.DayFirst = None,
-    sheet: options.Sheet = None,
 ) -> None:
     """Add rows to a saved model."""
-    files = options.files_from(locals())
-    protect(paths, output)
+    protect(files.paths, output)
     updated = plumbfit.load(model).update(files)
     updated.save(output or model, moments)
     print_model(updated, as_json)
