@@ -61,6 +61,8 @@ SAVED = {
     "month first": lambda t: t.write_csv(date_format="%-m/%-d/%y 12:00 AM"),
     "dotted dates": lambda t: t.write_csv(date_format="%d.%m.%Y"),
     "month names": lambda t: t.write_csv(date_format="%B %-d, %Y", quote_style="always"),
+    "weekdays": lambda t: t.write_csv(date_format="%A, %d %b %Y", quote_style="always"),
+    "short dotted dates": lambda t: t.write_csv(date_format="%d.%m.%y"),
     "offsets": lambda t: t.write_csv(date_format="%Y-%m-%dT05:30:00+05:30"),
     "BOM": lambda t: t.write_csv().encode("utf-8-sig"),
     "UTF-16": lambda t: t.write_csv(separator="\t").encode("utf-16"),
@@ -101,7 +103,8 @@ def test_choosing_a_sheet(table, tmp_path):
 
 def test_a_total_row_is_left_out(table, tmp_path):
     (tmp_path / "cars.csv").write_text(
-        table.write_csv() + f"{table['price'].sum()},{table['mileage'].sum()},,Total,,\n"
+        table.write_csv()
+        + f"{table['price'].sum()},{table['mileage'].sum()},,Total,,\nSource: us\n"
     )
     with pytest.warns(PlumbfitWarning, match="total"):
         check(tmp_path / "cars.csv", table)
@@ -111,6 +114,8 @@ def test_a_total_row_is_left_out(table, tmp_path):
     ("ending", "message"),
     [
         ("1,2,3,Alder,estate,2025-01-01,9\n1,2,3,Alder,estate,2025-01-01\n", "has 7 cells"),
+        ('1,2,3,Alder,"Big,2025-01-01\n1,2,3,Alder,17" rim,2025-01-01\n', "closes in a later row"),
+        ("1,2,3,Alder,estate,2025-01-01 99:00\n", "not a date"),
         ("12500,40", "cut short"),
         ('1,2,3,"Alder,estate,2025-01-01\n', "quote that never closes"),
         (
@@ -134,6 +139,9 @@ def test_a_bad_last_row(table, tmp_path, ending, message):
     [
         ('y,x\n1,"1,500"\n3,"2,500"\n', "--decimal", {"decimal": "."}, 0.002),
         ("y;x\n1;1.500\n3;2.500\n", "--decimal", {"decimal": "."}, 2),
+        ("y;x;motor\n1;1.500;1.6\n3;2.500;2.0\n", "--decimal", {"decimal": ","}, 0.002),
+        ("y\tx\n1\t500\n3\t1.500\n", "--decimal", {"decimal": ","}, 0.002),
+        ('y,x,note\n1,"1,500","8,10"\n3,"2,500",\n', "--decimal", {"decimal": "."}, 0.002),
         ("y,x\n1,01/02/2024\n3,03/02/2024\n", "--day-first", {"day_first": True}, 1),
     ],
 )
@@ -210,3 +218,76 @@ def test_files_that_are_not_there_or_empty(tmp_path):
     for name, message in messages.items():
         with pytest.raises(InputError, match=message):
             fit("y ~ x", tmp_path / name)
+
+
+def written(folder, text):
+    (folder / "data.csv").write_text(text)
+    return folder / "data.csv"
+
+
+def test_unused_columns_have_no_say_in_the_decimal_mark(tmp_path):
+    table = pl.DataFrame({"x": [1.125, 2.375, 3.625], "y": [18, 38, 58], "note": ["1,5", "", ""]})
+    table.write_excel(tmp_path / "data.xlsx")
+    for path in (tmp_path / "data.xlsx", written(tmp_path, table.write_csv())):
+        assert fit("y ~ x", path).coef.tolist() == [0, 16]
+
+
+@pytest.mark.parametrize("repeats", [1, 30_000])
+def test_a_row_of_empty_cells_has_a_prediction_but_a_blank_line_does_not(tmp_path, repeats):
+    path = written(tmp_path, "y,x\n" + "1,1\n3,2.5\n" * repeats + ",\n\n5,4\n,\n")
+    model = fit("y ~ x", path)
+    assert (model.n, model.n_dropped) == (2 * repeats + 1, 0)
+    assert_allclose(model.predict(path)[2 * repeats - 1 :], [3, np.nan, 5])
+
+
+def test_a_subtotal_is_pointed_out(tmp_path):
+    rows = "".join(f"item {i},{i},{i * i}\n" for i in range(9))
+    with pytest.warns(PlumbfitWarning, match="Line 11 .* looks like a total"):
+        fit("y ~ x", written(tmp_path, f"item,x,y\n{rows}Subtotal,36,204\n{rows}"))
+
+
+@pytest.mark.parametrize(
+    ("cells", "levels"),
+    [
+        ("3.1 3.10 3.9", "3.10 3.9"),
+        ("01 001 1", "01 1"),
+        ("10 9 9.0", "10"),
+        ("9007199254740993 9007199254740992", "9007199254740993"),
+    ],
+)
+def test_labels_that_look_like_numbers_stay_apart(tmp_path, cells, levels):
+    path = written(
+        tmp_path, "y,v\n" + "".join(f"{i},{cell}\n" for i, cell in enumerate(cells.split() * 2))
+    )
+    assert fit("y ~ C(v)", path).terms[1:] == [f"C(v)[T.{level}]" for level in levels.split()]
+
+
+@pytest.mark.parametrize(
+    "cells", [["TRUE", "FALSE"] * 9 + ["?"], ["5%", "10%"], [f"{i},500 miles." for i in range(12)]]
+)
+def test_flags_and_measurements_do_not_become_categories(tmp_path, cells):
+    with pytest.raises(InputError, match=r"write C\(x\)"):
+        fit(
+            "y ~ x",
+            written(tmp_path, "y;x\n" + "".join(f"{i};{cell}\n" for i, cell in enumerate(cells))),
+        )
+
+
+def test_the_header_settles_the_separator_and_is_the_first_of_its_kind(tmp_path):
+    times = "".join(f"{day},03/{day}/2024 12:00:00 AM\n" for day in range(10, 20))
+    assert fit("y ~ x", written(tmp_path, f"y,x\n{times}")).coef[1] == 1
+    assert fit("y ~ .", written(tmp_path, "y,x,,\n1,1,,\n2,2,,\n5,4,y,note\n6,7,,\n")).n == 4
+
+
+def test_a_model_remembers_how_its_file_spelt_the_columns(tmp_path):
+    model = fit("y ~ list_price", written(tmp_path, "List Price,y\n1,2\n2,4\n4,8\n"))
+    assert '"List Price"' in model.to_sql()
+    assert model.predict({"List Price": [3]}).tolist() == [6]
+
+
+def test_an_update_reads_levels_as_the_model_spells_them(cars, tmp_path):
+    cars["k"] = cars.mileage % 3
+    model = fit("price ~ k + make", cars.astype({"k": "category"}))
+    assert_allclose(model.update(written(tmp_path, cars.to_csv())).coef, model.coef)
+    with pytest.raises(InputError, match="letter case"):
+        model.update(written(tmp_path, cars.to_csv().replace("Birch", "BIRCH")))

@@ -96,6 +96,7 @@ def test_awkward_names(table):
         lambda t: pa.Table.from_pandas(t).to_reader(70),
         lambda t: t.to_dict("list"),
         lambda t: t.astype(object),
+        lambda t: t.assign(x=pd.arrays.SparseArray(t.x)),
         lambda t: t.convert_dtypes(),
         lambda t: t.convert_dtypes(dtype_backend="pyarrow"),
         lambda t: (part for _, part in t.groupby("a", sort=False, dropna=False)),
@@ -166,6 +167,18 @@ def test_weights_in_any_form(table):
     ):
         with pytest.raises(InputError, match=message):
             fit("y ~ x", table, weights=weights)
+
+
+def test_a_dict_of_series_has_an_index_too(table):
+    with pytest.raises(InputError, match="index"):
+        fit("y ~ z", {"y": table.y, "z": table.z}, weights=table.x.sort_values())
+
+
+def test_text_that_differs_in_nearly_every_row(cars):
+    with pytest.raises(InputError, match=r"mileage is text with .* C\(mileage\)"):
+        fit("price ~ mileage", cars.astype(str))
+    with pytest.warns(PlumbfitWarning, match="each became a term"):
+        fit("price ~ cost", cars.assign(cost="CHF " + cars.mileage.astype(str)))
 
 
 def test_prediction(table):

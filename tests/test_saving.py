@@ -74,6 +74,8 @@ def test_robust_errors_are_never_stale(cars):
     assert_allclose(model.with_cov("HC1", cars).se, fit(FORMULA, cars, cov="HC1").se)
     with pytest.raises(InputError, match="240 rows that were fitted"):
         model.with_cov("HC1", cars[120:])
+    with pytest.raises(InputError, match="not the rows"):
+        model.with_cov("HC1", cars.assign(price=cars.price * 2))
 
 
 @pytest.mark.parametrize(
@@ -124,6 +126,28 @@ def test_a_rare_level_is_not_revealed(cars, tmp_path, formula):
     model.save(path, moments=True)
     load(path).save(path)
     assert_array_equal(load(path).se, model.se)
+
+
+@pytest.mark.parametrize(
+    "formula", ["rare ~ age", "price ~ age + body * odd", "price ~ age + body * I(1 - odd)"]
+)
+def test_a_rare_target_or_cell_is_not_revealed(cars, tmp_path, formula):
+    cars["rare"] = cars.index == 5
+    cars["odd"] = np.where(cars.body == cars.body[5], cars.rare, cars.index % 2)
+    with pytest.warns(PlumbfitWarning, match="a value of .*one or two rows"):
+        fit(formula, cars).save(tmp_path / "m.json")
+
+
+def test_sql_knows_missing_codes_and_durations(cars):
+    cars["wait"] = pd.to_timedelta(cars.mileage, "s")
+    model = fit(
+        "price ~ age + wait + I(sold > '2025-06-30')",
+        cars := cars.astype({"sold": "M8[s]"}),
+        na=["-999"],
+    )
+    cars.loc[0, "age"] = -999
+    assert np.isnan(model.predict(cars)[0])
+    assert_allclose(run_sql(model, cars, "duckdb"), model.predict(cars), rtol=1e-12)
 
 
 def test_damaged_and_newer_files(cars, tmp_path):

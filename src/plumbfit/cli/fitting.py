@@ -9,7 +9,7 @@ from typer import Option
 
 import plumbfit
 from plumbfit.cli import options
-from plumbfit.cli.terminal import print_model, print_table, protect
+from plumbfit.cli.terminal import check_model_path, print_model, print_table, protect
 from plumbfit.errors import InputError
 from plumbfit.tables.options import Files
 
@@ -96,6 +96,7 @@ def fit(
     given = dict(locals())
     _refuse_unused(given)
     protect(files.paths, save, report)
+    check_model_path(save)
     if str(report) == "-":
         raise InputError("Standard output has the coefficient table, so give --report a file.")
     write_report = plumbfit.report if report else None  # a missing extra is refused before the fit

@@ -8,8 +8,8 @@ from typer import Argument, Option
 
 import plumbfit
 from plumbfit.cli import options
-from plumbfit.cli.terminal import print_model, protect, whole_output
-from plumbfit.errors import InputError
+from plumbfit.cli.terminal import check_model_path, print_model, protect, whole_output
+from plumbfit.errors import InputError, warn
 from plumbfit.output import printable
 from plumbfit.tables.options import Files
 
@@ -44,10 +44,12 @@ def update(
     ] = None,
     as_json: options.Json = False,
     moments: options.Moments = None,
+    na: options.Missing = None,
 ) -> None:
     """Add rows to a saved model."""
     protect(files.paths, output)
-    updated = plumbfit.load(model).update(files)
+    check_model_path(output)
+    updated = plumbfit.load(model).update(files, na=na)
     updated.save(output or model, moments)
     print_model(updated, as_json)
 
@@ -63,6 +65,9 @@ def merge(
     """Give the model of all the rows of several models."""
     if len(models) < 2:
         raise InputError("Merging takes two models or more.")
+    check_model_path(output)
+    if len({model.resolve() for model in models}) < len(models):
+        warn("A model is listed twice, so its rows count twice.")
     merged = sum(map(plumbfit.load, models[1:]), plumbfit.load(models[0]))
     if output:
         merged.save(output, moments)

@@ -104,6 +104,13 @@ def print_table(table: "pl.DataFrame", as_json: bool) -> None:
         )
 
 
+def check_model_path(path: Path | None) -> None:
+    from plumbfit.tables.files import DATA_SUFFIXES
+
+    if path and (str(path) == "-" or (path.exists() and path.name.lower().endswith(DATA_SUFFIXES))):
+        raise InputError(f"Will not write a model to {path}. Name a file such as model.json.")
+
+
 def protect(inputs: Iterable[str | Path], *outputs: Path | None) -> None:
     """Refuse, before any work, an output that is an input or that cannot be written."""
     from plumbfit.tables.files import listed_files

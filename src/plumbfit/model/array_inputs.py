@@ -46,9 +46,6 @@ class ArrayInputs:
     def notes(self) -> list[str]:
         return []
 
-    def exposed(self) -> str | None:
-        return None
-
     def rows(
         self,
         data: Any,
@@ -75,7 +72,9 @@ class ArrayInputs:
             )
         return replace(rows, ranges=self.ranges)
 
-    def updated(self, moments: Moments, data: Any, y: Any, weights: Any) -> tuple[Self, Moments]:
+    def updated(
+        self, moments: Moments, data: Any, y: Any, weights: Any, na: Any
+    ) -> tuple[Self, Moments]:
         rows = self.rows(data, y, weights, target=True, weigh=True)
         both = replace(self, weighted=self.weighted or weights is not None)
         return both.merged(moments, both, rows.fold(moments_of, Moments.__add__))

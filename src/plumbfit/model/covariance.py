@@ -30,6 +30,14 @@ class Cluster:
 
     ids: Any
 
+    def __post_init__(self) -> None:
+        if (
+            isinstance(self.ids, list | tuple)
+            and len(self.ids) == 2
+            and all(isinstance(name, str) for name in self.ids)
+        ):
+            raise InputError("Errors cluster by one column only. Name it, or give one id a row.")
+
 
 @dataclass(frozen=True)
 class NeweyWest:

@@ -1,5 +1,6 @@
 """A formula's inputs: its columns, their levels, and the rows of any table that has them."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -13,6 +14,7 @@ from plumbfit.core.moments import Moments
 from plumbfit.core.rows import Block
 from plumbfit.errors import InputError
 from plumbfit.model.inputs import widened
+from plumbfit.model.level_checks import refuse_twins
 from plumbfit.tables.batch import Batch, Kind
 from plumbfit.tables.design import Design, Encoded, Roles
 from plumbfit.tables.names import listing, loose, loose_level, suggestion
@@ -33,6 +35,9 @@ class FormulaInputs:
     weights: str | None  # the column; "" where they were passed beside the table
     na: tuple[str, ...] | None
     tally: Tally | None = field(default=None, repr=False)  # None if saved without moments
+    aliases: Mapping[str, str] = field(
+        default_factory=dict
+    )  # where the file spelt a column otherwise
 
     @classmethod
     def of(
@@ -116,12 +121,6 @@ class FormulaInputs:
             notes.append(f"Predictions and residuals are on the scale of {self.target}.")
         return notes
 
-    def exposed(self) -> str | None:
-        for key, count in self.census.counts.items():
-            if count <= 2:
-                return ", ".join(f"{name} = {level!r}" for name, level in key.levels)
-        return None
-
     def read(
         self,
         data: Any,
@@ -137,6 +136,7 @@ class FormulaInputs:
                 "This model has a formula, so the table holds the target. Leave out y."
             )
         source = open_source(data, na or self.na, list(self.design.formula.needs(target)))
+        source.aliases, source.every_row = self.aliases, True
         if weights is None and self.weights is not None and weigh is not False:
             known = loose(self.weights) in map(loose, source.first.columns) and self.weights
             if weigh and not known:
@@ -167,11 +167,19 @@ class FormulaInputs:
             self.design, self.levels, self.ranges, self.keys if target else self.keys[:-1], roles
         )
 
-    def updated(self, moments: Moments, data: Any, y: Any, weights: Any) -> tuple[Self, Moments]:
-        batches, roles = self.read(data, y, weights, True, True)
+    def updated(
+        self, moments: Moments, data: Any, y: Any, weights: Any, na: Any
+    ) -> tuple[Self, Moments]:
+        batches, roles = self.read(data, y, weights, True, True, na)
+        batches.source.every_row = False
         roles = replace(roles, keep_weightless=False)
         tally = batches.fold(partial(Tally.of_batch, self.design, roles), Tally.__add__)
-        return self._with(tally, self.weights if self.weighted or weights is None else "")
+        inputs, moments = self._with(
+            tally, self.weights if self.weighted or weights is None else ""
+        )
+        if batches.source.first.spelling.untyped and inputs.levels != self.levels:
+            refuse_twins(self.design, inputs.levels)
+        return inputs, moments
 
     def merged(self, moments: Moments, other: Any, others: Moments) -> tuple[Self, Moments]:
         if reason := self._difference(other):
@@ -180,15 +188,17 @@ class FormulaInputs:
 
     def _with(self, tally: Tally, weights: str | None) -> tuple[Self, Moments]:
         assert self.tally is not None
-        total = self.tally + tally
-        inputs = self.of(self.design, total, weights, self.na)
+        total = self.tally + _spelt_like(tally, self.levels)
+        inputs = replace(self.of(self.design, total, weights, self.na), aliases=self.aliases)
         return inputs, total.arranged(inputs.keys)
 
     def _difference(self, other: Any) -> str | None:
         if not isinstance(other, FormulaInputs):
             return "one has a formula and the other was fitted on arrays"
         mine, theirs = self.design, other.design
-        shapes = [(d.formula.target, d.formula.terms, d.formula.intercept) for d in (mine, theirs)]
+        shapes = [
+            (d.formula.target, set(d.formula.terms), d.formula.intercept) for d in (mine, theirs)
+        ]
         if shapes[0] != shapes[1]:
             return (
                 f"their formulas differ, {self.title!r} and {other.title!r}. Fit both with the "
@@ -213,6 +223,19 @@ class FormulaInputs:
         if self.weighted != other.weighted:
             return "one is weighted and the other is not"
         return None
+
+
+def _spelt_like(tally: Tally, levels: Mapping[str, list[Any]]) -> Tally:
+    """Levels that a file gave as text, such as "4", as the model's own numbers."""
+    known = {name: {str(level): level for level in found} for name, found in levels.items()}
+
+    def respelt(key: Key) -> Key:
+        return key._replace(levels=tuple((n, known[n].get(str(v), v)) for n, v in key.levels))
+
+    counts = Counter({respelt(key): count for key, count in tally.census.counts.items()})
+    return replace(
+        tally, keys=list(map(respelt, tally.keys)), census=replace(tally.census, counts=counts)
+    )
 
 
 def dropped_note(census: Census) -> str:

@@ -1,8 +1,7 @@
 """Fitting a formula on a table."""
 
-import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any, TypeVar
 
@@ -11,23 +10,21 @@ from plumbfit.core.rows import Block
 from plumbfit.errors import InputError, warn
 from plumbfit.model.covariance import cluster_ids
 from plumbfit.model.formula_inputs import Encoder, FormulaInputs, FormulaRows, dropped_note
+from plumbfit.model.level_checks import check_levels, refuse_twins
 from plumbfit.model.model import Model
 from plumbfit.model.problem import Problem, checked_cov
 from plumbfit.solvers.choice import named
 from plumbfit.solvers.sgd import SGD
 from plumbfit.tables.batch import Batch
 from plumbfit.tables.design import Design, Roles
-from plumbfit.tables.formula import Formula, parse
+from plumbfit.tables.formula import Formula
 from plumbfit.tables.learning import learn_states
-from plumbfit.tables.names import loose_level
 from plumbfit.tables.opening import open_formula, read_for
 from plumbfit.tables.reader import Reader
 from plumbfit.tables.source import Source
 from plumbfit.tables.tally import Tally
 
 Result = TypeVar("Result")
-
-_ID_NAME = re.compile(r"(.*[\s_.-])?(?i:id)|.*[a-z](ID|Id)|Unnamed: \d+")
 
 
 def fit(
@@ -125,17 +122,21 @@ class Table:
         return self.batches.retrying(attempt)
 
     def inputs(self, design: Design, tally: Tally) -> FormulaInputs:
-        inputs = FormulaInputs.of(design, tally, self.weights, self.source.na)
-        _refuse_identifiers(inputs, tally.moments.n)
-        if self.source.first.spelling.untyped:
-            _refuse_case_twins(inputs)
+        part = self.source.first
+        found = self.batches.columns_of(part).items()
+        aliases = {
+            name: column for name, column in found if name != column and name in design.kinds
+        }
+        inputs = replace(
+            FormulaInputs.of(design, tally, self.weights, self.source.na), aliases=aliases
+        )
+        if part.spelling.untyped:
+            refuse_twins(design, inputs.levels)
+        check_levels(design, inputs.levels, tally.moments.n)
         if not inputs.terms:
             raise InputError("The formula gives no columns, so there is nothing to fit.")
         if inputs.n_dropped:
             warn(dropped_note(inputs.census))
-        for name, levels in inputs.levels.items():
-            if len(levels) == 1 and inputs.intercept:
-                warn(f"{name} has only one level, {levels[0]!r}, so it explains nothing.")
         return inputs
 
     def tallied(self) -> tuple[FormulaInputs, Tally]:
@@ -165,34 +166,3 @@ class _Sample:
         self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
         return reduce(merge, map(task, self.blocks()))
-
-
-def _refuse_identifiers(inputs: FormulaInputs, rows: int) -> None:
-    formula = inputs.design.formula
-    written = parse(formula.text).factors if formula.dot else {}
-    for name in formula.dot or ():
-        levels = len(inputs.levels.get(name, ()))
-        names_rows = (levels >= 4 and levels >= 0.9 * rows) or (levels > 20 and levels > rows / 2)
-        if (
-            name in formula.factors
-            and name not in written
-            and (names_rows or _ID_NAME.fullmatch(name))
-        ):
-            quoted = name if name.isidentifier() else f"`{name}`"
-            evidence = f": it has {levels:,} values in {rows:,} rows" * names_rows
-            raise InputError(
-                f"The . in the formula takes in {name!r}, which looks like a name or an "
-                f"ID{evidence}. Leave it out with - {quoted}, or keep it with + {quoted}."
-            )
-
-
-def _refuse_case_twins(inputs: FormulaInputs) -> None:
-    for name, levels in inputs.levels.items():
-        seen: dict[str, str] = {}
-        for level in () if inputs.design.categories[name].categorical else levels:
-            if (twin := seen.setdefault(loose_level(level), level)) != level:
-                raise InputError(
-                    f"{name} has the levels {twin!r} and {level!r}, which differ only in letter "
-                    "case or the like. If they are the same, spell them alike; if not, write "
-                    f"C({name})."
-                )

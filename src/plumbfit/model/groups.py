@@ -102,6 +102,7 @@ class Many:
         if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
             raise InputError("by must be a column's name, or a list of names.")
         table = Table.open(formula, data, na, client, tuple(names), **roles)
+        table.source.every_row = "order" in roles  # rolling gives a result for each input row
         if learned := table.formula.learned:
             raise InputError(
                 f"{learned[0].key} is learned from all the rows, so each fit would depend on rows "

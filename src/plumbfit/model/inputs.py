@@ -57,13 +57,10 @@ class Inputs(Protocol):
         """`weigh` is whether the model's weights are needed; None takes them if they are there."""
 
     def updated(
-        self, moments: Moments, data: Any, y: Any, weights: Any
+        self, moments: Moments, data: Any, y: Any, weights: Any, na: Any
     ) -> tuple[Self, Moments]: ...
 
     def merged(self, moments: Moments, other: Any, others: Moments) -> tuple[Self, Moments]: ...
-
-    def exposed(self) -> str | None:
-        """A level whose moments would reveal its rows."""
 
 
 def widened(ranges: Floats) -> Floats:

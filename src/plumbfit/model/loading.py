@@ -246,6 +246,7 @@ def _formula_inputs(saved: dict[str, Any], moments: Moments | None) -> tuple[Any
     )
     na = None if saved["na"] is None else tuple(_typed(text, str) for text in saved["na"])
     inputs = FormulaInputs(design, levels, ranges, census, _typed(saved["weights"], str, None), na)
+    inputs = replace(inputs, aliases={name: _typed(v, str) for name, v in saved["aliases"].items()})
     if not moments:
         return inputs, None
     keys = list(map(key_of, saved["keys"]))

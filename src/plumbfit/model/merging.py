@@ -10,8 +10,8 @@ from plumbfit.model.inputs import Inputs
 from plumbfit.solvers.closed_form import ClosedForm
 
 
-def update(fit: Fit, data: Any, y: Any, weights: Any) -> Fit:
-    inputs, moments = fit.inputs.updated(fit.need_objective("update").moments, data, y, weights)
+def update(fit: Fit, data: Any, y: Any, weights: Any, na: Any) -> Fit:
+    inputs, moments = fit.inputs.updated(fit.need_objective("update").moments, data, y, weights, na)
     if dropped := inputs.n_dropped - fit.inputs.n_dropped:
         warn(
             f"The new data has {dropped:,} incomplete row{'s' * (dropped != 1)}. In all: "

@@ -294,9 +294,9 @@ class Model:
 
     # New models
 
-    def update(self, data: Any, y: Any = None, weights: Any = None) -> "Model":
+    def update(self, data: Any, y: Any = None, weights: Any = None, *, na: Any = None) -> "Model":
         """The exact fit of this model's rows and these together."""
-        return Model(merging.update(self._fit, data, y, weights))
+        return Model(merging.update(self._fit, data, y, weights, na))
 
     def __add__(self, other: "Model") -> "Model":
         return (
@@ -327,7 +327,12 @@ class Model:
             groups=covariance.cluster_ids(cov),
             order=order,
         )
-        return Model(replace(fit, errors=covariance.estimate(fit, cov, rows)))
+        errors = covariance.estimate(fit, cov, rows)
+        if abs(prediction.score(fit, rows) - self.r2) > 1e-6:
+            raise InputError(
+                "These are not the rows that were fitted: their R² differs. Pass those."
+            )
+        return Model(replace(fit, errors=errors))
 
     # Handing it on
 

@@ -14,12 +14,11 @@ from plumbfit.model.array_inputs import ArrayInputs
 from plumbfit.model.fitted import Fit
 from plumbfit.model.inputs import widened
 from plumbfit.model.model import Model
+from plumbfit.model.privacy import exposure
 from plumbfit.model.summary import plain
 from plumbfit.output import replacing
 
 FORMAT, VERSION = "plumbfit-model", 1
-
-_FEW = 2  # rows whose sums reveal them
 
 
 def save(model: Model, path: str | os.PathLike[str], moments: bool | None) -> None:
@@ -27,7 +26,7 @@ def save(model: Model, path: str | os.PathLike[str], moments: bool | None) -> No
     if moments:
         fit.need_objective("Saving moments")
     exposed = (
-        None if moments is not None or fit.keep_moments or not fit.objective else _exposed(fit)
+        None if moments is not None or fit.keep_moments or not fit.objective else exposure(fit)
     )
     content = plain(_content(model, bool(fit.objective) and moments is not False and not exposed))
     document = {"format": FORMAT, "version": VERSION, **content, "checksum": checksum(content)}
@@ -40,44 +39,14 @@ def save(model: Model, path: str | os.PathLike[str], moments: bool | None) -> No
     if exposed:
         warn(
             f"Saved without moments and covariance, as {exposed} has only one or two rows, which "
-            "its sums would reveal. The file predicts, but cannot update, merge or give standard "
-            "errors. To keep them, save with moments=True (--moments)."
+            "its sums would reveal; a coefficient may still show their target. The file "
+            "predicts, but cannot update, merge or give standard errors. To keep them, save with "
+            "moments=True (--moments)."
         )
 
 
 def checksum(content: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
-
-
-def _exposed(fit: Fit) -> str | None:
-    if fit.n <= _FEW:
-        return "the data"
-    if level := fit.inputs.exposed():
-        return f"the level {level}"
-    # A number column with just two values is a level too: its sums lie on the line between them.
-    moments = fit.factor.moments.reframed(0.0, fit.factor.moments.scale)
-    low, high = moments.ranges * moments.scale
-    sums, squares, total = moments.sums[0, :, 0], moments.sums[0].diagonal(), moments.weight
-    with np.errstate(all="ignore"):
-        share = (sums / total - low) / (high - low)
-        two_valued = np.abs(squares - (low + high) * sums + low * high * total) <= 1e-12 * squares
-        rare = two_valued & (np.minimum(share, 1 - share) * fit.n < _FEW + 0.5) & (low < high)
-    counted = {
-        name
-        for name, key in zip(
-            fit.inputs.terms[::-1], getattr(fit.inputs, "keys", [])[-2::-1], strict=False
-        )
-        if key.levels
-    }
-    names = fit.inputs.terms[fit.inputs.intercept :]
-    return next(
-        (
-            f"a value of {name}"
-            for name, flag in zip(names, rare[1:-1], strict=True)
-            if flag and name not in counted
-        ),
-        None,
-    )
 
 
 def _content(model: Model, with_moments: bool) -> dict[str, Any]:
@@ -121,6 +90,7 @@ def _inputs(inputs: Any, with_moments: bool) -> dict[str, Any]:
         "levels": dict(inputs.levels),
         "ordered": list(census.orders),
         "ranges": list(inputs.ranges.items()),
+        "aliases": dict(inputs.aliases),
         "weights": inputs.weights,
         "na": inputs.na,
         "dropped": census.dropped,

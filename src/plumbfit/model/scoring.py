@@ -15,7 +15,6 @@ from plumbfit.model import prediction
 from plumbfit.model.formula_inputs import FormulaInputs
 from plumbfit.model.model import Model
 from plumbfit.tables.batch import Batch, Kind, Need
-from plumbfit.tables.names import find_columns
 from plumbfit.tables.options import Files
 from plumbfit.tables.parts import Part
 from plumbfit.tables.reader import Reader
@@ -80,6 +79,7 @@ def _reader(
         dict.fromkeys(names, Need.NUMBER),
         dict.fromkeys(names, Kind.NUMBER),
     )
+    reader.source.every_row = True
     return reader, partial(_on_arrays, model, interval == "prediction")
 
 
@@ -98,10 +98,7 @@ def _batches(reader: Reader, part: Part, first: Part) -> Iterator[tuple[pl.DataF
             f"{part.name} has other columns than {first.name}. Predict for each file on its own."
         )
     columns = list(part.columns)
-    used = {
-        name: columns.index(column)
-        for name, column in find_columns(reader.needs, columns, part.name).items()
-    }
+    used = {name: columns.index(column) for name, column in reader.columns_of(part).items()}
     order = (
         range(len(columns)) if columns == list(first.columns) else map(columns.index, first.columns)
     )

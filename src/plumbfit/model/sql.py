@@ -13,6 +13,7 @@ from plumbfit.errors import InputError
 from plumbfit.model.array_inputs import ArrayInputs
 from plumbfit.model.fitted import Fit
 from plumbfit.tables.batch import Kind
+from plumbfit.tables.columns import missing_codes
 from plumbfit.tables.expressions import Apply, Factor, Learned, Name, Node
 from plumbfit.tables.structure import Key, Numbers
 
@@ -110,7 +111,7 @@ class _Writer:
                 [Key(((name, 0),)) for name in names],
                 dict.fromkeys(names, Kind.NUMBER),
             )
-            self._levels, self._states = {}, {}
+            self._levels, self._states, self._aliases, self._codes = {}, {}, {}, []
         else:
             design = inputs.design
             self._factors, self._keys, self._kinds = (
@@ -119,6 +120,7 @@ class _Writer:
                 design.kinds,
             )
             self._levels, self._states = inputs.levels, design.states
+            self._aliases, self._codes = inputs.aliases, missing_codes(inputs.na or ()).tolist()
 
     def guards(self) -> list[Any]:
         return [
@@ -166,7 +168,7 @@ class _Writer:
     def _category(self, name: str) -> Any:
         node = self._factors[name].node
         if isinstance(node, Name):
-            return exp.column(node.column, quoted=True)
+            return self._named(node.column)
         is_flag = isinstance(node, Apply) and node.symbol in _COMPARISONS
         return (
             exp.Paren(this=exp.EQ(this=self._node(node), expression=_number(1.0)))
@@ -193,22 +195,28 @@ class _Writer:
                 return self._learned(node, 1)
             case Apply("is" | "is not" as symbol, (Name(column), level)):
                 return _indicator(
-                    _COMPARISONS[symbol](
-                        this=exp.column(column, quoted=True), expression=_level(level)
-                    )
+                    _COMPARISONS[symbol](this=self._named(column), expression=_level(level))
                 )
             case Apply(symbol, arguments):
                 return _operation(symbol, *map(self._node, arguments))
         return _number(float(node))
 
+    def _named(self, name: str) -> Any:
+        return exp.column(self._aliases.get(name, name), quoted=True)
+
     def _column(self, name: str) -> Any:
-        column = exp.column(name, quoted=True)
+        column = self._named(name)
         if self._kinds[name] is Kind.FLAG:
             return exp.cast(exp.cast(column, "INT"), "DOUBLE")
-        if self._kinds[name] is not Kind.DATE:
-            return exp.cast(column, "DOUBLE")
+        if self._kinds[name] not in (Kind.DATE, Kind.DURATION):
+            number: Any = exp.cast(column, "DOUBLE")
+            for code in self._codes:
+                number = exp.Nullif(this=number, expression=_number(code))
+            return number
         if self._dialect != "sqlite":
             return _apply("/", exp.cast(exp.TimeToUnix(this=column), "DOUBLE"), 86_400.0)
+        if self._kinds[name] is Kind.DURATION:
+            raise InputError(f"SQLite has no type for the duration {name!r}. Fit it as a number.")
         # SQLGlot has no epoch function for SQLite. Whole seconds, plus the fraction from %f.
         whole, seconds, rounded = (
             exp.cast(

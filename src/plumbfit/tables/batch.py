@@ -17,6 +17,7 @@ class Kind(StrEnum):
     NUMBER = "number"
     FLAG = "true/false"
     DATE = "date"  # as days since 1970-01-01 UTC
+    DURATION = "duration"  # in days
     TEXT = "text"
 
 

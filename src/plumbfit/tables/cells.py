@@ -20,7 +20,7 @@ MISSING_NUMBER = ("NA", "NaN", "null", "N/A", "#N/A", "nan", "NULL", "n/a")
 
 _FLAGS = {"true": 1.0, "false": 0.0}
 _FRACTION = r"^-?\d*\.\d+$"
-_NOT_JUST_WORDS = r"^[^\p{L}]|^\p{L}+\.? \d+,? \d{4}|^(?i:true|false|inf|infinity)$"
+_NOT_JUST_WORDS = r"^[^\p{L}]| \d{4}|^(?i:true|false|inf|infinity)$"
 _MANY = 10  # distinct values with one unit: measurements rather than names like "4dr"
 
 
@@ -39,8 +39,14 @@ class Spelling:
     untyped: bool  # a text file, where all that there is to go by is the cells
     na: tuple[str, ...] | None = None
     decimal: str | None = None  # the user's word
-    usual_decimal: str | None = None  # what the rest of the file shows
+    usual_decimal: str | None = None  # what the other columns in use show
     semicolons: bool = False
+
+    @property
+    def plain_points(self) -> bool:
+        """Whether 1.500 is one and a half."""
+        mark = self.decimal or self.usual_decimal
+        return mark == "." or (mark is None and not self.semicolons)
 
     @property
     def missing_numbers(self) -> list[str]:
@@ -62,12 +68,21 @@ def census(cells: pl.Series, spelling: Spelling) -> Counter[str]:
     present = spelling.present(cells).drop_nulls()
     marked = len(cells) - cells.null_count() - len(present)
     result = Counter(cells=len(present), distinct=present.n_unique(), marked=marked)
-    if not present.cast(pl.Float64, strict=False).has_nulls():
+    if not (values := present.cast(pl.Float64, strict=False)).has_nulls():
+        result["code"] = int(loses_spellings(present, values))
         result["number"], result["distinct number"] = result["cells"], result["distinct"]
         result["fraction"] = 0 if spelling.untyped else int(present.str.contains(_FRACTION).sum())
     elif present.str.contains(_NOT_JUST_WORDS).any():
         result.update(_looks(present))
     return result
+
+
+def loses_spellings(cells: pl.Series, values: pl.Series) -> bool:
+    """Whether reading labels as numbers would lose a leading zero, or merge 3.1 with 3.10."""
+    distinct = cells.drop_nulls().unique().str.replace(r"\.0*$", "").unique()
+    long_ids = distinct.str.contains(r"^\d{16,}$").any()  # read as integers, which keep them apart
+    merged = len(distinct) > values.drop_nulls().n_unique() and not long_ids
+    return bool(merged or distinct.str.contains(r"^0\d").any())
 
 
 def _looks(present: pl.Series) -> dict[str, int]:
@@ -76,6 +91,7 @@ def _looks(present: pl.Series) -> dict[str, int]:
         "number": numbers.looks_numeric(distinct),
         "date": dates.looks_like_date(distinct),
         "unit": numbers.has_unit(distinct),
+        "percent": distinct.str.contains(r"^[-+]?[\d.,]+ ?%$"),
         "flag": distinct.str.to_lowercase().is_in(list(_FLAGS)),
         "fraction": distinct.str.contains(_FRACTION),
     }
@@ -100,15 +116,17 @@ def kind_of(counts: Counter[str], need: Need, spelling: Spelling) -> Kind:
 
     if not counts["cells"]:
         return Kind.TEXT if need is Need.LABEL else Kind.NUMBER
-    if only("flag") and (spelling.untyped or need is Need.NUMBER):
+    flags = only("flag") or (need is not Need.LABEL and 10 * counts["flag"] > 9 * counts["cells"])
+    if flags and (spelling.untyped or need is Need.NUMBER):
         return Kind.FLAG
     if need is Need.LABEL:
-        return Kind.NUMBER if spelling.untyped and only("number") else Kind.TEXT
+        is_number = spelling.untyped and only("number") and not counts["code"]
+        return Kind.NUMBER if is_number else Kind.TEXT
     if mostly("date"):
         return Kind.DATE
     # In a typed table, whole numbers that were kept as text are codes.
     codes = only("number") and not (spelling.untyped or counts["marked"] or counts["fraction"])
-    measured = mostly("unit") and counts["distinct unit"] >= _MANY
+    measured = mostly("percent") or (mostly("unit") and counts["distinct unit"] >= _MANY)
     return (
         Kind.NUMBER
         if need is Need.NUMBER or measured or (mostly("number") and not codes)
@@ -117,17 +135,22 @@ def kind_of(counts: Counter[str], need: Need, spelling: Spelling) -> Kind:
 
 
 def to_numbers(cells: pl.Series, spelling: Spelling) -> Array:
-    cells, mark = spelling.present(cells), spelling.decimal
-    if mark != "," and (mark or not spelling.semicolons or spelling.usual_decimal == "."):
+    cells = spelling.present(cells)
+    grouped = not spelling.decimal and numbers.looks_grouped(cells.head(200))
+    if spelling.plain_points and not grouped:
         values = cells.cast(pl.Float64, strict=False)
-        if values.null_count() == cells.null_count() and (mark or spelling.usual_decimal != ","):
+        if values.null_count() == cells.null_count():
             return values.to_numpy()
-    tidied = numbers.tidy(cells)
-    mark = mark or numbers.decimal_mark(tidied) or spelling.usual_decimal
+    tidied, usual = numbers.tidy(cells), spelling.usual_decimal
+    mark = (
+        spelling.decimal
+        or numbers.decimal_mark(tidied)
+        or (None if grouped and usual == "." else usual)
+    )
     values = numbers.parse(tidied, mark or ".")
     _reject(cells, values.is_null(), "which is not a number")
     if mark is None:
-        doubtful = tidied.str.contains("[.,]" if spelling.semicolons else ",")
+        doubtful = tidied.str.contains("[.,]" if spelling.semicolons or grouped else ",")
         hint = option_hint("decimal", '","', '--decimal ","')
         problem = f'whose mark may be a decimal or a thousands mark. Say which: {hint} (or ".")'
         _reject(cells, doubtful, problem, may_be_missing=False)

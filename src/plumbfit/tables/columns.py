@@ -29,7 +29,7 @@ def typed_kind(name: str, cells: Cells) -> Kind | None:
     if dtype in (pl.String, pl.Null):
         return None
     if dtype.is_numeric() or dtype == pl.Duration:
-        return Kind.NUMBER
+        return Kind.NUMBER if dtype.is_numeric() else Kind.DURATION
     if dtype in (pl.Categorical, pl.Enum):
         return Kind.TEXT
     if dtype in (pl.Date, pl.Datetime, pl.Boolean):
@@ -56,11 +56,16 @@ def typed_numbers(cells: pl.Series | Array, spelling: text.Spelling) -> Array:
     return without_codes(values, spelling)
 
 
+def missing_codes(na: tuple[str, ...]) -> Array:
+    codes = pl.Series(na, dtype=pl.String).cast(pl.Float64, strict=False).to_numpy()
+    return np.asarray(codes[np.isfinite(codes)])
+
+
 def without_codes(values: Array, spelling: text.Spelling) -> Array:
     """NaN for numbers, such as -999, that the user said mean missing."""
     if not spelling.na:
         return values
-    codes = pl.Series(spelling.na).cast(pl.Float64, strict=False).drop_nulls().to_numpy()
+    codes = missing_codes(spelling.na)
     return np.where(np.isin(values, codes), np.nan, values.astype(float)) if codes.size else values
 
 

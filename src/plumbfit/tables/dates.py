@@ -6,15 +6,17 @@ from plumbfit.arrays import Array
 from plumbfit.tables.batch import days_and_fraction
 
 _NAME = r"[A-Za-z]{3,9}\.?"
+_WEEKDAY = r"(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _YEAR = r"\d{4}|\d\d"
 _TIME = (
-    r"(?:,?[T ] ?(?<hour>\d\d?):(?<minute>[0-5]\d)(?::(?<second>[0-6]\d(?:[.,]\d+)?))?"
+    r"(?:,?[T ] ?(?<hour>[01]?\d|2[0-4]):(?<minute>[0-5]\d)(?::(?<second>[0-6]\d(?:[.,]\d+)?))?"
     r" ?(?<half>(?i:[AP]M))?"
     r" ?(?:Z|UTC|GMT)?(?:(?<sign>[-+])(?<ahead>\d\d):?(?<ahead_minutes>\d\d)?)?)?"
 )
 _SPELLINGS = (
     r"(?<year>\d{4})[-/.](?<month>\d\d?)[-/.](?<day>\d\d?)",
     r"(?<day>\d\d?)\.(?<month>\d\d?)\.(?<year>\d{4})",
+    r"(?<day>[0-3]\d)\.(?<month>[01]\d)\.(?<year>\d\d)",
     rf"(?<day>\d\d?)[-/ ](?<month>{_NAME})[-/ ](?<year>{_YEAR})",
     rf"(?<month>{_NAME}) (?<day>\d\d?),? (?<year>\d{{4}})",
 )
@@ -24,11 +26,11 @@ _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 def _patterns(day_first: bool) -> list[str]:
     first, second = ("day", "month") if day_first else ("month", "day")
     either = rf"(?<{first}>\d\d?)[-/](?<{second}>\d\d?)[-/](?<year>{_YEAR})"
-    return [f"^{spelling}{_TIME}$" for spelling in (*_SPELLINGS, either)]
+    return [f"^{_WEEKDAY}{spelling}{_TIME}$" for spelling in (*_SPELLINGS, either)]
 
 
 def looks_like_date(cells: pl.Series) -> pl.Series:
-    found = cells.str.contains(r"^(\d+[-/. ]\w+\.?[-/. ]\d|\w+\.? \d+,? \d)")
+    found = cells.str.contains(r"\d+[-/. ]\w+\.?[-/. ]\d|\w+\.? \d+,? \d")
     if not found.any():
         return found
     return pl.select(pl.any_horizontal(map(cells.str.contains, _patterns(True)))).to_series()

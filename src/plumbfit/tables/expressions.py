@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import date
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -178,7 +179,11 @@ class Checker:
         for name, text in ((left, _literal(right)), (right, _literal(left))):
             if isinstance(text, str) and symbol in ("==", "!=") and _dotted(name):
                 return Apply("is" if symbol == "==" else "is not", (self._node(name, depth), text))
-        return Apply(symbol, (self._node(left, depth), self._node(right, depth)))
+        sides = (_days(side) if symbol in COMPARISONS else None for side in (left, right))
+        pairs = zip(sides, (left, right), strict=True)
+        return Apply(
+            symbol, tuple(self._node(side, depth) if day is None else day for day, side in pairs)
+        )
 
     def _call(self, call: ast.Call, depth: int) -> Node:
         name = _dotted(call.func) or self.shown(ast.unparse(call.func))[:80]
@@ -204,6 +209,14 @@ def _dotted(tree: ast.expr) -> str | None:
         parts.append(tree.attr)
         tree = tree.value
     return ".".join([tree.id, *reversed(parts)]) if isinstance(tree, ast.Name) else None
+
+
+def _days(tree: ast.expr) -> float | None:
+    """A date written like '2024-12-31', as days since 1970."""
+    try:
+        return float((date.fromisoformat(_literal(tree)) - date(1970, 1, 1)).days)
+    except (TypeError, ValueError):
+        return None
 
 
 def _literal(tree: ast.expr) -> Any:

@@ -25,6 +25,9 @@ _PARQUET, _ARROW, _WORKBOOK = (
 _TEXT = (".csv", ".tsv", ".tab", ".csv.gz", ".tsv.gz")
 
 
+DATA_SUFFIXES = _PARQUET + _ARROW + _WORKBOOK + _TEXT
+
+
 @dataclass(frozen=True)
 class Location:
     path: Path
@@ -99,7 +102,7 @@ def _expand(given: Any, spools: dict[str, Any]) -> list[Location]:
 
 def _is_data(path: Path) -> bool:
     hidden = any(part.startswith((".", "_", "~$")) for part in path.parts)
-    return not hidden and path.name.lower().endswith(_PARQUET + _ARROW + _WORKBOOK + _TEXT)
+    return not hidden and path.name.lower().endswith(DATA_SUFFIXES)
 
 
 def _keys(path: Path) -> tuple[tuple[str, str | None], ...]:
@@ -154,16 +157,16 @@ def _open_cells(
     is_workbook: bool,
 ) -> Part:
     from plumbfit.tables.text_file import TextFile
+    from plumbfit.tables.text_head import Head
 
     if not is_workbook:
-        return TextFile(
-            place.path, place.name, options, na, set(wanted) - set(dict(place.keys)), place.keys
-        )
+        wanted = set(wanted) - set(dict(place.keys))
+        return TextFile(Head(place.path, place.name, options, wanted), na, wanted, place.keys)
     from plumbfit.tables.workbook import write_sheet
 
     sheet = _Spool()
     write_sheet(place.path, place.name, options.sheet, wanted, sheet.path)
     options = replace(options, paths=sheet, separator=",", encoding="utf-8")  # keeps the file alive
-    part = TextFile(sheet.path, place.name, options, na, wanted)
+    part = TextFile(Head(sheet.path, place.name, options, wanted), na, wanted)
     part.is_text_file = False
     return part

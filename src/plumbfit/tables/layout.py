@@ -9,7 +9,11 @@ from plumbfit.tables.names import loose
 HEADER_WITHIN = 100
 """How many rows are searched for the header."""
 
-_TOTAL = re.compile(r"(grand |sub)?totals?\b.{0,20}|sum:?", re.IGNORECASE)
+FOOTER_WITHIN = 5
+"""How many of the last rows may be a total and what follows it."""
+
+_LABEL = r"(?:grand |sub-?)?totals?(?:[ :(][^\0]{0,20})?|sum|summe|gesamt|average"
+_TOTAL = re.compile(rf"(?:^|\0) *(?:{_LABEL}):? *(?:\0|$)", re.IGNORECASE)
 
 
 def header_score(row: Sequence[str], wanted: Collection[str]) -> tuple[int, int]:
@@ -19,18 +23,18 @@ def header_score(row: Sequence[str], wanted: Collection[str]) -> tuple[int, int]
 
 
 def find_header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> int:
+    """The first row that names the most wanted columns and is more than a lone title."""
     scores = [header_score(row, wanted) for row in rows[:HEADER_WITHIN]]
-    if max(scores)[0]:
-        return scores.index(max(scores))
-    widest = max(scores)[1]  # only to list the columns in an error
+    named, widest = max(scores)
+    enough = min(widest, 2 if named else max(widest - 1, 2))
     return next(
-        i for i, (_, filled) in enumerate(scores) if filled >= min(widest, max(widest - 1, 2))
+        i for i, (count, filled) in enumerate(scores) if count == named and filled >= enough
     )
 
 
 def may_be_total(row: Sequence[str]) -> bool:
-    return any(_TOTAL.fullmatch(cell.strip()) for cell in row)
+    return bool(_TOTAL.search("\0".join(row)))
 
 
-def is_sum_of(value: float | None, above: float | None) -> bool:
-    return bool(value and above and math.isclose(value, above, rel_tol=1e-4))
+def is_sum_of(value: float, above: float) -> bool:
+    return math.isclose(value, above, rel_tol=2e-3)  # a total may be rounded

@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from plumbfit.errors import InputError
 
@@ -29,14 +29,20 @@ def suggestion(name: str, known: Sequence[str]) -> str:
     return f" Did you mean {by_form[close[0]]!r}?" if close else ""
 
 
-def find_columns(names: Iterable[str], columns: Sequence[str], file: str | None) -> dict[str, str]:
-    """The column for each name. In a file, a name may differ as `loose` allows."""
+def find_columns(
+    names: Iterable[str],
+    columns: Sequence[str],
+    file: str | None,
+    aliases: Mapping[str, str] | None = None,
+) -> dict[str, str]:
+    """The column for each name, or its alias. In a file, it may differ as `loose` allows."""
     exact: dict[str, list[str]] = {}
     for column in columns:
         exact.setdefault(column, []).append(column)
     found = {}
     for name in names:
-        matches = exact.get(name) or [c for c in columns if file and loose(c) == loose(name)]
+        matches = exact.get(name) or exact.get((aliases or {}).get(name, name))
+        matches = matches or [c for c in columns if file and loose(c) == loose(name)]
         if len(matches) > 1:
             raise InputError(
                 f"{file or 'The table'} has more than one column named {name!r}. Rename all but "

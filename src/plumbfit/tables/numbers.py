@@ -1,5 +1,8 @@
 """Numbers as people write them in cells: 1234.5, 1,234.5, 1.234,5, 1 234,5, (12) or $5."""
 
+import re
+from collections.abc import Iterable
+
 import polars as pl
 
 _CURRENCY = "[$€£¥]"
@@ -9,7 +12,9 @@ _SPELLINGS = {
     ".": rf"^[-+]?((\d*|[1-9]\d{{0,2}}(,\d{{2}})*([, ']\d{{3}})+)(\.\d*)?{_EXPONENT}|{_WORDS})$",
     ",": rf"^[-+]?((\d*|[1-9]\d{{0,2}}([. ']\d{{3}})+)(,\d*)?{_EXPONENT}|{_WORDS})$",
 }
-_WITH_UNIT = r"^[-+]?\d[\d.,]* ?(%|[^\d\s.,]{1,6})$"
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+_PLAIN_POINT = re.compile(r"-?(0\.\d+|\d+\.(\d\d?|\d{4,}))")
+_WITH_UNIT = r"^[-+]?\d[\d., ]*?\s?(%|[^\d\s.,]{1,6})\.?$"
 
 
 def tidy(cells: pl.Series) -> pl.Series:
@@ -47,3 +52,21 @@ def decimal_mark(tidied: pl.Series) -> str | None:
     """The mark that more cells allow; None if they cannot tell."""
     lead = int(_matches(tidied, ".").sum()) - int(_matches(tidied, ",").sum())
     return None if lead == 0 else "." if lead > 0 else ","
+
+
+def looks_grouped(cells: Iterable[str | None]) -> bool:
+    """Whether points seem to part thousands, as in 12.500 beside 950, though they need not."""
+    present = [cell for cell in cells if cell and cell[-1].isdigit()]
+    pointed = [cell for cell in present if "." in cell]
+    fits = all(_THOUSANDS.fullmatch(cell) for cell in pointed)
+    return fits and len(pointed) < len(present) and any(cell.endswith("0") for cell in pointed)
+
+
+def evidence(cells: list[str]) -> tuple[str | None, bool]:
+    """The decimal mark that a column's first cells show, and whether they look grouped."""
+    marked = [cell for cell in cells if "." in cell or "," in cell]
+    if any(_PLAIN_POINT.fullmatch(cell) for cell in marked) and not any(
+        "," in cell for cell in marked
+    ):
+        return ".", False
+    return decimal_mark(tidy(pl.Series(marked))) if marked else None, looks_grouped(cells)

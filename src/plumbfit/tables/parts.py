@@ -31,6 +31,7 @@ class Part(ABC):
     rows: int | None = None  # where known without reading
     separator = ","
     is_text_file = False
+    keeps_empty_rows = False  # in a sheet of cells
     most_rows = _MOST_ROWS  # of a chunk in memory
 
     @property
@@ -61,7 +62,10 @@ class InMemoryPart(Part):
         keys = list(table.columns if hasattr(table, "columns") else table)
         self._keys = {str(key): key for key in keys}
         self.columns, self.spelling = list(map(str, keys)), Spelling(False, na)
-        self.index = table.index if is_pandas(table, "DataFrame") else None
+        frames = table.values() if isinstance(table, Mapping) else [table]
+        self.index = next(
+            (v.index for v in frames if is_pandas(v, "Series") or is_pandas(v, "DataFrame")), None
+        )
         self.rows = _common_length(table) if isinstance(table, Mapping) else len(table)
 
     def _column(self, name: str) -> Cells:
@@ -204,6 +208,10 @@ def _from_pandas(name: str, values: Any) -> Cells:
     import pandas as pd
 
     series = pd.Series(values, copy=False)
+    if isinstance(series.dtype, pd.SparseDtype):
+        return to_cells(name, series.sparse.to_dense())
+    if isinstance(series.dtype, pd.PeriodDtype):
+        series = series.dt.to_timestamp()
     if series.dtype == object:
         series = series.infer_objects() if series.notna().all() else series.convert_dtypes()
     if series.dtype.kind in "Mm":

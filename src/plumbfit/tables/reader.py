@@ -78,10 +78,15 @@ class Reader:
     def require_rereadable(self, purpose: str) -> None:
         self.source.require_rereadable(purpose)
 
+    def columns_of(self, part: Part) -> dict[str, str]:
+        """The part's column for each name."""
+        part.keeps_empty_rows = self.source.every_row
+        return find_columns(self._names, part.columns, part.name, self.source.aliases)
+
     def first_look(self) -> dict[str, Kind | Counter[str]]:
         """Each column's kind by its type, or a census of its first cells where it is text."""
         part = self.source.first
-        found = find_columns(self._names, part.columns, part.name)
+        found = self.columns_of(part)
         sample = part.sample(list(dict.fromkeys(found.values())))
         looks: dict[str, Kind | Counter[str]] = {}
         for name in self.needs:
@@ -95,7 +100,7 @@ class Reader:
     def full_census(self, name: str) -> Counter[str]:
         counts = Counter[str]()
         for part in self.source.parts():
-            column = find_columns([name], part.columns, part.name)[name]
+            column = self.columns_of(part)[name]
             for chunk in part.chunks([column]):
                 if isinstance(cells := chunk[column], pl.Series) and is_text(cells):
                     counts.update(census(cells, part.spelling))
@@ -151,7 +156,7 @@ class Reader:
         total = 0
         with Progress("rows") as progress:
             for part in self.source.parts():
-                found, first_row = find_columns(self._names, part.columns, part.name), 0
+                found, first_row = self.columns_of(part), 0
                 labels = {found[name] for name in found if self._as_labels(name)}
                 numbers = {
                     found[name] for name in found if self.kinds[name] is Kind.NUMBER
@@ -196,7 +201,7 @@ class Reader:
         kind, typed = self.kinds[name], typed_kind(name, cells)
         as_labels = self._as_labels(name)
         mismatch = (
-            typed is not None and not as_labels and (typed is Kind.DATE) != (kind is Kind.DATE)
+            typed is not None and not as_labels and typed != kind and Kind.DATE in (typed, kind)
         )
         if mismatch or (typed is Kind.TEXT and not as_labels):
             raise InputError(
@@ -217,20 +222,24 @@ class Reader:
         if (
             isinstance(column, Labels)
             and typed is None
-            and self._may_be_numbers(name, column, part)
+            and self._in_doubt(name, cells, column, part)
         ):
             raise _MisreadError(name, "")
         return column
 
-    def _may_be_numbers(self, name: str, column: Labels, part: Part) -> bool:
-        """Whether a column taken for text has since filled with numbers."""
-        if name in self._settled or name in self._surveyed or self.needs[name] is not Need.ANY:
+    def _in_doubt(self, name: str, cells: Any, column: Labels, part: Part) -> bool:
+        """Whether text has since filled with numbers, or numbered labels with codes like 01."""
+        if name in self._settled or name in self._surveyed or not self.source.rereadable:
             return False
+        if self.needs[name] is not Need.ANY:
+            return self.kinds[name] is Kind.NUMBER and bool(
+                census(cells.unique(), part.spelling)["code"]
+            )
         levels = column.levels.tolist()
         if 2 * sum(loose(level)[:1].isdigit() for level in levels[-20:]) <= len(levels[-20:]):
             return False
         counts = census(pl.Series(levels), part.spelling)
-        return self.source.rereadable and kind_of(counts, Need.ANY, part.spelling) is not Kind.TEXT
+        return kind_of(counts, Need.ANY, part.spelling) is not Kind.TEXT
 
 
 class _MisreadError(InputError):

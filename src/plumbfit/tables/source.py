@@ -1,5 +1,6 @@
 """Whatever the user passes as `data`, as a sequence of parts."""
 
+import io
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any
@@ -17,6 +18,10 @@ class Source:
         self.na, self._wanted = missing_texts(na), wanted
         self._stream: Iterator[Any] | None = None
         self._started = False
+        self.every_row = False  # whether a row of empty cells counts, as it must for a result a row
+        self.aliases: Mapping[str, str] = {}  # other names that the wanted columns may have
+        if isinstance(data, io.IOBase):
+            raise InputError("data is an open file. Pass its path, or read it into a table first.")
         listed = isinstance(data, list | tuple)
         if is_path(data) or (listed and all(map(is_path, data))):
             data = Files(data)
@@ -46,7 +51,9 @@ class Source:
         row_like = isinstance(table, Mapping) and not any(
             hasattr(value, "__len__") and not isinstance(value, str) for value in table.values()
         )
-        if not row_like and (part := part_of(table, self.na)):
+        if row_like:
+            raise InputError("data must be a table, not rows one by one. Pass pl.DataFrame(rows).")
+        if part := part_of(table, self.na):
             return part
         raise InputError(
             "data must be a table (pandas, Polars, Arrow, Dask or a dict of columns), a path, or "

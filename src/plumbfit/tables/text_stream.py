@@ -17,7 +17,7 @@ from plumbfit.tables.options import option_hint
 HEAD_BYTES = 1 << 18
 
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
-_SEPARATORS = [",", ";", "\t", "|", " "]
+SEPARATORS = [",", ";", "\t", "|", " "]
 _SAMPLE_LINES = 30
 
 
@@ -61,15 +61,17 @@ def telling_bytes(path: Path) -> bytes:
     return b"ascii"
 
 
-def separator_of(text: str) -> str:
-    """Judged on the last lines of the text, which lie below any title."""
+def separator_of(text: str, candidates: list[str]) -> str:
+    """One of the candidates, judged on the last lines of the text, which lie below any title."""
+    if len(candidates) == 1:
+        return candidates[0]
     from clevercsv import Detector
 
     lines = [line[:2000].replace("\0", "") for line in text.splitlines() if line.strip()][
         -_SAMPLE_LINES:
     ]
-    dialect = Detector().detect("\n".join(lines), delimiters=_SEPARATORS)
-    return dialect.delimiter if dialect and dialect.delimiter in _SEPARATORS else ","
+    dialect = Detector().detect("\n".join(lines), delimiters=candidates)
+    return dialect.delimiter if dialect and dialect.delimiter in candidates else candidates[0]
 
 
 def split_rows(text: Iterable[str], separator: str, padded: bool) -> Any:

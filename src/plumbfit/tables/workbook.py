@@ -53,4 +53,7 @@ def _sheet_with(book: CalamineWorkbook, name: str, wanted: Collection[str]) -> s
 
 
 def _text(cell: Any) -> str:
-    return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+    if not isinstance(cell, float):
+        return str(cell)
+    text = repr(cell).removesuffix(".0")
+    return f"{text}0" if text[-4:-3] == "." and "e" not in text else text  # 1.125 is no thousand
