@@ -93,6 +93,9 @@ def test_check_gradient_names_a_transposed_layout():
         (lambda x: 1e-20 * x**2 + 1e-18 * x, (-1, 1), "convex", 3),
         (math.log, (0.1, 9), "concave", 3),
         (math.sin, (-4, 4), "neither", 4),
+        (lambda x: x**4 - x**2, (-1000, 1000), "neither", 4),
+        (lambda x: math.exp(x) + 5 * math.sin(x), (-5, 60), "neither", 4),
+        (lambda x: 0.1 * x[0] - 0.1 * x[1] + 0.3 * x[2], [(-9, 9)] * 3, "linear", 0),
         (lambda x: x[0] ** 2 - 1e-6 * x[1] ** 2, [(-1, 1)] * 2, "neither", 4),
     ],
 )

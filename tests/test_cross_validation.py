@@ -40,7 +40,13 @@ def test_folds_by_row_by_column_and_by_file(cars, tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"folds": "file"}, "two folds"), ({"folds": 1001}, "limit"), ({"l1": 1}, "varies")],
+    [
+        ({"folds": "file"}, "two folds"),
+        ({"folds": 1001}, "limit"),
+        ({"l1": 1}, "varies"),
+        ({"folds": None}, "whole number"),
+        ({"intercept": False}, r"0 \+"),
+    ],
 )
 def test_bad_requests(cars, options, message):
     with pytest.raises(plumbfit.InputError, match=message):

@@ -93,7 +93,7 @@ def test_windows(table, formula, window, weights):
 def test_windows_within_groups_in_order(table):
     table["t"] = pd.to_datetime(table.t, unit="ms")
     result = fit_rolling("y ~ x", table, 10, by="g", order="t", min_rows=4, se=True, r2=True)
-    assert result[:, :2].equals(pl.from_pandas(table[["g", "t"]]).cast({"t": pl.Datetime("us")}))
+    assert result["g"].to_list() == list(table.g)
     assert (result["fit_status"] == "too_few_rows").sum() == 3 * 5
     for position, row in table[::7].iterrows():
         rows = table[(table.g == row.g) & (table.t <= row.t)].sort_values("t")[-10:]
@@ -106,6 +106,15 @@ def test_windows_longer_than_the_stored_stretch(rng):
     result = fit_rolling("y ~ .", table, 5000, se=True, r2=True)
     for end in [4999, *rng.integers(5000, 90_000, 12).tolist()]:
         check_row(result.row(end, named=True), "y ~ .", table[end - 4999 : end + 1])
+
+
+def test_a_trend_in_the_order_column_bins_as_keys_and_extreme_weights(table):
+    table["w"] = np.where(table.index == 30, 1e300, 1e-20)
+    result = fit_rolling("y ~ t", table, 5, order="t", weights="w")
+    assert_allclose(
+        result["t"][int(table.t.argmax())], fit("y ~ t", table.nlargest(5, "t")).coef[1]
+    )
+    assert len(fit_groups("y ~ x", table.assign(g=pd.cut(table.t, 3)), "g")) == 3
 
 
 def test_empty_data_and_bad_requests(table):

@@ -191,6 +191,21 @@ class TestCluster:
         assert (tmp_path / "died").exists()
 
 
+def test_dask_frames_must_share_an_index(cars):
+    frame = dd.from_pandas(cars, 5)
+    with dask.config.set(scheduler="threads"):
+        check(
+            fit_arrays(frame[["age"]], frame.price, cars.age),
+            fit_arrays(cars[["age"]], cars.price, cars.age),
+        )
+        for y, weights in (
+            (dd.from_pandas(cars.sort_values("age").price, 5, sort=False), None),
+            (frame.price, cars.age[::-1]),
+        ):
+            with pytest.raises(InputError, match="different indexes"):
+                fit_arrays(frame[["age"]], y, weights)
+
+
 def test_dask_needs_no_cluster(cars):
     with dask.config.set(scheduler="threads"):
         check(fit(FORMULA, partitioned(cars)[1]), fit(FORMULA, cars))

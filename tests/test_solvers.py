@@ -1,5 +1,6 @@
 """Every solver on every kind of problem."""
 
+import math
 import re
 from dataclasses import replace
 
@@ -222,14 +223,31 @@ def test_minimize_with_other_solvers():
         plumbfit.minimize(bowl, [0, 0], solver=GradientDescent(0.6))
     with pytest.raises(DivergenceError, match="no minimum"):
         plumbfit.minimize(lambda z: -(z[0] ** 2), [1.0])
-    with pytest.warns(ConvergenceWarning, match="check_gradient"):
-        plumbfit.minimize(bowl, [0, 0], gradient=lambda z: np.ones(2) * [1, -1])
+    misled = plumbfit.minimize(bowl, [0, 0], gradient=lambda z: np.ones(2) * [1, -1])
+    assert_allclose(misled.coef, [1, -0.5], atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("f", "start", "expected"),
+    [
+        (lambda z: z[0] ** 4 + (z[1] - 3) ** 2, [1e4, 0], [0, 3]),
+        (lambda z: 1e12 * (z[0] - 1) ** 2 + (z[1] - 3) ** 2, [0, 0], [1, 3]),
+        (rosenbrock, [1000, 1], [1, 1]),
+        (lambda z: (z[0] / 1e12 - 3) ** 2, [0], [3e12]),
+        (lambda z: np.float32((z[0] - 300) ** 2), [0], [300]),
+        (lambda z: z[0] - math.log(z[0]), [20], [1]),
+        (lambda z: 1 + (z[0] * 1e9 - 2) ** 2, [0], [2e-9]),
+    ],
+)
+def test_minimize_is_not_fooled_by_scale(f, start, expected):
+    found = plumbfit.minimize(f, start).coef
+    assert_allclose(found, expected, rtol=1e-4, atol=1e-3 * (0 in expected))
 
 
 def test_minimize_over_examples(rng):
     values = rng.standard_normal(40) + 5
     arguments = lambda z, v: (z[0] - v) ** 2, [0.0], lambda z, v: 2 * (z - v)
-    assert plumbfit.minimize(*arguments, SGD(), examples=values).coef[0] == pytest.approx(
+    assert plumbfit.minimize(*arguments, SGD(), examples=iter(values)).coef[0] == pytest.approx(
         values.mean(), abs=0.03
     )
     with pytest.raises(InputError, match="examples"):

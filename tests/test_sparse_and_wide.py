@@ -3,11 +3,12 @@ import tracemalloc
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import REFERENCE, needs_reference
+from oracles import REFERENCE, needs_reference, quietly
 from scipy import io, sparse
 
 import plumbfit
 from plumbfit import fit_arrays
+from plumbfit.sklearn import RidgeCV
 from plumbfit.solvers import LSMR, SGD
 
 
@@ -95,7 +96,42 @@ def test_past_the_term_limit_dense(rng, l2):
     assert peak < 2 * X.nbytes
 
 
-def test_row_space_with_one_huge_column(rng):
-    X, y = rng.standard_normal((30, 6000)), rng.standard_normal(30)
-    X[:, 0] *= 1e10
-    assert_allclose(fit_arrays(X, y).predict(X), y, atol=1e-10)
+@pytest.mark.parametrize("unit", [1, 1e6, 1e9])
+@pytest.mark.parametrize(("store", "l2"), [(np.array, 0), (np.array, 1e-9), (sparse.csr_array, 0)])
+def test_a_timestamp_among_more_columns_than_rows(rng, unit, store, l2):
+    X, y = rng.standard_normal((40, 5001)), rng.standard_normal(40)
+    X[:, 0] = (1.7e9 + 3e7 * rng.random(40)) * unit
+    # So large a column is free: the others are the shortest fit of what it leaves.
+    free = np.linalg.qr(np.c_[np.ones(40), X[:, 0] - X[0, 0]])[0]
+    rest = np.linalg.lstsq(*(a - free @ (free.T @ a) for a in (X[:, 1:], y)), rcond=1e-10)[0]
+    model = fit_arrays(store(X), y, l2=l2)
+    assert_allclose(model.predict(store(X)), y, atol=1e-6)
+    assert_allclose(model.coef[2:], rest, atol=1e-4 * np.abs(rest).max())
+    assert RidgeCV().fit(store(X[:, :600]), y).score(X[:, :600], y) > 0.99
+
+
+@pytest.mark.parametrize("width", [8, 5100])
+@pytest.mark.parametrize("origin", [2000, 1.7e14])
+def test_full_columns_in_a_sparse_matrix_fit_the_same_from_any_origin(rng, width, origin):
+    rest = sparse.random_array((20_000, width), density=4 / width, rng=rng)
+    time = rng.integers(25, size=(20_000, 1)) * 1.0
+    y = rest @ rng.standard_normal(width) + time[:, 0] + rng.standard_normal(20_000)
+    near, far = (sparse.hstack([time + shift, rest, np.ones_like(time)]) for shift in (-12, origin))
+    with quietly():
+        expected, model, sgd = (
+            fit_arrays(near, y),
+            fit_arrays(far, y),
+            fit_arrays(far, y, solver="sgd"),
+        )
+    assert_allclose(model.coef[1:], expected.coef[1:], atol=1e-7)
+    assert not np.nan_to_num(model.coef[-1])
+    assert [model.mse, np.mean(model.residuals(far, y) ** 2)] == pytest.approx([expected.mse] * 2)
+    assert sgd.converged
+    assert sgd.mse == pytest.approx(model.mse, rel=0.01)
+
+
+@pytest.mark.parametrize("store", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("units", [(1e200, 1), (1e-200, 1), (1, 1e200), (1, 1e-200)])
+def test_past_the_term_limit_extreme_units_are_refused(rng, store, units):
+    with pytest.raises(plumbfit.InputError, match="Change its units"):
+        fit_arrays(store(rng.standard_normal((6, 5001)) * units[0]), rng.random(6) * units[1])

@@ -13,7 +13,7 @@ from plumbfit.core.functions import number_from
 from plumbfit.errors import InputError
 
 _KINDS = ("linear", "affine", "convex", "concave")
-_ROUNDING = 1e-13
+_ROUNDING, _NUDGE = 1e-12, 1e-8
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,10 @@ def classify(
     (low, high), function = box_of(bounds), on_points(f, bounds)
     rng = np.random.default_rng(seed)
     x, z = low + (high - low) * np.clip(rng.uniform(-0.05, 1.05, (2, samples, len(low))), 0, 1)
+    # Shape near zero is easily lost in a wide box.
+    nearest = np.clip(0.0, low, high)
+    zoom = 10 ** rng.uniform(-6, 0, (len(x[::4]), 1))
+    x[::4], z[::4] = nearest + (x[::4] - nearest) * zoom, nearest + (z[::4] - nearest) * zoom
     # Short chords find dents; chords along one axis find curvature that the others would hide.
     z[1::3] = x[1::3] + (z - x)[1::3] * 10 ** rng.uniform(-3, 0, (len(z[1::3]), 1))
     z[2::3] = np.where(
@@ -82,8 +86,17 @@ def classify(
     alpha = rng.uniform(0.2, 0.8, samples)
     at_x, at_z, between = map(function, (x, z, np.clip(z + alpha[:, None] * (x - z), low, high)))
     chord = alpha * at_x + (1 - alpha) * at_z
+    # Rounding is judged chord by chord: by the values, and by how much rounding x would move them.
+    nudged = (
+        np.clip(end + (high - low) * rng.uniform(-_NUDGE, _NUDGE, x.shape), low, high)
+        for end in (x, z)
+    )
+    moved = sum(
+        np.abs(function(end) - value) for end, value in zip(nudged, (at_x, at_z), strict=True)
+    )
     offset = float((np.maximum(-low, high) / (high - low)).max())
-    noise = _ROUNDING * (np.abs(at_x).max() + np.ptp(at_x) * offset)
+    typical = np.quantile(np.abs(at_x), 0.1)
+    noise = _ROUNDING * (np.abs(at_x) + np.abs(at_z) + typical + moved / _NUDGE * offset)
 
     found = {}
     for kind, gaps in (
@@ -91,7 +104,8 @@ def classify(
         ("convex", between - chord),
         ("concave", chord - between),
     ):
-        if gaps[i := gaps.argmax()] > noise:
+        if (gaps > noise).any():
+            i = np.where(gaps > noise, gaps, 0).argmax()
             found[kind] = Counterexample(
                 x[i], z[i], float(alpha[i]), float(between[i]), float(chord[i])
             )
@@ -99,7 +113,8 @@ def classify(
         least = np.nan_to_num(np.minimum(low / x, high / x), nan=0.0).max(axis=1).clip(0.5, 1)
     scaled = function(np.clip(least[:, None] * x, low, high))
     gaps = np.abs(scaled - least * at_x)
-    if gaps[i := gaps.argmax()] > noise:
+    if (gaps > noise).any():
+        i = np.where(gaps > noise, gaps, 0).argmax()
         found["linear"] = Counterexample(
             x[i], None, float(least[i]), float(scaled[i]), float(least[i] * at_x[i])
         )

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import finite_array
-from plumbfit.core.functions import number_from
+from plumbfit.core.functions import number_from, number_or_nan
 from plumbfit.errors import InputError
 
 _RELATIVE_TOLERANCE = 1e-6
@@ -50,7 +50,7 @@ def check_gradient(
     centre = finite_array("at", at)
     if not math.isfinite(number_from(f, centre)):
         raise InputError("f is not finite at the point. Check it inside its domain.")
-    points = [point for point in _with_neighbours(centre) if math.isfinite(_value(f, point))]
+    points = [point for point in _with_neighbours(centre) if math.isfinite(number_or_nan(f, point))]
     with np.errstate(all="ignore"):
         given = np.array([gradient(point.copy()) for point in points], float)
     slopes, errors = np.array(
@@ -111,15 +111,6 @@ def _with_neighbours(centre: Floats) -> list[Floats]:
     return [centre, *(np.asarray(centre + move) for move in moves)]
 
 
-def _value(f: Callable[[Any], Any], point: Floats) -> float:
-    try:
-        return number_from(f, point)
-    except InputError:
-        raise
-    except (ValueError, ZeroDivisionError):  # outside f's domain
-        return math.nan
-
-
 def _slope(f: Callable[[Any], Any], point: Floats, k: int) -> tuple[float, float]:
     """A derivative and a bound on its error; NaN if it cannot be told from zero.
 
@@ -134,7 +125,11 @@ def _slope(f: Callable[[Any], Any], point: Floats, k: int) -> tuple[float, float
         step *= _STEP_RATIO
         ahead, behind = point.copy(), point.copy()
         ahead.flat[k], behind.flat[k] = x + step, x - step
-        high, low, width = _value(f, ahead), _value(f, behind), (x + step) - (x - step)
+        high, low, width = (
+            number_or_nan(f, ahead),
+            number_or_nan(f, behind),
+            (x + step) - (x - step),
+        )
         if not math.isfinite(high - low):
             break
         estimates.append((high - low) / width)
@@ -165,7 +160,7 @@ def _is_flat(f: Callable[[Any], Any], point: Floats, k: int) -> bool:
     """Whether f ignores this component, rather than being symmetric about it."""
     moved = point.copy()
     moved.flat[k] += 1 + abs(point.flat[k])
-    return _value(f, moved) == _value(f, point)
+    return number_or_nan(f, moved) == number_or_nan(f, point)
 
 
 def _common_factor(given: Floats, slopes: Floats, errors: Floats) -> float | None:

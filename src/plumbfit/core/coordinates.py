@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from plumbfit.arrays import Floats
+from plumbfit.arrays import Flags, Floats
 from plumbfit.core.factor import Factor
 from plumbfit.core.objective import LeastSquares
 from plumbfit.core.wide import WideLeastSquares
@@ -31,26 +31,26 @@ class Coordinates:
         return cls(intercept, 0.0, np.zeros(size - intercept), np.ones(size - intercept))
 
     @classmethod
-    def standardised(cls, objective: LeastSquares, centred: bool = True) -> Self:
+    def standardised(cls, objective: LeastSquares, centred: Flags | bool = True) -> Self:
         """Each independent column with unit curvature, the l2 penalty included.
 
-        Sparse rows stay sparse only if they are not centred.
+        `centred` may flag only some columns, as sparse rows must stay sparse.
         """
         factor = objective.penalised_factor
         moments = factor.moments
         means = factor.means / moments.scale + moments.shift
-        spreads = factor.spreads if centred else factor.lengths**2
+        spreads = np.append(0.0, np.where(centred, factor.spreads[1:-1], factor.lengths[1:-1] ** 2))
         scales = np.zeros(factor.features)
         used = factor.independent[objective.intercept :]
         scales[used] = np.sqrt(moments.weight / spreads[used]) * moments.scale[used]
         return cls(objective.intercept, float(means[-1]), means[1:-1] * centred, scales[1:])
 
     @classmethod
-    def from_spreads(cls, objective: WideLeastSquares, centred: bool = True) -> Self:
+    def from_spreads(cls, objective: WideLeastSquares, centred: Flags | bool = True) -> Self:
         """The same without moments."""
         varies = objective.spreads > 0
         squares = (
-            objective.spreads + (0.0 if centred else objective.means**2) + objective.penalty.l2
+            objective.spreads + np.where(centred, 0.0, objective.means) ** 2 + objective.penalty.l2
         )
         scales = varies / np.sqrt(np.where(varies, squares, 1.0))
         return cls(objective.intercept, objective.offset, objective.means * centred, scales)

@@ -25,6 +25,16 @@ def number_from(function: Callable[..., Any], point: Floats, *example: Any) -> f
     return float(value.item())
 
 
+def number_or_nan(function: Callable[..., Any], point: Floats, *example: Any) -> float:
+    """The same at a point that we chose, which may lie outside the function's domain."""
+    try:
+        return number_from(function, point, *example)
+    except InputError:
+        raise
+    except (ValueError, ZeroDivisionError):
+        return math.nan
+
+
 @dataclass(frozen=True)
 class UserFunction:
     """f(θ), or with `examples` the mean of f(θ, example) over them."""
@@ -49,7 +59,8 @@ class UserFunction:
         points = np.asarray(at, float)
         if points.ndim > 1:
             return np.array([self.value(point) for point in points])
-        values = [number_from(self.function, points, *example) for example in self._arguments()]
+        call = number_from if np.array_equal(points, self.start) else number_or_nan
+        values = [call(self.function, points, *example) for example in self._arguments()]
         return sum(values) / len(values)
 
     mse = value
@@ -66,7 +77,7 @@ class UserFunction:
             sizes = np.maximum(np.abs(point), np.abs(self.start))
             steps = np.diag(6e-6 * np.where(sizes > 0, np.maximum(sizes, sizes.max() / 1e3), 1.0))
             ahead, behind = (
-                np.array([number_from(self.function, point + step, *example) for step in side])
+                np.array([number_or_nan(self.function, point + step, *example) for step in side])
                 for side in (steps, -steps)
             )
             central: Floats = (ahead - behind) / (2 * steps.diagonal())

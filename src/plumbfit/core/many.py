@@ -116,17 +116,17 @@ def solve_windows(
     results, width = _results(len(ranges), size, errors), padded(size)
     frame = Moments.empty(size).frame
     frame[SCALE, :-1], unsafe = _scales(rows[0])
-    weights = np.empty(0) if weights is None else weights
-    if len(weights):
+    scaled = np.empty(0)
+    if weights is not None:
         scale, unsafe_weights = _scales(weights[:, None])
-        weights, unsafe = weights * scale, unsafe | unsafe_weights
+        scaled, unsafe = np.where(unsafe_weights, 0.0, weights) * scale, unsafe | unsafe_weights
     stretch = min(longest, max(_TAIL_BYTES // (16 * size * width), math.isqrt(longest) + 1))
 
     def solve(span: slice) -> None:
         tails, marks, both = (
             np.zeros((count, 2, size, width)) for count in (stretch, longest // stretch + 1, 2)
         )
-        data = rows, weights, frame.copy(), np.zeros((2, 1, width))
+        data = rows, scaled, frame.copy(), np.zeros((2, 1, width))
         windows.solve_windows(
             data, ranges[span], intercept, results[span], tails, marks, both, _space(size)
         )
@@ -139,7 +139,7 @@ def solve_windows(
             rows.shape[1],
             size,
             tuple(rows[:, :, 1:]),
-            weights if len(weights) else None,
+            weights,
             None,
             places,
         )

@@ -179,22 +179,6 @@ def _take(array: Array, rows: Any) -> Array:
     return taken
 
 
-def block_of(X: Any, y: Array | None, weights: Array | None = None) -> Block:
-    """The block for a dense or SciPy sparse X, and one target, several or none."""
-    rows, width = X.shape
-    targets = () if y is None else (y,)
-    size = 1 + width + (0 if y is None else 1 if y.ndim == 1 else y.shape[1])
-    if isinstance(X, np.ndarray):
-        return Block(rows, size, (X, *targets), weights)
-    X = X.tocsr()
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
-    places = np.concatenate([[0], np.arange(1 + width, size), np.arange(1, 1 + width)])
-    sparse = SparseColumns(width, X.indices, np.asarray(X.data, float), X.indptr)
-    return Block(rows, size, targets, weights, sparse, places)
-
-
 class RowSource(Protocol):
     """Rows that can be read again and again."""
 

@@ -1,6 +1,5 @@
 """Least squares with too many terms for moments. Each evaluation goes back to the rows."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -11,11 +10,14 @@ from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats, Integers
 from plumbfit.core.factor import Factor, Line
+from plumbfit.core.matrices import block_of, far_columns, matrix_of, shiftable
 from plumbfit.core.moments import BadValueError, Moments
 from plumbfit.core.objective import LeastSquares, Penalty
-from plumbfit.core.rows import Block, InMemory, block_of
+from plumbfit.core.rows import Block, InMemory
 from plumbfit.core.threads import fold, for_each
 from plumbfit.errors import InputError
+
+_OUT_OF_RANGE = "With this many columns, the squares of {} must fit in float64. Change its units."
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class WideLeastSquares:
         objective = cls(block.counted(), intercept, penalty)
         if objective.target.moments.n and not np.isfinite(objective.averages).all():
             raise BadValueError
+        if not 2.0**-400 < objective.target.moments.scale[-1] < 2.0**400:
+            raise InputError(_OUT_OF_RANGE.format("the target"))
         return objective
 
     def with_penalty(self, penalty: Penalty) -> Self:
@@ -45,11 +49,19 @@ class WideLeastSquares:
         return self.block.size - 2 + self.intercept
 
     @cached_property
+    def origin(self) -> Floats:
+        """A value of each far column, which is subtracted exactly; zero for the others."""
+        block, origin = self.block, np.zeros(self.block.size - 2)
+        if self.intercept and block.rows:
+            far = shiftable(block) if block.sparse else far_columns(block.dense[0])
+            if far.size:
+                origin[far] = block.dense[0][0] if block.sparse else block.dense[0][0, far]
+        return origin
+
+    @cached_property
     def X(self) -> Any:
-        block = self.block
-        return (
-            block.sparse.to_csr(block.rows) if block.sparse else np.asarray(block.dense[0], float)
-        )
+        """The features, less `origin`."""
+        return matrix_of(self.block, self.origin)
 
     @cached_property
     def y(self) -> Floats:
@@ -81,18 +93,18 @@ class WideLeastSquares:
 
     @cached_property
     def averages(self) -> Floats:
+        """Of the columns of `X`; zeros without an intercept. Either way, a bad value shows."""
         with np.errstate(invalid="ignore"):
-            return self.transposed_times(self.shares)
+            return self.transposed_times(self.shares) * self.intercept
 
     @property
     def means(self) -> Floats:
-        """Of the features; zeros without an intercept."""
-        return self.averages if self.intercept else np.zeros(len(self.averages))
+        return self.origin + self.averages
 
     @cached_property
     def spreads(self) -> Floats:
         """The features' mean squares about `means`; zero for a constant one."""
-        X, means = self.X, self.means
+        X, means = self.X, self.averages
         with np.errstate(over="ignore", invalid="ignore"):
             if self.block.sparse:
                 # A stored entry contributes (x − m)², and any other m².
@@ -101,26 +113,28 @@ class WideLeastSquares:
                     self.shares @ type(X)((values, X.indices, X.indptr), X.shape)
                     for values in (squares, np.ones(X.nnz))
                 )
-                spreads = stored + np.where(present > 1 - 1e-12, 0.0, 1 - present) * means**2
-            else:
-                centred = X - means
-                spreads = self.shares @ np.square(centred, out=centred)
-        if not np.isfinite(spreads).all():
-            raise InputError("The squares of a column overflow float64. Change its units.")
-        rounding = 2.0**-52 * (16 + math.sqrt(len(self.y)))  # of a mean
-        return np.where(spreads <= (rounding * means) ** 2, 0.0, spreads)
+                spreads = stored + np.maximum(1 - present, 0) * means**2
+            else:  # no column of X is far from zero, so little cancels
+                spreads = np.einsum("i,ij,ij->j", self.shares, X, X) - means**2
+        vanished = spreads < 1e-280
+        if not (spreads < 1e280).all() or (vanished.any() and abs(X[:, vanished]).sum()):
+            raise InputError(_OUT_OF_RANGE.format("each column"))
+        return np.asarray(spreads)
+
+    def caps(self, most: float) -> Floats:
+        """Factors that bring the few huge columns down to `most` times the others' spread.
+
+        Such a column is as good as free in the shortest or the ridge solution, before and after,
+        but left as it is, it would drown the others in rounding.
+        """
+        spreads = np.sqrt(self.spreads)
+        ranked = np.sort(spreads[spreads > 0])[::-1][: self.block.rows]
+        limit = most * max(ranked.min(initial=np.inf), self.penalty.l2**0.5)
+        return np.where(spreads > limit, limit / np.where(spreads > 0, spreads, 1.0), 1.0)
 
     def block_of(self, columns: Integers) -> Block:
         """The problem on some of the columns."""
         return block_of(self.X[:, columns], self.y, self.block.weights)
-
-    def weighted_rows(self) -> tuple[Floats, Floats]:
-        """Dense X and y, centred and weighted so that J is ‖y − Xw‖² at the best intercept."""
-        roots = np.sqrt(self.shares)
-        X = self.X - self.X[0] * self.intercept  # first, so that the mean loses no digits
-        X -= self.shares @ X * self.intercept
-        X *= roots[:, None]
-        return X, (self.y - self.offset) * roots
 
     @cached_property
     def _bands(self) -> list[tuple[slice, Any]]:
@@ -156,12 +170,27 @@ class WideLeastSquares:
 
     def line(self, coef: Floats) -> Line:
         full = coef if self.intercept else np.append(0.0, coef)
-        return Line(full, np.zeros(len(full)), float(full[0]))
+        best = (
+            self.intercept and coef[0] == self.with_intercept(coef[1:])[0]
+        )  # but for its rounding
+        level = self.offset - full[1:] @ self.averages if best else full[0] + full[1:] @ self.origin
+        return Line(full, np.append(0.0, self.origin), float(level))
 
     def _residuals(self, coef: Floats) -> Floats:
-        fitted = self.times(coef[self.intercept :]) + (coef[0] if self.intercept else 0.0)
-        residuals: Floats = self.y - fitted
+        line = self.line(coef)
+        residuals: Floats = self.y - line.level - self.times(line.coef[1:])
         return residuals
+
+    def easy_gain(self, coef: Floats) -> float:
+        """The most that moving one coefficient, with the intercept, would take off the value."""
+        pulls = self.shares * self._residuals(coef)
+        slopes = (
+            self.transposed_times(pulls)
+            - self.averages * pulls.sum()
+            - self.penalty.l2 * coef[self.intercept :]
+        )
+        curvatures = self.spreads + self.penalty.l2
+        return float((slopes**2 / np.where(curvatures > 0, curvatures, np.inf)).max())
 
     def mse(self, at: ArrayLike) -> Any:
         points = np.asarray(at, float)
@@ -175,9 +204,8 @@ class WideLeastSquares:
     def gradient(self, at: ArrayLike) -> Floats:
         coef = np.asarray(at, float)
         pulls = -2 * self.shares * self._residuals(coef)
-        slopes: Floats = self.transposed_times(pulls) + self.penalty.gradient(
-            coef[self.intercept :]
-        )
+        slopes: Floats = self.transposed_times(pulls) + self.origin * pulls.sum()
+        slopes += self.penalty.gradient(coef[self.intercept :])
         return np.append(pulls.sum(), slopes) if self.intercept else slopes
 
 

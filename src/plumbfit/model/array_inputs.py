@@ -11,8 +11,9 @@ import numpy as np
 from plumbfit.arrays import Array, Floats
 from plumbfit.checks import is_pandas, require_same_index
 from plumbfit.core.labels import Labels
+from plumbfit.core.matrices import block_of
 from plumbfit.core.moments import BadValueError, Moments
-from plumbfit.core.rows import Block, InMemory, block_of
+from plumbfit.core.rows import Block, InMemory
 from plumbfit.errors import InputError
 from plumbfit.kernels.packing import readable
 from plumbfit.model.inputs import Rows, widened
@@ -114,8 +115,12 @@ class ArrayRows(InMemory):
             flags[
                 entries.row[(entries.data < low[entries.col]) | (entries.data > high[entries.col])]
             ] = True
-            return flags
-        return np.asarray(((block.dense[0] < low) | (block.dense[0] > high)).any(axis=1))
+            if not block.dense:
+                return flags
+            far = block.places[1 : block.lines] - 1 if block.places is not None else slice(None)
+            low, high = low[far], high[far]
+        flags |= ((block.dense[0] < low) | (block.dense[0] > high)).any(axis=1)
+        return flags
 
 
 def column_names(X: Any) -> tuple[str, ...] | None:
@@ -235,9 +240,7 @@ def require_good_values(block: Block, allow_missing: bool = False) -> None:
                 "or more."
             )
         counted = np.ones(part.rows, bool) if part.weights is None else part.weights > 0
-        named: list[tuple[str, Any]] = [
-            ("X" if array.ndim == 2 else "y", array) for array in part.dense
-        ]
+        named: list[tuple[str, Any]] = [("X" if a.ndim == 2 else "y", a) for a in part.dense]
         if part.sparse:
             named.insert(0, ("X", part.sparse.to_csr(part.rows).tocoo()))
         for name, array in named:

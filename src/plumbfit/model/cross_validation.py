@@ -84,10 +84,13 @@ def cross_validate(
     fixed = Penalty(l2, l1, positive)
     if getattr(fixed, penalty):
         raise InputError(f"{penalty} is the penalty that varies, so give its values as strengths.")
-    if isinstance(folds, int | np.integer):
+    if not isinstance(folds, str) and np.ndim(folds) == 0 and not hasattr(folds, "dask"):
         check_count("folds", folds, 2)
         _require_few(int(folds))
+    strengths = int(strengths) if isinstance(strengths, np.integer) else strengths
     if isinstance(formula, str):
+        if not intercept:
+            raise InputError("intercept is for arrays. In a formula, write 0 + for no intercept.")
         problem, parts = _formula_folds(formula, data, folds, weights, na, client)
     else:
         problem, parts = _array_folds(formula, data, folds, weights, intercept)
@@ -127,7 +130,10 @@ def _grid(objective: LeastSquares, penalty: str, strengths: Any, positive: bool)
     if not used.size:
         raise InputError("No column varies, so there is nothing to penalise.")
     # Penalties are in the user's units, so the range must span every column's own scale.
-    variances = factor.spreads[used] / factor.moments.weight / factor.moments.scale[used] ** 2
+    scales = factor.moments.scale[used]
+    if np.abs(np.log2(scales)).max() > 400:
+        raise InputError("A column is too large or too small to penalise. Change its units.")
+    variances = factor.spreads[used] / factor.moments.weight / scales**2
     if penalty == "l2":
         return np.geomspace(1e3 * variances.max(), 1e-6 * variances.min(), strengths)
     top = largest_l1(objective, positive) or 1.0
@@ -187,7 +193,7 @@ class _FoldTallies:
             labels = ids if isinstance(ids, Labels) else Labels.of(ids)
         else:
             count = int(self.rule)
-            labels = Labels((batch.first_row + np.arange(batch.rows)) % count, np.arange(count))
+            labels = Labels((batch.rows_before + np.arange(batch.rows)) % count, np.arange(count))
         present = np.flatnonzero(np.bincount(labels.codes + 1, minlength=1)) - 1
         _require_few(len(present) - 1)
         names = [*labels.levels.tolist(), None]  # rows with no fold are dropped, and counted so

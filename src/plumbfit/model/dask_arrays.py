@@ -7,6 +7,8 @@ from typing import Any, Self, TypeVar
 
 import dask.array
 import numpy as np
+from dask.base import compute
+from dask.delayed import delayed
 
 from plumbfit.arrays import Floats
 from plumbfit.core import cluster
@@ -25,6 +27,7 @@ class DaskArrayRows:
 
     @classmethod
     def of(cls, X: Any, *others: Any) -> Self:
+        _require_same_index(X, others)
         X = _as_array(X)
         X = X[:, None] if X.ndim == 1 else X
         if X.ndim != 2:
@@ -60,6 +63,38 @@ class DaskArrayRows:
         ]
         results = cluster.on_each(work, self._partitions())
         return cluster.end_to_end(results, len(work(0, nothing)), self.arrays[0].chunks[0])
+
+
+def _require_same_index(X: Any, others: tuple[Any, ...]) -> None:
+    """Rows are matched by position, so frames and series must agree on what the positions are."""
+    indexed = [
+        values for values in (X, *others) if hasattr(getattr(values, "index", None), "dtype")
+    ]
+    if len(indexed) > 1 and len(set(map(_index_digest, indexed))) > 1:
+        raise InputError(
+            "X, y and the weights have different indexes, so their rows may not line up. Make them "
+            "columns of one frame, or pass arrays to match rows by position."
+        )
+
+
+def _index_digest(values: Any) -> int:
+    """A sum that depends on each label and its position, but not on the partitions."""
+    parts = values.to_delayed() if hasattr(values, "dask") else [values]
+    total = start = 0
+    for rows, plain, weighted in compute(*map(delayed(_index_sums), parts)):
+        total, start = (total + weighted + start * plain) % 2**64, start + rows
+    return total
+
+
+def _index_sums(part: Any) -> tuple[int, int, int]:
+    from pandas.util import hash_pandas_object
+
+    hashes = hash_pandas_object(part.index).to_numpy()
+    return (
+        len(hashes),
+        int(hashes.sum()),
+        int(hashes @ np.arange(1, len(hashes) + 1, dtype=np.uint64)),
+    )
 
 
 def _as_array(values: Any) -> Any:

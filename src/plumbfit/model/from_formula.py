@@ -19,6 +19,7 @@ from plumbfit.tables.batch import Batch
 from plumbfit.tables.design import Design, Roles
 from plumbfit.tables.formula import Formula
 from plumbfit.tables.learning import learn_states
+from plumbfit.tables.names import find_columns
 from plumbfit.tables.opening import open_formula, read_for
 from plumbfit.tables.reader import Reader
 from plumbfit.tables.source import Source
@@ -123,10 +124,8 @@ class Table:
 
     def inputs(self, design: Design, tally: Tally) -> FormulaInputs:
         part = self.source.first
-        found = self.batches.columns_of(part).items()
-        aliases = {
-            name: column for name, column in found if name != column and name in design.kinds
-        }
+        found = find_columns(design.kinds, part.columns, part.name)
+        aliases = {name: column for name, column in found.items() if name != column}
         inputs = replace(
             FormulaInputs.of(design, tally, self.weights, self.source.na), aliases=aliases
         )

@@ -130,13 +130,10 @@ class Many:
         return self.plan.by
 
     def key_columns(self, ids: Array) -> list[pl.Series]:
-        if len(self.by) == 1:
-            return [
-                pl.Series(self.by[0], ids.tolist() if ids.dtype == object else ids, strict=False)
-            ]
-        return [
-            pl.Series(name, [key[k] for key in ids], strict=False) for k, name in enumerate(self.by)
-        ]
+        columns = (
+            [ids] if len(self.by) == 1 else [[key[k] for key in ids] for k in range(len(self.by))]
+        )
+        return list(map(_key_column, self.by, columns))
 
     def frame(
         self,
@@ -172,6 +169,12 @@ class Many:
             raise InputError(
                 f"The result would have two columns named {name!r}. Rename or copy that column."
             )
+
+
+def _key_column(name: str, values: Any) -> pl.Series:
+    listed = values if isinstance(values, np.ndarray) and values.dtype != object else list(values)
+    column = pl.Series(name, listed, strict=False)
+    return pl.Series(name, list(map(str, values))) if column.dtype == pl.Object else column
 
 
 def _add(a: tuple[Stack, Census], b: tuple[Stack, Census]) -> tuple[Stack, Census]:

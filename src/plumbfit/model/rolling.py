@@ -15,7 +15,7 @@ from plumbfit.core.rows import Block
 from plumbfit.errors import InputError, warn
 from plumbfit.model.formula_inputs import dropped_note
 from plumbfit.model.groups import Many, Plan
-from plumbfit.tables.batch import Batch, Kind
+from plumbfit.tables.batch import Batch
 from plumbfit.tables.design import Design, Roles, sortable
 from plumbfit.tables.tally import Census
 
@@ -69,7 +69,7 @@ def fit_rolling(
     fitted = whole.take_complete(sequence)
     results = solve_windows(*fitted, ranges, design.formula.intercept, se)
     frame = many.frame(design, [], counts, results, r2, short)
-    keys = whole.key_columns(many, order)
+    keys = whole.key_columns(many)
     many.require_distinct([*(key.name for key in keys), *frame.columns])
     return pl.DataFrame(
         [*keys, *(frame if isinstance(sequence, slice) else frame[inverse(sequence)])]
@@ -152,23 +152,13 @@ class _Part:
         picks = (np.cumsum(self.complete) - 1)[sequence[self.complete[sequence]]]
         return self.rows.take(picks, axis=1), None if self.weights is None else self.weights[picks]
 
-    def key_columns(self, many: Many, order: str | None) -> list[pl.Series]:
-        groups, keys = self.groups, []
-        if groups is not None:
-            keys = [column.gather(groups.codes) for column in many.key_columns(groups.levels)]
-        if order is None or self.order is None or order in many.by:
-            return keys
-        if many.table.batches.kinds[order] is not Kind.DATE:
-            return [
-                *keys,
-                pl.Series(order, self.order.tolist() if self.order.dtype == object else self.order),
-            ]
-        days = np.floor(self.order.real)
-        ticks = np.round((self.order.real - days + self.order.imag) * 86_400e6).astype(np.int64)
-        stamps = pl.Series(order, days.astype(np.int64) * 86_400_000_000 + ticks).cast(
-            pl.Datetime("us")
+    def key_columns(self, many: Many) -> list[pl.Series]:
+        groups = self.groups
+        return (
+            []
+            if groups is None
+            else [key.gather(groups.codes) for key in many.key_columns(groups.levels)]
         )
-        return [*keys, stamps if ticks.any() else stamps.cast(pl.Date)]
 
 
 def _matrix(block: Block) -> Floats:

@@ -11,7 +11,7 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 
 from plumbfit import errors
 from plumbfit.arrays import Floats
-from plumbfit.core.rows import block_of
+from plumbfit.core.matrices import block_of
 from plumbfit.kernels.memory import DTYPES
 from plumbfit.kernels.packing import readable
 from plumbfit.sklearn.data import Data

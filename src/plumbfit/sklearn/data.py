@@ -11,10 +11,11 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import assert_all_finite
 
 from plumbfit.arrays import Array
+from plumbfit.core.matrices import block_of
 from plumbfit.core.moments import TERM_LIMIT, BadValueError, Moments
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.refinement import quickest_moments
-from plumbfit.core.rows import Block, InMemory, block_of
+from plumbfit.core.rows import Block, InMemory
 from plumbfit.core.wide import AnyLeastSquares, WideLeastSquares
 from plumbfit.errors import InputError
 from plumbfit.solvers.paths import Fold, held_out

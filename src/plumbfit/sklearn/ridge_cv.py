@@ -139,6 +139,8 @@ class _Echo(RegressorMixin, BaseEstimator):
 
 def _r2(fold: Fold, alphas: Floats) -> Floats:
     train, test = moments_in(fold.train), moments_in(fold.test)
+    if test.n < 2:
+        raise InputError("R² needs two rows or more in each fold. For leave-one-out, use cv=None.")
     errors = fold.errors([Penalty(alpha / train.total_weight) for alpha in alphas.tolist()])
     target = test.selected([0, test.size - 1])
     variance = LeastSquares(target, True, Penalty()).mean_square(

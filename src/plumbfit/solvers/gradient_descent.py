@@ -29,7 +29,8 @@ class GradientDescent:
 
     Without one, it standardises the columns and takes its step and momentum from the curvature;
     on a user's function it backtracks. It stops when the loss is within the fraction `tol` of its
-    minimum or, on a user's function, when ‖∇f‖² has shrunk by that factor. None runs every epoch.
+    minimum; None runs every epoch. On a user's function, a fixed rate stops when each squared
+    slope has shrunk by `tol`, and backtracking when no lower point can be found.
     """
 
     name: ClassVar[str] = "gradient descent"
@@ -56,11 +57,6 @@ class GradientDescent:
         )
         steps = self._steps(objective, self._path(objective, start))
         solution = driver.drive("Gradient descent", steps, self.callback, advice, ceiling)
-        if solution.status == "stalled":
-            solution.message = (
-                "Gradient descent found no lower point along the gradient, which is not yet small. "
-                "Test the gradient with plumbfit.calculus.check_gradient."
-            )
         if reason := self._instability(objective, start, solution):
             return replace(solution, status="diverged", message=f"Gradient descent {reason}")
         return solution
@@ -94,21 +90,19 @@ class GradientDescent:
         return map(coordinates.to_coef, path)
 
     def _steps(self, objective: Objective, path: Iterator[Floats]) -> driver.Steps:
-        slopes: list[float] = []
+        steepest = np.zeros(objective.size)
         for epoch, coef in enumerate(islice(path, self.max_epochs + 1)):
             yield Step(epoch, epoch, coef, objective.mse(coef))
             if isinstance(objective, LeastSquares):
                 if driver.is_near_optimum(objective, coef, self.tol):
                     return "converged"
-            else:
-                slopes[1:] = [float(np.square(objective.gradient(coef)).sum())]
-                if self.tol and slopes[-1] <= self.tol * slopes[0]:
+            elif self.learning_rate and self.tol:
+                slopes = np.abs(objective.gradient(coef))
+                steepest = np.maximum(steepest, slopes)
+                shrink = math.sqrt(self.tol)
+                if (slopes <= shrink * np.maximum(steepest, 1e-3 * steepest.max())).all():
                     return "converged"
-        if epoch == self.max_epochs:
-            return "max_epochs"
-        # The line search ran out of digits, as it does at a minimum, or was misled.
-        misled = isinstance(objective, UserFunction) and objective.derivative is not None
-        return "stalled" if misled and slopes[-1] > 1e-6 * slopes[0] else "converged"
+        return "max_epochs" if epoch == self.max_epochs else "converged"  # the line search ended
 
     def _instability(self, objective: Objective, start: Floats, solution: Solution) -> str | None:
         rate = self.learning_rate

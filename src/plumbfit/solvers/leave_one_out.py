@@ -9,12 +9,14 @@ import numpy as np
 
 from plumbfit.arrays import Floats
 from plumbfit.core.coordinates import Coordinates, correlations
+from plumbfit.core.matrices import block_of, matrix_of
 from plumbfit.core.moments import TERM_LIMIT, Moments
 from plumbfit.core.objective import LeastSquares, Penalty
-from plumbfit.core.rows import Block, block_of
+from plumbfit.core.rows import Block
 from plumbfit.core.threads import fold
 from plumbfit.core.wide import WideLeastSquares
 from plumbfit.errors import InputError
+from plumbfit.solvers.row_space import MOST_SPREAD
 
 _VALUES_AT_ONCE = 1 << 15
 
@@ -27,7 +29,7 @@ def leave_one_out(
 ) -> Floats:
     """Σ w·error² for each l2. `errors` (l2s × rows), if given, receives each row's error."""
     if isinstance(problem, WideLeastSquares):
-        block = _in_row_space(block)
+        block = _in_row_space(problem, block, float(l2s.max()))
         problem = LeastSquares(Moments.of(block), problem.intercept, Penalty())
     # In these coordinates every penalty's Hessian is diagonal.
     weakest = problem.with_penalty(Penalty(float(l2s.min())))
@@ -60,14 +62,15 @@ def leave_one_out(
     return result
 
 
-def _in_row_space(block: Block) -> Block:
+def _in_row_space(problem: WideLeastSquares, block: Block, l2: float) -> Block:
     """As many columns as rows, with the same inner products, to which ridge is blind."""
     if block.rows > TERM_LIMIT:
         raise InputError(f"Leave-one-out needs at most {TERM_LIMIT:,} rows or columns. Use cv=5.")
+    X = matrix_of(block, problem.origin)
+    X = X * problem.with_penalty(Penalty(l2)).caps(1e4 if block.sparse else MOST_SPREAD)
     if block.sparse:
-        X = block.sparse.to_csr(block.rows)
         values, vectors = np.linalg.eigh((X @ X.T).toarray())
         rows = vectors * np.sqrt(np.maximum(values, 0))
     else:
-        rows = np.transpose(np.linalg.qr(np.asarray(block.dense[0], float).T, mode="r"))
+        rows = np.transpose(np.linalg.qr(X.T, mode="r"))
     return block_of(rows, block.dense[-1], block.weights)

@@ -45,9 +45,10 @@ class LSMR:
         if not isinstance(objective, WideLeastSquares):
             raise InputError('LSMR needs arrays in memory. Use fit_arrays, or solver="auto".')
         rows, columns = objective.X.shape
-        scales, means = Coordinates.from_spreads(objective).scales, objective.means
+        scales, means = Coordinates.from_spreads(objective).scales, objective.averages
         if rows < columns and not objective.penalty.l2:
-            scales = np.sign(scales)  # scaling would change which of the exact fits is shortest
+            # Standardising would change which of the exact fits is shortest.
+            scales = np.sign(scales) * objective.caps(1e4)
         roots, damping = np.sqrt(objective.shares), math.sqrt(objective.penalty.l2)
 
         def forward(u: Floats) -> Floats:

@@ -1,9 +1,10 @@
 """The solvers on a user's own function."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from plumbfit.checks import finite_vector
@@ -19,20 +20,26 @@ def minimize(
     gradient: Callable[..., Any] | None = None,
     solver: Any = "auto",
     *,
-    examples: Sequence[Any] | int | None = None,
+    examples: Iterable[Any] | int | None = None,
 ) -> Solution:
     """Minimise f(point) from `start`, by gradient descent unless `solver` says otherwise.
 
-    Without `gradient`, central differences stand in. With `examples` (a sequence, or a count for
-    0, 1, 2…), f and `gradient` take (point, example) and their mean is minimised, as SGD requires.
+    Without `gradient`, central differences stand in. With `examples` (any collection, or a count
+    for 0, 1, 2…), f and `gradient` take (point, example) and their mean is minimised, as SGD needs.
     """
-    examples = range(examples) if isinstance(examples, int) else examples
-    if examples is not None and not len(examples):
+    listed = None if examples is None else _listed(examples)
+    if listed is not None and not len(listed):
         raise InputError("examples is empty. Give at least one.")
-    objective = UserFunction(f, gradient, finite_vector("start", start), examples)
+    objective = UserFunction(f, gradient, finite_vector("start", start), listed)
     chosen = named(solver) or best_for(objective)
     if not hasattr(chosen, "bounds") and not math.isfinite(objective.value(objective.start)):
         raise InputError("The function is not finite at start. Start inside its domain.")
     solution = chosen.solve(objective)
     solution.report()
     return solution
+
+
+def _listed(examples: Any) -> Sequence[Any]:
+    if isinstance(examples, int | np.integer):
+        return range(examples)
+    return list(np.asarray(examples) if hasattr(examples, "__array__") else examples)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plumbfit.arrays import Floats
+from plumbfit.arrays import Flags, Floats
 from plumbfit.core.coordinates import Coordinates
+from plumbfit.core.matrices import shiftable, sparse_columns
 from plumbfit.core.rows import Block, InMemory, RowSource, SparseColumns
 
 
@@ -35,6 +36,13 @@ class Buffers:
         self._source, self._limit = source, limit
         self._whole = source.block if isinstance(source, InMemory) else None
         self.sparse = bool(self._whole and self._whole.sparse)
+
+    @property
+    def centred(self) -> Flags | bool:
+        """Which columns can be centred."""
+        if not (self.sparse and self._whole):
+            return True
+        return np.isin(np.arange(self._whole.size - 2), shiftable(self._whole))
 
     def _capacity(self, terms: int) -> int:
         return max(self._limit // (8 * (terms + 3)), 1)
@@ -73,5 +81,7 @@ def _in_place(block: Block, coordinates: Coordinates, mean_weight: float) -> Buf
     targets = np.empty((block.rows, 2))
     np.subtract(block.dense[-1], coordinates.offset, out=targets[:, 0], dtype=float)
     targets[:, 1] = 1.0 if block.weights is None else block.weights.astype(float) / mean_weight
-    rows = block.sparse or np.ascontiguousarray(block.dense[0], float)
+    if block.sparse:
+        return Buffer(sparse_columns(block, coordinates.means), targets, 0.0, coordinates.scales)
+    rows = np.ascontiguousarray(block.dense[0], float)
     return Buffer(rows, targets, coordinates.means, coordinates.scales)

@@ -3,6 +3,7 @@
 import math
 
 from plumbfit.core.objective import LeastSquares, Objective
+from plumbfit.core.wide import WideLeastSquares
 from plumbfit.solvers.sgd_walkers import Walker
 from plumbfit.solvers.solution import Step
 
@@ -44,6 +45,8 @@ class RateControl:
             quiet = (
                 self._tol and abs(self._loss - loss) <= self._tol * abs(loss) + walker.resolution
             )
+            if quiet and self._tol and isinstance(objective, WideLeastSquares):  # or it has stalled
+                quiet = objective.easy_gain(step.coef) <= self._tol * loss + walker.resolution
             self._quiet_rounds = self._quiet_rounds + 1 if quiet else 0
         if self._adaptive:
             rate = self.rate / 2 if slow else self.rate

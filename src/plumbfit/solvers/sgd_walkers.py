@@ -99,10 +99,10 @@ class _RowWalker(Walker):
 
     def _precondition(self, objective: LeastSquares | WideLeastSquares) -> None:
         if isinstance(objective, WideLeastSquares):
-            self._coordinates = Coordinates.from_spreads(objective, centred=not self._source.sparse)
+            self._coordinates = Coordinates.from_spreads(objective, self._source.centred)
             self.resolution = 1e-9 * objective.mse(objective.with_intercept(0 * objective.means))
             return
-        self._coordinates = Coordinates.standardised(objective, centred=not self._source.sparse)
+        self._coordinates = Coordinates.standardised(objective, self._source.centred)
         lowest = np.linalg.eigvalsh(correlations(objective, self._coordinates)[0])[0]
         # Whitening costs terms² a row, so do without where an epoch is long enough anyway.
         long_epoch = self.updates_an_epoch * lowest > 100 * objective.size

@@ -36,6 +36,7 @@ class Batch:
     first_row: int = 0  # within its file or table
     origin: str | None = None  # the file's name
     remote: bool = False  # on a cluster's worker, which its rows must not leave
+    rows_before: int = 0  # in all the files
     positions: Integers | None = None  # of the rows, where some were taken out
 
     def take(self, positions: Integers) -> Self:

@@ -3,6 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -31,6 +32,7 @@ class _Raw(NamedTuple):
     chunk: Chunk
     part: Part
     first_row: int
+    rows_before: int
 
 
 class Reader:
@@ -172,7 +174,10 @@ class Reader:
                         self._check_length(name, total + rows, at_end=False)
                         columns[name] = cells[total : total + rows]
                     yield _Raw(
-                        columns or {"": np.zeros(rows)}, part, first_row if part.name else total
+                        columns or {"": np.zeros(rows)},
+                        part,
+                        first_row if part.name else total,
+                        total,
                     )
                     first_row, total = first_row + rows, total + rows
                     progress.advance(rows)
@@ -191,7 +196,9 @@ class Reader:
         return self.needs[name] is Need.LABEL or self.kinds[name] is Kind.TEXT
 
     def _batch(self, raw: _Raw) -> Batch:
-        return self.interpret(raw.chunk, raw.part, raw.first_row)
+        return replace(
+            self.interpret(raw.chunk, raw.part, raw.first_row), rows_before=raw.rows_before
+        )
 
     def interpret(self, chunk: Chunk, part: Part, first_row: int) -> Batch:
         columns = {name: self._column(name, chunk[name], part, first_row) for name in self.needs}

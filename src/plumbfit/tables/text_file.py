@@ -4,6 +4,7 @@ A large, regular file is parsed in place by Polars. Any other, or one that turns
 first copied as a regular one.
 """
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -20,7 +21,13 @@ from plumbfit.tables.text_head import Head
 
 _SPARE = "spare"  # a column past the last, to catch rows with too many cells
 
+_NUMBERS = re.compile(r"[-+.,\deE NA]+")
+
 _Cells: TypeAlias = dict[str, pl.Series]  # by position, as a header may repeat a name or omit one
+
+
+class _ChangedError(Exception):
+    """The file is now read from its copy."""
 
 
 class TextFile(Part):
@@ -48,6 +55,12 @@ class TextFile(Part):
         # Looking for marks such as NA slows the parser, so it waits until some are seen.
         missing = set(self.spelling.missing_numbers) - {""}
         self._has_missing = any(not missing.isdisjoint(row) for row in head.sample)
+        # Columns of words are read even if unused, as a stray quote there would swallow rows.
+        self._wordy = [
+            str(k)
+            for k, cells in enumerate(zip(*head.sample[:200], strict=True))
+            if not _NUMBERS.fullmatch("".join(cells))
+        ]
         self._copy: Copy | None = None
         self._most_rows: int | None = None
         if not head.is_regular():
@@ -139,6 +152,8 @@ class TextFile(Part):
                             {key: c[repeated:] for key, c in cells.items()} if repeated else cells,
                         )
                 return
+            except _ChangedError:
+                continue
             except pl.exceptions.PolarsError as error:
                 self._slow_down(typed, error)
 
@@ -172,7 +187,8 @@ class TextFile(Part):
     def _typed_query(self, used: Sequence[str], floats: Collection[str]) -> pl.LazyFrame:
         spelling = self.spelling
         missing = spelling.missing_numbers if len(floats) == len(used) else spelling.missing_texts
-        return self._scan(missing if self._has_missing else None, floats).select(*used, _SPARE)
+        query = self._scan(missing if self._has_missing else None, floats)
+        return query.select(*dict.fromkeys([*used, *self._wordy]), _SPARE)
 
     def _checked(self, frame: pl.DataFrame, typed: bool) -> tuple[int, _Cells]:
         """The frame's rows, less the empty ones. Raises if a slower way of reading is needed."""
@@ -180,6 +196,12 @@ class TextFile(Part):
         spare = cells.pop(_SPARE)
         if spare.null_count() < len(spare) and spare.str.contains(r"\S").any():
             raise pl.exceptions.ShapeError("a row has too many cells")
+        texts = (column for column in cells.values() if column.dtype == pl.String)
+        if not self._copy and any(
+            column.str.contains("\n", literal=True).any() for column in texts
+        ):
+            self._make_copy()  # which checks such cells
+            raise _ChangedError
         if self._copy and (self.keeps_empty_rows or not self._copy.has_empty_rows):
             return len(frame), cells
         if typed and not all(column.has_nulls() for column in cells.values()):

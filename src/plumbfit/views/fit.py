@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 
 from plumbfit.arrays import Array, Floats
 from plumbfit.checks import check_number
-from plumbfit.core.rows import block_of
+from plumbfit.core.matrices import block_of
 from plumbfit.errors import InputError
 from plumbfit.model.model import Model
 from plumbfit.model.prediction import Predictor, interval_task
