@@ -8,6 +8,9 @@ from scipy import io, sparse
 
 import plumbfit
 from plumbfit import fit_arrays
+from plumbfit.core.matrices import block_of
+from plumbfit.core.objective import Penalty
+from plumbfit.core.wide import WideLeastSquares
 from plumbfit.sklearn import RidgeCV
 from plumbfit.solvers import LSMR, SGD
 
@@ -79,6 +82,17 @@ def test_past_the_term_limit_sparse(rng, tmp_path):
     assert "5,001 more" in model.summary()
     with pytest.warns(plumbfit.ConvergenceWarning, match="LSMR"):
         assert not fit_arrays(X, y, solver=LSMR(max_epochs=2)).converged
+
+
+def test_a_sparse_matrix_large_enough_for_threads(rng):
+    X = sparse.random_array((100_003, 6000), density=0.001, rng=rng, format="csr")
+    y = X @ rng.standard_normal(6000) + 50 + rng.standard_normal(X.shape[0])
+    weights = rng.uniform(0, 2, len(y))
+    shares = weights / weights.sum()
+    model = fit_arrays(X, y, weights=weights, l2=1e-5)
+    assert_allclose(shares * model.residuals(X, y) @ X, 1e-5 * model.coef[1:], atol=1e-12)
+    wide = WideLeastSquares.of(block_of(X, y, weights), True, Penalty())
+    assert_allclose(wide.spreads, shares @ X**2 - (shares @ X) ** 2, rtol=1e-10)
 
 
 @pytest.mark.parametrize("l2", [0, 0.5])

@@ -1,6 +1,7 @@
 """Between a user's matrix, dense or SciPy sparse, and a block."""
 
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -89,3 +90,26 @@ def sparse_columns(block: Block, origin: Floats) -> SparseColumns:
 
 def _as_columns(X: Any) -> SparseColumns:
     return SparseColumns(X.shape[1], X.indices, np.asarray(X.data, float), X.indptr)
+
+
+class Band(NamedTuple):
+    """A run of a matrix's rows, in that matrix's own memory."""
+
+    rows: slice
+    X: Any
+    transposed: Any
+
+
+def bands_of(X: Any) -> list[Band]:
+    """A large CSR matrix in runs, for threads. Dense products have threads of their own."""
+    if getattr(X, "nnz", 0) <= 500_000:
+        return [Band(slice(None), X, X.T)]
+    bands = []
+    for start, stop in pairwise(np.linspace(0, X.shape[0], 5, dtype=int)):
+        empty, entries = type(X)((stop - start, X.shape[1])), slice(*X.indptr[[start, stop]])
+        bands.append(Band(slice(start, stop), empty, empty.T))
+        # Set directly, since SciPy's constructors, and so `.T`, copy a view of a larger array.
+        for matrix in bands[-1][1:]:
+            matrix.data, matrix.indices = X.data[entries], X.indices[entries]
+            matrix.indptr = X.indptr[start : stop + 1] - X.indptr[start]
+    return bands

@@ -1,8 +1,8 @@
 """Least squares with too many terms for moments. Each evaluation goes back to the rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats, Integers
 from plumbfit.core.factor import Factor, Line
-from plumbfit.core.matrices import block_of, far_columns, matrix_of, shiftable
+from plumbfit.core.matrices import Band, bands_of, block_of, far_columns, matrix_of, shiftable
 from plumbfit.core.moments import BadValueError, Moments
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.rows import Block, InMemory
@@ -108,11 +108,7 @@ class WideLeastSquares:
         with np.errstate(over="ignore", invalid="ignore"):
             if self.block.sparse:
                 # A stored entry contributes (x − m)², and any other m².
-                squares = (X.data - means[X.indices]) ** 2
-                stored, present = (
-                    self.shares @ type(X)((values, X.indices, X.indptr), X.shape)
-                    for values in (squares, np.ones(X.nnz))
-                )
+                stored, present = self._summed(self._stored_sums)
                 spreads = stored + np.maximum(1 - present, 0) * means**2
             else:  # no column of X is far from zero, so little cancels
                 spreads = np.einsum("i,ij,ij->j", self.shares, X, X) - means**2
@@ -120,6 +116,18 @@ class WideLeastSquares:
         if not (spreads < 1e280).all() or (vanished.any() and abs(X[:, vanished]).sum()):
             raise InputError(_OUT_OF_RANGE.format("each column"))
         return np.asarray(spreads)
+
+    def _stored_sums(self, band: Band) -> Floats:
+        """Weighted sums over each column's stored entries: of (x − m)², and of one."""
+        X, shares = band.X, self.shares[band.rows]
+        with np.errstate(over="ignore", invalid="ignore"):  # each thread has its own state
+            squares = (X.data - self.averages[X.indices]) ** 2
+        return np.array(
+            [
+                shares @ type(X)((values, X.indices, X.indptr), X.shape)
+                for values in (squares, np.ones(X.nnz))
+            ]
+        )
 
     def caps(self, most: float) -> Floats:
         """Factors that bring the few huge columns down to `most` times the others' spread.
@@ -137,31 +145,19 @@ class WideLeastSquares:
         return block_of(self.X[:, columns], self.y, self.block.weights)
 
     @cached_property
-    def _bands(self) -> list[tuple[slice, Any]]:
-        """Runs of sparse rows that share X's memory, for threads. Dense products have their own."""
-        X, count = self.X, 4 if self.block.sparse and self.X.nnz > 500_000 else 1
-        if count == 1:
-            return [(slice(None), X)]
-        bands = []
-        for start, stop in pairwise(np.linspace(0, X.shape[0], count + 1, dtype=int)):
-            band, entries = (
-                type(X)((stop - start, X.shape[1])),
-                slice(X.indptr[start], X.indptr[stop]),
-            )
-            band.data, band.indices = X.data[entries], X.indices[entries]
-            band.indptr = X.indptr[start : stop + 1] - X.indptr[start]
-            bands.append((slice(start, stop), band))
-        return bands
+    def _bands(self) -> list[Band]:
+        return bands_of(self.X)
 
     def times(self, slopes: Floats) -> Floats:
         result = np.empty(self.block.rows)
-        for_each(lambda band: result.__setitem__(band[0], band[1] @ slopes), self._bands)
+        for_each(lambda band: result.__setitem__(band.rows, band.X @ slopes), self._bands)
         return result
 
     def transposed_times(self, values: Floats) -> Floats:
-        total: Floats = fold(
-            lambda band: values[band[0]] @ band[1], self._bands, np.add, len(self._bands)
-        )
+        return self._summed(lambda band: band.transposed @ values[band.rows])
+
+    def _summed(self, task: Callable[[Band], Floats]) -> Floats:
+        total: Floats = fold(task, self._bands, np.add, len(self._bands))
         return total
 
     def with_intercept(self, slopes: Floats) -> Floats:
