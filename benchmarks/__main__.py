@@ -1,4 +1,5 @@
 import importlib
+import logging
 import pkgutil
 import sys
 import warnings
@@ -13,14 +14,17 @@ def main():
             importlib.import_module(f"benchmarks.{module.name}")  # each registers its groups
 
     warnings.simplefilter("ignore")
+    logging.disable(logging.INFO)  # or Dask's would land in the tables
     chosen = sys.argv[1:] or list(GROUPS)
     if unknown := set(chosen) - set(GROUPS):
         sys.exit(f"No such group: {', '.join(unknown)}. The groups are {', '.join(GROUPS)}.")
     agreed = True
     for name in chosen:
         print(
-            f"\n### {name}\n\n| Case | plumbfit | Fastest peer | Ratio | Target "
-            "|\n|---|---|---|---|---|"
+            f"\n### {name}\n",
+            "| Case | plumbfit | Fastest peer | Ratio | Target |",
+            "|---|---|---|---|---|",
+            sep="\n",
         )
         for case in GROUPS[name]():
             agreed &= case.run()
