@@ -14,7 +14,7 @@ from plumbfit.kernels.compiler import routine
 from plumbfit.kernels.memory import DTYPES, at, convert, gather, load, scatter, store
 from plumbfit.kernels.simd import LANES, transposed
 
-BLOCK = 32 * LANES  # longer runs of products would gather more rounding on repetitive rows
+BLOCK = 256
 LINE = BLOCK + LANES  # off a power of two, so that lines fall in different cache sets
 LINE_BYTES = 8 * LINE
 

@@ -20,6 +20,7 @@ MARGIN = 1.5
 # A tile has LANES entries, so that its sums fold into one register.
 TILE_COLUMNS = 2
 TILE_ROWS = LANES // TILE_COLUMNS
+_RUN_BYTES = 32 * 8 * LANES  # longer low sums would gather more rounding on repetitive rows
 _BAND = 128  # lines that stay in the level-two cache while the others pass by
 
 _row_operands = loader([entry // TILE_COLUMNS for entry in range(LANES)])
@@ -49,18 +50,21 @@ def _add_tile(
     """Add the products of two runs of lines to a tile. All but the last are given in bytes."""
     bias = _row_operands(rows + 8 * BLOCK, LINE_BYTES)
     bias = bias * _column_operands(columns + 8 * BLOCK, LINE_BYTES)
-    high, low = bias, full(0.0, LANES)
-    for offset in range(0, stop, 8 * LANES):
-        prefetch(upcoming + offset)
-        left = _row_operands(rows + offset, LINE_BYTES)
-        right = _column_operands(columns + offset, LINE_BYTES)
-        after = fma(left, right, high)
-        lost = fma(left, right, high - after)
-        if weighted:
-            lost = fma(_row_operands(row_lows + offset, LINE_BYTES), right, lost)
-        high, low = after, low + lost
+    high, lows = bias, full(0.0, 1)
+    for start in range(0, 8 * BLOCK, _RUN_BYTES):
+        low = full(0.0, LANES)
+        for offset in range(start, min(start + _RUN_BYTES, stop), 8 * LANES):
+            prefetch(upcoming + offset)
+            left = _row_operands(rows + offset, LINE_BYTES)
+            right = _column_operands(columns + offset, LINE_BYTES)
+            after = fma(left, right, high)
+            lost = fma(left, right, high - after)
+            if weighted:
+                lost = fma(_row_operands(row_lows + offset, LINE_BYTES), right, lost)
+            high, low = after, low + lost
+        lows = lows + totals(low)
     # The lanes are multiples of one unit and stay below the bias, so they add exactly.
-    _deposit(tile, totals(high - bias), totals(low))
+    _deposit(tile, totals(high - bias), lows)
 
 
 @inlined
