@@ -22,8 +22,8 @@ class Copy:
         self.rows, self.has_empty_rows = 0, False
         self.totals: list[tuple[int, int]] = []  # (row, line) of rows labelled as totals
         with text_stream.named_errors(head.name), text_stream.open_bytes(head.path) as file:
-            telling = text_stream.telling_bytes(head.path)
-            encoding = head.options.encoding or text_stream.encoding_of(telling)
+            stretches = text_stream.stretches(head.path)
+            encoding = head.options.encoding or text_stream.encoding_of(stretches)
             with io.TextIOWrapper(file, encoding, newline="") as text:
                 self._write(text)
 

@@ -22,7 +22,7 @@ class Head:
         with named_errors(name), text_stream.open_bytes(path) as file:
             start = file.read(HEAD_BYTES) + file.readline(64 * HEAD_BYTES)
             self.is_whole_file = not file.read(1)
-            self._encoding = options.encoding or text_stream.encoding_of(start)
+            self._encoding = options.encoding or text_stream.encoding_of([start])
             decoder = codecs.getincrementaldecoder(self._encoding)()
             self._text = decoder.decode(start, self.is_whole_file).lstrip("\ufeff")
         if not self._text.strip():

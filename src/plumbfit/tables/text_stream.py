@@ -47,18 +47,17 @@ def named_errors(name: str) -> Iterator[None]:
         raise InputError(f"Cannot read {name}: {error.strerror or error}.") from error
 
 
-def encoding_of(sample: bytes) -> str:
-    found = chardet.detect(sample, include_encodings=_ENCODINGS, max_bytes=len(sample) + 1)
-    return (found["encoding"] or "utf-8").lower()
-
-
-def telling_bytes(path: Path) -> bytes:
-    """The first stretch of a file that is not plain ASCII, which is what shows its encoding."""
+def stretches(path: Path) -> Iterator[bytes]:
     with open_bytes(path) as file:
         while stretch := file.read(HEAD_BYTES) + file.readline(HEAD_BYTES):
-            if not stretch.isascii() or b"\0" in stretch:
-                return stretch
-    return b"ascii"
+            yield stretch
+
+
+def encoding_of(samples: Iterable[bytes]) -> str:
+    """Judged on the first sample that is not plain ASCII, which is what shows an encoding."""
+    telling = next((sample for sample in samples if not sample.isascii() or b"\0" in sample), b"")
+    found = chardet.detect(telling, include_encodings=_ENCODINGS, max_bytes=len(telling) + 1)
+    return (found["encoding"] or "utf-8").lower()
 
 
 def separator_of(text: str, candidates: list[str]) -> str:
