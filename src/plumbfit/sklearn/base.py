@@ -41,7 +41,14 @@ class LinearModel(RegressorMixin, BaseEstimator):
         """The data, and y in the shape in which it came."""
         self._validate_params()
         X, y = validate_data(
-            self, X, y, reset=reset, multi_output=self._several_targets, y_numeric=True, **_AS_IT_IS
+            self,
+            X,
+            y,
+            reset=reset,
+            skip_check_array=_is_plain(X, y),
+            multi_output=self._several_targets,
+            y_numeric=True,
+            **_AS_IT_IS,
         )
         y = readable(y.toarray() if hasattr(y, "toarray") else y)
         if sample_weight is not None:
@@ -68,6 +75,18 @@ class LinearModel(RegressorMixin, BaseEstimator):
         if not np.isfinite(results[0].sum()):
             assert_all_finite(X, input_name="X")
         return results[0] if np.ndim(self.coef_) == 1 else results.T
+
+
+def _is_plain(X: Any, y: Any) -> bool:
+    """Whether scikit-learn's checks, which outlast a small fit, would pass these on as they are."""
+    return (
+        type(X) is type(y) is np.ndarray
+        and X.dtype == y.dtype == np.float64
+        and X.ndim == 2
+        and X.size > 0
+        and y.shape == X.shape[:1]
+        and bool(np.isfinite(y).all())
+    )
 
 
 def accepted(solution: Solution) -> Solution:
