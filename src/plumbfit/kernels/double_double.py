@@ -76,11 +76,13 @@ def add_multiple(
     """target[row, start:stop] += factor · source[source_row, start:stop]."""
     if factor[0] == 0.0:
         return
-    for column in range(start, stop, LANES):
-        count = stop - column
-        high = load_first(at(source, (0, source_row, column)), count)
-        low = load_first(at(source, (1, source_row, column)), count)
-        add_run(target, row, column, count, multiply((high, low), factor))
+    tail = stop - (stop - start) % LANES
+    for column in range(start, tail, LANES):
+        term = multiply(load_run(source, source_row, column), factor)
+        store_run(target, row, column, add(load_run(target, row, column), term))
+    high = load_first(at(source, (0, source_row, tail)), stop - tail)
+    low = load_first(at(source, (1, source_row, tail)), stop - tail)
+    add_run(target, row, tail, stop - tail, multiply((high, low), factor))
 
 
 @kernel
