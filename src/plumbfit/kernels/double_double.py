@@ -14,11 +14,17 @@ Pair: TypeAlias = tuple[Vector, Vector]
 
 
 @inlined
-def add(a: Pair, b: Pair) -> Pair:
-    """a + b, with an error of about 2⁻¹⁰⁵·(|a| + |b|). The parts need not be normalised."""
+def add_loosely(a: Pair, b: Pair) -> Pair:
+    """a + b, with a low part that may outgrow its place. A run of these must end in `add`."""
     rounded = a[0] + b[0]
     taken = rounded - a[0]
-    error = ((a[0] - (rounded - taken)) + (b[0] - taken)) + (a[1] + b[1])
+    return rounded, ((a[0] - (rounded - taken)) + (b[0] - taken)) + (a[1] + b[1])
+
+
+@inlined
+def add(a: Pair, b: Pair) -> Pair:
+    """a + b, with an error of about 2⁻¹⁰⁵·(|a| + |b|). The parts need not be normalised."""
+    rounded, error = add_loosely(a, b)
     high = rounded + error
     return high, error - (high - rounded)
 

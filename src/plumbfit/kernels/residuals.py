@@ -3,7 +3,7 @@
 from plumbfit.arrays import Floats, Integers
 from plumbfit.kernels.compiler import kernel
 from plumbfit.kernels.conditioning import shift_and_scale
-from plumbfit.kernels.double_double import add, load_run, multiply, store_run
+from plumbfit.kernels.double_double import add, add_loosely, load_run, multiply, store_run
 from plumbfit.kernels.frames import SCALE, SHIFT
 from plumbfit.kernels.memory import at, load, load_first, prefetch, store
 from plumbfit.kernels.packing import BLOCK, locate, pack
@@ -27,33 +27,33 @@ def correlate(
 
     `errors` is work space for a block's r and w·r. Rows of weight zero must have been left out.
     """
-    lines = len(combination)
+    lines, zero = len(combination), full(0.0, 1)
     for first in range(start, stop, BLOCK):
         count = min(BLOCK, stop - first)
         pack(sources, first, count, panel, 1)
         locate(sources, first + BLOCK, pieces)
         for row in range(0, count, LANES):
             store(at(panel, (0, row)), full(1.0, 1))
-            store_run(errors, 0, row, (full(0.0, 1), full(0.0, 1)))
+            store_run(errors, 0, row, (zero, zero))
         for line in range(lines):
             shift_and_scale(panel, line, count, frame[SHIFT, line], frame[SCALE, line])
+            factor = combination[line]
             for row in range(0, count, LANES):
                 z = load(at(panel, (line, row)), 1)
-                term = z * combination[line]
-                total = add(load_run(errors, 0, row), (term, fms(z, combination[line], term)))
-                store_run(errors, 0, row, total)
+                term = z * factor, fms(z, factor, z * factor)
+                store_run(errors, 0, row, add_loosely(load_run(errors, 0, row), term))
         for row in range(0, count, LANES):
-            error = pulled = load_run(errors, 0, row)
+            high, low = load_run(errors, 0, row)
+            error = pulled = add((high, zero), (low, zero))
             if weighted:
                 weights = load_first(at(panel, (lines, row)), count - row) * frame[SCALE, lines]
-                pulled = multiply(error, (weights, weights * 0.0))
+                pulled = multiply(error, (weights, zero))
             store_run(errors, 1, row, pulled)
             store_run(lanes, lines, 0, add(load_run(lanes, lines, 0), multiply(error, pulled)))
-        for row in range(0, count, LANES):
-            pulled = load_run(errors, 1, row)
-            for line in range(lines):
-                prefetch(pieces[max(line - 1, 0)] + 8 * row)
+        for line in range(lines):
+            total, upcoming = (zero, zero), pieces[max(line - 1, 0)]
+            for row in range(0, count, LANES):
+                prefetch(upcoming + 8 * row)
                 z = load(at(panel, (line, row)), 1)
-                store_run(
-                    lanes, line, 0, add(load_run(lanes, line, 0), multiply((z, z * 0.0), pulled))
-                )
+                total = add_loosely(total, multiply((z, zero), load_run(errors, 1, row)))
+            store_run(lanes, line, 0, add(load_run(lanes, line, 0), total))
