@@ -84,6 +84,7 @@ def files():
                 map(float, process(sys.executable, "-c", MEASURE, str(file)).split())
                 for file in (path, longer)
             )
+            yield Limit(f"{kind}, 30,000,000×10", long_seconds, "s")
             yield Limit("Ten times the rows: time", long_seconds / seconds, "x", 11)
             yield Limit("Ten times the rows: peak memory", long_memory / memory, "x", 1.2)
             yield Limit("That peak, for the whole process", long_memory / 1024, "MB", 700)
