@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 PAUSE = 0.3  # idle BLAS threads spin for a while, and would slow the next contender
-ROUNDS = 2
+ROUNDS, SECONDS_A_RACE = 4, 20  # a race that has run this long stops after two rounds or more
 SECONDS_A_TURN = 0.4
 
 GROUPS: dict[str, Callable[[], Iterator["Race | Limit"]]] = {}
@@ -44,7 +44,10 @@ class Race:
         contenders = {"plumbfit": self.ours, **self.peers}
         answers, best = {}, dict.fromkeys(contenders, np.inf)
         self.ours()  # may compile
-        for _ in range(ROUNDS):
+        deadline = time.perf_counter() + SECONDS_A_RACE
+        for done in range(ROUNDS):
+            if done >= 2 and time.perf_counter() > deadline:
+                break
             for name, call in contenders.items():
                 fastest = min(best[peer] for peer in self.peers)
                 if not 3 * fastest < best[name] < np.inf or name == "plumbfit":
