@@ -44,7 +44,7 @@ def correlate(
                 store_run(errors, 0, row, add_loosely(load_run(errors, 0, row), term))
         for row in range(0, count, LANES):
             high, low = load_run(errors, 0, row)
-            error = pulled = add((high, zero), (low, zero))
+            error = pulled = add((high, zero), (low, zero))  # after cancelling, low may be larger
             if weighted:
                 weights = load_first(at(panel, (lines, row)), count - row) * frame[SCALE, lines]
                 pulled = multiply(error, (weights, zero))
