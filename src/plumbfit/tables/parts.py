@@ -189,7 +189,8 @@ def to_cells(name: str, values: Any) -> Cells:
     dtype = getattr(values, "dtype", None)
     if hasattr(dtype, "categories"):
         coded = getattr(values, "cat", values)
-        return Labels(np.asarray(coded.codes), np.asarray(coded.categories.astype(object)), True)
+        codes = np.asarray(coded.codes, np.int32)  # pandas' own may be too narrow to add to
+        return Labels(codes, np.asarray(coded.categories.astype(object)), True)
     if isinstance(values, np.ndarray) and values.ndim != 1:
         raise InputError(f"Column {name!r} must have one dimension, not the shape {values.shape}.")
     if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
