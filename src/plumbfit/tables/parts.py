@@ -20,6 +20,10 @@ Chunk: TypeAlias = Mapping[str, Cells]
 _MOST_ROWS, _MOST_CELLS = 1 << 18, 1 << 23
 
 
+class StartAgainError(InputError):
+    """A part has changed its way of reading, so the rows that it gave are void."""
+
+
 def chunk_rows(columns: int, most: int = _MOST_ROWS) -> int:
     return max(min(most, _MOST_CELLS // max(columns, 1)), 1024)
 

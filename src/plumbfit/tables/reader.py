@@ -20,7 +20,16 @@ from plumbfit.tables.batch import Batch, Column, Kind, Need, place
 from plumbfit.tables.cells import StrayCellError, census, kind_of
 from plumbfit.tables.columns import is_text, to_column, typed_kind
 from plumbfit.tables.names import find_columns, loose
-from plumbfit.tables.parts import Cells, Chunk, InMemoryPart, Part, chunk_rows, runs_of, to_cells
+from plumbfit.tables.parts import (
+    Cells,
+    Chunk,
+    InMemoryPart,
+    Part,
+    StartAgainError,
+    chunk_rows,
+    runs_of,
+    to_cells,
+)
 from plumbfit.tables.source import Source
 
 Result = TypeVar("Result")
@@ -129,6 +138,9 @@ class Reader:
         while True:
             try:
                 return attempt()
+            except StartAgainError:
+                if not self.source.rereadable:
+                    raise
             except _MisreadError as error:
                 changed = self._survey(error.column)
                 if str(error) and not changed:  # without a message, it was only a doubt

@@ -80,11 +80,19 @@ class Source:
 
     def parts(self) -> Iterator[Part]:
         if self._stream is None:
-            return chain([self.first], self._tables[1:], map(self._open, self.places[1:]))
+            return self._kept_parts()
         if self._started:
             self.require_rereadable("Working out what its columns hold")
         self._started = True
         return chain(self._tables, map(self._part, self._stream))
+
+    def _kept_parts(self) -> Iterator[Part]:
+        """Each file stays open, as it remembers how it must be read."""
+        yield self.first
+        for position in range(1, max(len(self._tables), len(self.places))):
+            if position == len(self._tables):
+                self._tables.append(self._open(self.places[position]))
+            yield self._tables[position]
 
     def require_rereadable(self, purpose: str) -> None:
         if not self.rereadable:

@@ -15,7 +15,7 @@ from plumbfit.errors import InputError, warn
 from plumbfit.tables import layout, numbers
 from plumbfit.tables.cells import Spelling
 from plumbfit.tables.names import loose
-from plumbfit.tables.parts import Chunk, Part, frames_of
+from plumbfit.tables.parts import Chunk, Part, StartAgainError, frames_of
 from plumbfit.tables.text_copy import Copy
 from plumbfit.tables.text_head import Head
 
@@ -137,25 +137,20 @@ class TextFile(Part):
         }
 
     def _read(self, used: Sequence[str], floats: Collection[str]) -> Iterator[tuple[int, _Cells]]:
-        """The quickest way that works. When one fails, the next goes on from the same row."""
-        given = 0
+        """The quickest way that works. Rows that came before a failure cannot be trusted."""
         while True:
-            typed, seen = self._typed and bool(floats), 0
+            typed, started = self._typed and bool(floats), False
             try:
                 for frame in frames_of(self._typed_query(used, floats) if typed else self._scan()):
-                    rows, cells = self._checked(frame, typed)
-                    repeated, seen = max(given - seen, 0), seen + rows
-                    if seen > given or not given:
-                        given = seen
-                        yield (
-                            rows - repeated,
-                            {key: c[repeated:] for key, c in cells.items()} if repeated else cells,
-                        )
+                    yield self._checked(frame, typed)
+                    started = True
                 return
             except _ChangedError:
-                continue
+                pass
             except pl.exceptions.PolarsError as error:
                 self._slow_down(typed, error)
+            if started:
+                raise StartAgainError(f"{self.name} turned out irregular. Pass it by its path.")
 
     def _slow_down(self, typed: bool, error: Exception) -> None:
         if typed and not self._has_missing:
