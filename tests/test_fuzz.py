@@ -14,7 +14,7 @@ import pytest
 from oracles import CARS, quietly
 
 from plumbfit import PlumbfitError, fit, load
-from plumbfit.model.saving import checksum
+from plumbfit.export.saving import checksum
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "300"))
 SAVED = sorted(Path(__file__).with_name("saved_models").glob("*.json"))

@@ -16,7 +16,7 @@ from oracles import quietly
 
 import plumbfit
 from plumbfit import InputError, PlumbfitWarning, UnavailableError, fit, fit_arrays, load
-from plumbfit.model.saving import VERSION, checksum
+from plumbfit.export.saving import VERSION, checksum
 
 FORMULA = "log(price) ~ mileage * make + I(age**2) + body + sold"
 SAVED = Path(__file__).with_name("saved_models")

@@ -17,15 +17,15 @@ if TYPE_CHECKING:
     from plumbfit import calculus, solvers
     from plumbfit import plot as plot
     from plumbfit.core.threads import set_threads
-    from plumbfit.model.comparison import compare
-    from plumbfit.model.covariance import Cluster, NeweyWest
-    from plumbfit.model.cross_validation import cross_validate
-    from plumbfit.model.from_arrays import fit_arrays
-    from plumbfit.model.from_formula import fit, objective
-    from plumbfit.model.groups import fit_groups
-    from plumbfit.model.loading import load
-    from plumbfit.model.model import Model
-    from plumbfit.model.rolling import fit_rolling
+    from plumbfit.export.loading import load
+    from plumbfit.fitting.comparison import compare
+    from plumbfit.fitting.cross_validation import cross_validate
+    from plumbfit.fitting.from_arrays import fit_arrays
+    from plumbfit.fitting.from_formula import fit, objective
+    from plumbfit.fitting.groups import fit_groups
+    from plumbfit.fitting.rolling import fit_rolling
+    from plumbfit.inference.covariance import Cluster, NeweyWest
+    from plumbfit.model import Model
     from plumbfit.solvers.minimize import minimize
     from plumbfit.solvers.solution import DivergenceError
     from plumbfit.tables.options import Files
@@ -37,21 +37,21 @@ __version__ = "0.1.0"
 # Each name loads on first use, so that `import plumbfit` costs nothing.
 _SUBMODULES = ("calculus", "plot", "solvers")
 _HOMES = {
-    "Cluster": "model.covariance",
+    "Cluster": "inference.covariance",
     "DivergenceError": "solvers.solution",
     "Files": "tables.options",
-    "Model": "model.model",
-    "NeweyWest": "model.covariance",
-    "compare": "model.comparison",
-    "cross_validate": "model.cross_validation",
-    "fit": "model.from_formula",
-    "fit_arrays": "model.from_arrays",
-    "fit_groups": "model.groups",
-    "fit_rolling": "model.rolling",
+    "Model": "model",
+    "NeweyWest": "inference.covariance",
+    "compare": "fitting.comparison",
+    "cross_validate": "fitting.cross_validation",
+    "fit": "fitting.from_formula",
+    "fit_arrays": "fitting.from_arrays",
+    "fit_groups": "fitting.groups",
+    "fit_rolling": "fitting.rolling",
     "lab": "views.lab",
-    "load": "model.loading",
+    "load": "export.loading",
     "minimize": "solvers.minimize",
-    "objective": "model.from_formula",
+    "objective": "fitting.from_formula",
     "report": "views.report",
     "set_threads": "core.threads",
 }

@@ -90,7 +90,7 @@ def solver_from(name: str, **settings: Any) -> Any:
 
 
 def cov_from(cov: str, cluster: str | None, lags: int | None) -> Any:
-    from plumbfit.model.covariance import Cluster, NeweyWest
+    from plumbfit.inference.covariance import Cluster, NeweyWest
 
     if (cov != "classical") + (cluster is not None) + (lags is not None) > 1:
         raise InputError("Choose one of --cov, --cluster and --newey-west.")

@@ -28,7 +28,7 @@ def predict(
     na: options.Missing = None,
 ) -> None:
     """Copy files' rows, with a prediction added to each."""
-    from plumbfit.model.scoring import write_predictions
+    from plumbfit.export.scoring import write_predictions
 
     protect([model, *files.paths], output)
     loaded = plumbfit.load(model)
@@ -83,7 +83,7 @@ def show(
     explain: Annotated[bool, Option("--explain", help="Add the derivation.")] = False,
 ) -> None:
     """Print a saved model."""
-    from plumbfit.model.text import frame_text
+    from plumbfit.text.display import frame_text
 
     loaded = plumbfit.load(model)
     extras: list[str] = [

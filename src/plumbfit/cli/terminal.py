@@ -20,7 +20,7 @@ from plumbfit.output import printable, replacing
 if TYPE_CHECKING:
     import polars as pl
 
-    from plumbfit.model.model import Model
+    from plumbfit.model import Model
 
 Options = ParamSpec("Options")
 
@@ -87,9 +87,9 @@ def whole_output(path: Path | None) -> Iterator[IO[bytes]]:
 
 def print_table(table: "pl.DataFrame", as_json: bool) -> None:
     """As CSV, or as one JSON object with a list for each column."""
-    from plumbfit.model.summary import plain
     from plumbfit.tables.parts import InMemoryPart
     from plumbfit.tables.writing import write_frames
+    from plumbfit.text.summary import plain
 
     if as_json:
         print(json.dumps(plain(table.to_dict(as_series=False)), default=str))

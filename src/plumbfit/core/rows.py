@@ -13,6 +13,7 @@ import numpy as np
 from plumbfit.arrays import Array, Floats, Integers
 from plumbfit.core.labels import Labels, inverse
 from plumbfit.core.threads import for_each
+from plumbfit.core.times import Times
 from plumbfit.kernels import products
 from plumbfit.kernels.ordering import move_rows
 from plumbfit.kernels.packing import BLOCK, describe, new_panel, uniform
@@ -72,8 +73,10 @@ class Block:
     weights: Array | None = None
     sparse: SparseColumns | None = None
     places: Integers | None = None  # None: as stored
-    groups: Labels | None = None  # each row's cluster, fold or group
-    order: Array | None = None  # values that sort the rows
+    groups: Labels | None = None  # each row's group or fold
+    clusters: tuple[Labels, ...] = ()  # one for each way
+    panel: Labels | None = None  # each row's unit
+    times: Times | None = None
 
     @property
     def lines(self) -> int:
@@ -90,7 +93,9 @@ class Block:
             weights=None if self.weights is None else self.weights[rows],
             sparse=self.sparse and self.sparse.take(rows, self.rows),
             groups=None if self.groups is None else self.groups[rows],
-            order=None if self.order is None else self.order[rows],
+            clusters=tuple(labels[rows] for labels in self.clusters),
+            panel=None if self.panel is None else self.panel[rows],
+            times=None if self.times is None else self.times[rows],
         )
 
     def by_group(self) -> tuple[Self, Integers]:

@@ -38,6 +38,7 @@ class Batch:
     remote: bool = False  # on a cluster's worker, which its rows must not leave
     rows_before: int = 0  # in all the files
     positions: Integers | None = None  # of the rows, where some were taken out
+    dates: tuple[str, ...] = ()
 
     def take(self, positions: Integers) -> Self:
         columns = {name: _take(column, positions) for name, column in self.columns.items()}

@@ -13,6 +13,7 @@ from plumbfit.arrays import Array, Integers
 from plumbfit.core.labels import Labels
 from plumbfit.core.moments import TERM_LIMIT
 from plumbfit.core.rows import Block, SparseColumns
+from plumbfit.core.times import Times
 from plumbfit.errors import InputError
 from plumbfit.tables.batch import Batch, Kind, Need, high_part, missing_cells
 from plumbfit.tables.evaluation import Evaluator, Recurrence
@@ -25,12 +26,14 @@ Rename: TypeAlias = Callable[[str, Labels, Batch], Labels]
 
 
 @dataclass(frozen=True)
-class Roles:
+class RoleColumns:
     """Columns that serve the fit without being terms."""
 
     weights: str | None = None
     groups: str | None = None  # clusters, folds or groups
     order: str | None = None
+    panel: str | None = None
+    clusters: tuple[str, ...] = ()
     keep_weightless: bool = False  # rows of weight zero, which a fit leaves out
 
 
@@ -91,7 +94,7 @@ class Design:
     def encode(
         self,
         batch: Batch,
-        roles: Roles,
+        roles: RoleColumns,
         with_target: bool = True,
         checked: bool = True,
         rename: Rename | None = None,
@@ -100,7 +103,13 @@ class Design:
 
         Unless `checked`, plain number columns are taken on trust, as the kernel checks them anyway.
         """
-        suspects = self._computed_from | {roles.weights, roles.groups, roles.order}
+        suspects = self._computed_from | {
+            roles.weights,
+            roles.groups,
+            roles.order,
+            roles.panel,
+            *roles.clusters,
+        }
         masks = {
             name: mask
             for name, column in batch.columns.items()
@@ -127,7 +136,12 @@ class Design:
         return encoded
 
     def _encode_complete(
-        self, batch: Batch, roles: Roles, with_target: bool, checked: bool, rename: Rename | None
+        self,
+        batch: Batch,
+        roles: RoleColumns,
+        with_target: bool,
+        checked: bool,
+        rename: Rename | None,
     ) -> Encoded:
         evaluator, factors = Evaluator(batch, self.states), self.formula.factors
         labels = {
@@ -160,7 +174,16 @@ class Design:
         if roles.groups:
             block.groups = evaluator.labels(Factor(roles.groups, Name(roles.groups)))
         if roles.order:
-            block.order = sortable(batch.columns[roles.order])
+            time = batch.columns[roles.order]
+            if isinstance(time, Labels):
+                time = time.codes
+            parts = np.atleast_2d(time).astype(float)
+            block.times = Times(
+                parts[0], parts[1] if len(parts) > 1 else None, roles.order not in batch.dates
+            )
+        if roles.panel:
+            block.panel = evaluator.labels(Factor(roles.panel, Name(roles.panel)))
+        block.clusters = tuple(evaluator.labels(Factor(n, Name(n))) for n in roles.clusters)
         return Encoded(block, keys, batch, labels)
 
     def _require_finite(self, key: Key, column: Array, batch: Batch) -> None:

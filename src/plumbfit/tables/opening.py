@@ -1,14 +1,13 @@
 """Open the user's data for a formula."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from plumbfit.errors import InputError, import_extra, warn
 from plumbfit.tables.batch import Kind, Need
-from plumbfit.tables.design import Roles
+from plumbfit.tables.design import RoleColumns
 from plumbfit.tables.formula import Formula, columns_in, parse, strongest
 from plumbfit.tables.names import find_columns
 from plumbfit.tables.reader import Reader
@@ -58,7 +57,7 @@ def read_for(
     target: bool = True,
     by: Collection[str] = (),
     **roles: Any,
-) -> tuple[Reader, Roles]:
+) -> tuple[Reader, RoleColumns]:
     """Each role (weights, groups, order) is None, a column's name, or one value a row."""
     given = {role: value for role, value in roles.items() if value is not None}
     names = {
@@ -75,18 +74,23 @@ def read_for(
     needs = strongest(
         [
             *formula.needs(target).items(),
-            *((names[role], _ROLE_NEEDS[role]) for role in given),
+            *((names[role], _ROLE_NEEDS.get(role, Need.LABEL)) for role in given),
             *((name, Need.LABEL) for name in by),
         ]
     )
     known = {name: kind for name, kind in kinds.items() if name in needs}
-    found = Roles(names.get("weights"), names.get("groups"), names.get("order"))
+    found = RoleColumns(
+        names.get("weights"),
+        names.get("groups"),
+        names.get("order"),
+        names.get("panel"),
+        tuple(v for k, v in names.items() if k.startswith("cluster")),
+    )
     if type(source) is Source:
         reader = Reader(source, needs, known, extras)
     else:
         from plumbfit.tables.cluster import ClusterReader
 
-        reader = ClusterReader.sorted(source, needs, known, extras, found.order)
-        found = replace(found, order=None)
+        reader = ClusterReader.sorted(source, needs, known, extras, None)
     reader.computed_columns = formula.computed_columns
     return reader, found

@@ -214,7 +214,9 @@ class Reader:
 
     def interpret(self, chunk: Chunk, part: Part, first_row: int) -> Batch:
         columns = {name: self._column(name, chunk[name], part, first_row) for name in self.needs}
-        return Batch(columns, len(next(iter(chunk.values()))), first_row, part.name, self._remote)
+        dates = tuple(name for name, kind in self.kinds.items() if kind is Kind.DATE)
+        rows = len(next(iter(chunk.values())))
+        return Batch(columns, rows, first_row, part.name, self._remote, dates=dates)
 
     def _column(self, name: str, cells: Cells, part: Part, first_row: int) -> Column:
         kind, typed = self.kinds[name], typed_kind(name, cells)

@@ -13,7 +13,7 @@ from plumbfit.core.moments import TERM_LIMIT, BadValueError, Moments
 from plumbfit.core.rows import Block
 from plumbfit.errors import InputError
 from plumbfit.tables.batch import Batch
-from plumbfit.tables.design import Design, Encoded, Roles, too_many_levels
+from plumbfit.tables.design import Design, Encoded, RoleColumns, too_many_levels
 from plumbfit.tables.structure import Key
 
 SAMPLE_ROWS = 2048
@@ -89,7 +89,7 @@ class Tally:
     samples: list[Batch] = field(default_factory=list)  # some rows, spread over the table
 
     @classmethod
-    def of_batch(cls, design: Design, roles: Roles, batch: Batch) -> "Tally":
+    def of_batch(cls, design: Design, roles: RoleColumns, batch: Batch) -> "Tally":
         try:
             return cls.of(design.encode(batch, roles, checked=False))
         except BadValueError:

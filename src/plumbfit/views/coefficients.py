@@ -9,9 +9,9 @@ import plotly.graph_objects as go
 from plumbfit.arrays import Floats
 from plumbfit.checks import check_number
 from plumbfit.errors import InputError
-from plumbfit.model.cross_validation import PenaltyPath
-from plumbfit.model.model import Model
-from plumbfit.model.summary import has_errors
+from plumbfit.fitting.cross_validation import PenaltyPath
+from plumbfit.model import Model
+from plumbfit.text.summary import has_errors
 from plumbfit.views import style
 from plumbfit.views.sample import require_model
 from plumbfit.views.style import BLUE, Chart, label

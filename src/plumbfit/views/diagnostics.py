@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 from scipy import special
 
 from plumbfit.arrays import Array, Floats, Integers
-from plumbfit.model.model import Model
+from plumbfit.model import Model
 from plumbfit.views import style
 from plumbfit.views.sample import Sample
 from plumbfit.views.style import Chart

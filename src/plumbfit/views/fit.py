@@ -9,10 +9,10 @@ from plumbfit.arrays import Array, Floats
 from plumbfit.checks import check_number
 from plumbfit.core.matrices import block_of
 from plumbfit.errors import InputError
-from plumbfit.model.model import Model
-from plumbfit.model.prediction import Predictor, interval_task
-from plumbfit.model.summary import has_errors
+from plumbfit.inference.prediction import Predictor, interval_task
+from plumbfit.model import Model
 from plumbfit.tables.names import listing, suggestion
+from plumbfit.text.summary import has_errors
 from plumbfit.views import style
 from plumbfit.views.sample import Sample
 from plumbfit.views.style import BLUE, Chart, label
@@ -59,7 +59,7 @@ def fitted_names(variables: Variables) -> list[str]:
 def _name_of(variables: Variables, term: str) -> str:
     """The variable that `term` is, or is made from."""
     inputs = variables.sample.model._fit.inputs
-    spellings = list(zip(inputs.terms, inputs.groups, strict=True))[inputs.intercept :]
+    spellings = list(zip(inputs.terms, inputs.owners, strict=True))[inputs.intercept :]
     features = {j for j, pair in enumerate(spellings, 1) if term in pair}
     known, fitted = list(variables.terms), fitted_names(variables)
     found = [term] if term in known else [n for n in known if features & set(variables.terms[n])]

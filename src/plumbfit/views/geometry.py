@@ -13,7 +13,7 @@ from plumbfit.calculus.classification import box_of, classify, on_points
 from plumbfit.calculus.hyperplane import Hyperplane
 from plumbfit.checks import finite_array, finite_vector
 from plumbfit.errors import InputError
-from plumbfit.model.dependencies import linear_text
+from plumbfit.inference.dependencies import linear_text
 from plumbfit.views import style
 from plumbfit.views.style import BLUE, INK, VERMILION, Chart
 

@@ -12,9 +12,10 @@ import plotly.graph_objects as go
 from plumbfit.arrays import Floats
 from plumbfit.checks import check_count
 from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.design.roles import Roles
 from plumbfit.errors import InputError
-from plumbfit.model.from_arrays import array_problem
-from plumbfit.model.from_formula import Table
+from plumbfit.fitting.from_arrays import array_problem
+from plumbfit.fitting.from_formula import Table
 from plumbfit.solvers import GradientDescent
 from plumbfit.views import style
 from plumbfit.views.convergence import EXCESS
@@ -169,7 +170,7 @@ class _Slice:
         X = np.ascontiguousarray(columns[rows, self.intercept :])
         y = (sample.residuals + columns @ optimum)[rows]
         weights = sample.weights[rows] if sample.model._fit.inputs.weighted else None
-        objective = array_problem(X, y, weights, self.intercept, Penalty()).objective
+        objective = array_problem(X, y, Roles(weights), self.intercept, Penalty()).objective
         assert isinstance(objective, LeastSquares)
         return objective
 

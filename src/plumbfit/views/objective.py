@@ -12,8 +12,8 @@ from plumbfit.calculus.classification import box_of
 from plumbfit.core.objective import LeastSquares
 from plumbfit.core.quadratic import Quadratic
 from plumbfit.errors import InputError
-from plumbfit.model.comparison import Comparison
-from plumbfit.model.model import Model
+from plumbfit.fitting.comparison import Comparison
+from plumbfit.model import Model
 from plumbfit.views import style
 from plumbfit.views.landscape import Landscape, choose_axes
 from plumbfit.views.runs import Run, runs_of

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from plumbfit.model import summary
-from plumbfit.model.dependencies import linear_text
-from plumbfit.model.model import Model
+from plumbfit.inference.dependencies import linear_text
+from plumbfit.model import Model
+from plumbfit.text import summary
 from plumbfit.views import diagnostics
 from plumbfit.views.coefficients import coefficient_chart
 from plumbfit.views.fit import effect, fitted_names

@@ -10,8 +10,8 @@ from plumbfit.arrays import Floats
 from plumbfit.core.objective import LeastSquares
 from plumbfit.core.quadratic import Quadratic
 from plumbfit.errors import InputError
-from plumbfit.model.comparison import Comparison
-from plumbfit.model.model import Model
+from plumbfit.fitting.comparison import Comparison
+from plumbfit.model import Model
 from plumbfit.solvers.solution import History, Solution
 
 

@@ -9,11 +9,12 @@ import numpy as np
 
 from plumbfit.arrays import Flags, Floats, Integers
 from plumbfit.core.rows import Block
+from plumbfit.design.formula_inputs import FormulaRows
+from plumbfit.design.inputs import Rows
+from plumbfit.design.roles import Purpose, Roles
 from plumbfit.errors import InputError
-from plumbfit.model import prediction
-from plumbfit.model.formula_inputs import FormulaRows
-from plumbfit.model.inputs import Rows
-from plumbfit.model.model import Model
+from plumbfit.inference import prediction
+from plumbfit.model import Model
 
 MOST_POINTS = 3000
 _KEPT_SHARE = 30  # each measure of influence claims one point in this many
@@ -57,7 +58,7 @@ class Sample:
     ) -> Self:
         require_model(model)
         fit, statistics = model._fit, model._statistics
-        rows = fit.inputs.rows(data, y, weights, target=True, weigh=True)
+        rows = fit.inputs.rows(data, y, Purpose.FITTED, Roles(weights))
         if isinstance(rows, FormulaRows):
             rows.batches.require_rereadable("A picture")
         inference = not statistics.refusal and statistics.df_resid > 1 and statistics.variance > 0

@@ -12,9 +12,9 @@ from scipy import sparse
 from plumbfit.arrays import Floats, Integers
 from plumbfit.core.labels import Labels
 from plumbfit.core.rows import Block
-from plumbfit.model.formula_inputs import FormulaInputs, FormulaRows
+from plumbfit.design.formula_inputs import FormulaInputs, FormulaRows
 from plumbfit.tables.batch import Batch, Column, Kind, high_part
-from plumbfit.tables.design import Roles
+from plumbfit.tables.design import RoleColumns
 from plumbfit.tables.formula import columns_in
 from plumbfit.views.sample import Sample
 
@@ -119,7 +119,7 @@ class _Table(Variables):
         inputs, rows = sample.model._fit.inputs, sample.rows
         assert isinstance(inputs, FormulaInputs)
         assert isinstance(rows, FormulaRows)
-        self._inputs, self._encoder = inputs, inputs.encoder(Roles(), target=False)
+        self._inputs, self._encoder = inputs, inputs.encoder(RoleColumns(), target=False)
         self.terms = {}
         for feature, column in enumerate(inputs.columns, 1):
             for factor, _ in (*column.key.numbers, *column.key.levels):

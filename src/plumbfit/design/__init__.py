@@ -1,0 +1,1 @@
+"""From a table and a formula, or from arrays, to blocks of numbers."""

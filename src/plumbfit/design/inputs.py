@@ -1,0 +1,67 @@
+"""What a model knows about its inputs, whether they are arrays or a formula's columns."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from plumbfit.arrays import Floats
+from plumbfit.core.moments import Moments
+from plumbfit.core.rows import Block, RowSource
+from plumbfit.design.roles import NO_ROLES, Purpose, Roles
+
+
+class Rows(RowSource, Protocol):
+    def map(self, task: Callable[[Block], Floats], outside: bool = False) -> Any:
+        """The task's results (k × rows) for every input row, with NaN where a cell is missing.
+
+        With `outside`, one more result flags the rows beyond the ranges that were fitted.
+        """
+
+
+class Inputs(Protocol):
+    @property
+    def terms(self) -> list[str]: ...
+
+    @property
+    def owners(self) -> list[str]:
+        """For each of `terms`, the formula's term that it belongs to."""
+
+    @property
+    def baselines(self) -> list[int]:
+        """For each of `terms`, how many of its levels are their category's baseline."""
+
+    @property
+    def intercept(self) -> bool: ...
+
+    @property
+    def target(self) -> str: ...
+
+    @property
+    def weighted(self) -> bool: ...
+
+    @property
+    def n_dropped(self) -> int: ...
+
+    @property
+    def title(self) -> str: ...
+
+    def notes(self) -> list[str]:
+        """What a reader of the summary should know about the data."""
+
+    def rows(self, data: Any, y: Any, purpose: Purpose, roles: Roles = NO_ROLES) -> Rows:
+        """New rows, or the fitted ones again. The model's own weights need not be named."""
+
+    def updated(
+        self, moments: Moments, data: Any, y: Any, weights: Any, na: Any
+    ) -> tuple[Self, Moments]: ...
+
+    def merged(self, moments: Moments, other: Any, others: Moments) -> tuple[Self, Moments]: ...
+
+
+def widened(ranges: Floats) -> Floats:
+    """Ranges rounded outward by up to a thousandth of their span, so they are no row's values."""
+    with np.errstate(all="ignore"):
+        unit = np.ldexp(1.0, np.frexp(ranges[1] / 2 - ranges[0] / 2)[1] - 10)
+        rounded = np.array([np.floor(ranges[0] / unit), np.ceil(ranges[1] / unit)]) * unit
+    return np.where(np.isfinite(rounded) & (ranges[0] < ranges[1]), rounded, ranges)

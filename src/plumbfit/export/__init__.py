@@ -1,0 +1,1 @@
+"""A model outside Python: its file, SQL, and scored tables."""

@@ -1,0 +1,261 @@
+"""Read a saved model. Nothing in the file runs, and every shape is checked before it is used."""
+
+import json
+import math
+import os
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from plumbfit.arrays import Floats
+from plumbfit.core.factor import Line
+from plumbfit.core.moments import Grade, Moments
+from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.design.array_inputs import ArrayInputs
+from plumbfit.errors import InputError
+from plumbfit.export.saving import FORMAT, VERSION, checksum
+from plumbfit.inference.dependencies import Constraints
+from plumbfit.inference.fitted import Errors, Fit, Scores
+from plumbfit.inference.hypotheses import VarianceTest
+from plumbfit.model import Model
+from plumbfit.solvers.solution import History, Status
+
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Open a model that `Model.save` wrote."""
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            start = file.read(64)  # so that a large data file is refused unread
+            document = json.loads(start + file.read()) if b"{" in start else None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except _MALFORMED as error:
+        raise InputError(
+            f"{path} is damaged, or is not a saved model: it is not valid JSON ({error})."
+        ) from None
+    if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
+        raise InputError(
+            f"{path} is not a plumbfit model. Write one with Model.save, or plumbfit fit --save."
+        )
+    version, claimed = document.pop("version", None), document.pop("checksum", None)
+    if isinstance(version, int) and version > VERSION:
+        raise InputError(
+            f"{path} has format version {version}, which is newer than the {VERSION} that this "
+            "plumbfit reads. Upgrade plumbfit."
+        )
+    try:
+        _require(version == VERSION, "its version is not one that exists")
+        _require(claimed == checksum(document), "its contents do not match their checksum")
+        return Model(_fit(document))
+    except _MALFORMED as error:
+        cause = (
+            str(error).rstrip(".")
+            if isinstance(error, InputError)
+            else f"a field is malformed ({error!r:.100})"
+        )
+        raise InputError(
+            f"{path} is damaged: {cause}. Restore it from a copy, or fit the model again."
+        ) from None
+
+
+def _require(condition: Any, problem: str = "its fields disagree") -> None:
+    if not condition:
+        raise InputError(problem)
+
+
+def _typed(value: Any, *kinds: type | None) -> Any:
+    _require(
+        any(value is None if kind is None else type(value) is kind for kind in kinds),
+        "a field has the wrong type",
+    )
+    return value
+
+
+def _count(value: Any, low: int = 0) -> int:
+    _require(low <= _typed(value, int) < 2**63, "a count is out of range")
+    return int(value)
+
+
+def _float(value: Any) -> float:
+    return math.nan if value is None else float(_typed(value, float, int))
+
+
+def _array(values: Any, *shape: int, finite: bool = True) -> Floats:
+    array = np.array(values, dtype=float)
+    _require(
+        array.shape == shape or array.size == math.prod(shape) == 0, "an array has the wrong shape"
+    )
+    _require(not finite or np.isfinite(array).all(), "a number is missing")
+    return array.reshape(shape)
+
+
+def _scales(values: Any, size: int) -> Floats:
+    scales = _array(values, size)
+    _require(
+        (np.frexp(scales)[0] == 0.5).all() and (np.abs(np.log2(scales)) <= 1000).all(),
+        "a scale is not a power of two",
+    )
+    return scales
+
+
+def _fit(document: dict[str, Any]) -> Fit:
+    saved, scores, solver = document["inputs"], document["scores"], document["solver"]
+    n = _count(scores["n"], 1)
+    moments = document["moments"] and _moments(document["moments"], n)
+    inputs, moments = (
+        _formula_inputs(saved, moments)
+        if "formula" in saved
+        else (_array_inputs(saved, document["terms"]), moments)
+    )
+    _require(
+        inputs.terms == document["terms"] and inputs.terms, "its terms are not those of its formula"
+    )
+    features = len(inputs.terms) + 1 - inputs.intercept
+    coef, shift = (_array(document["line"][name], features) for name in ("coef", "shift"))
+    line = Line(coef, shift, float(_array(document["line"]["level"])))
+    penalty = Penalty(**document["penalty"])
+    fit = Fit(
+        inputs, None, penalty, line, _typed(solver["name"], str), _typed(solver["exact"], bool)
+    )
+    fit.minimum_norm, fit.status = _typed(solver["minimum_norm"], bool), solver["status"]
+    _require(fit.status in get_args(Status))
+    if history := document["history"]:
+        steps = _count(len(history["epoch"]), 1)
+        series = [
+            _array(history[name], steps, finite=False)
+            for name in ("epoch", "updates", "seconds", "mse")
+        ]
+        series.append(_array(history["coef"], steps, len(inputs.terms), finite=False))
+        fit.history = History(*series)
+    if test := document["variance_test"]:
+        fit.variance = VarianceTest(
+            _float(test["statistic"]), _count(test["df"]), _float(test["p"]), _count(test["n"])
+        )
+    errors = document["errors"]
+    fit.errors = Errors(_typed(errors["label"], str))
+    if not moments:
+        rank = None if scores["rank"] is None else _count(scores["rank"])
+        constraints = document["constraints"] and _constraints(document["constraints"], features)
+        fit.scores = Scores(
+            n, _float(scores["mse"]), _float(scores["r2"]), rank, constraints or None
+        )
+        return fit
+    _require(moments.size == features + 1)
+    fit.objective, fit.keep_moments = LeastSquares(moments, inputs.intercept, penalty), True
+    rank = fit.factor.rank
+    _require(rank <= n)
+    meat = None if errors["meat"] is None else _array(errors["meat"], rank, rank)
+    df = None if errors["df"] is None else _count(errors["df"], 1)
+    fit.errors = replace(
+        fit.errors, meat=meat, df=df, withheld=_typed(errors["withheld"], str, None)
+    )
+    return fit
+
+
+def _moments(saved: dict[str, Any], n: int) -> Moments:
+    size = len(saved["frame"][0]) - 1
+    lower = _array([saved["high"], saved["low"]], 2, size * (size + 1) // 2)
+    moments = replace(Moments.empty(size), n=n, log_weights=float(_array(saved["log_weights"])))
+    moments.grade = Grade(saved["grade"])
+    moments.sums[:, *np.tril_indices(size)] = lower
+    shift, scale, *ranges = saved["frame"]
+    bounds = _array(ranges, 2, size + 1, finite=False)
+    moments.frame[:] = np.vstack(
+        [
+            _array(shift, size + 1),
+            _scales(scale, size + 1),
+            np.where(np.isnan(bounds), moments.frame[2:], bounds),
+        ]
+    )
+    _require(
+        size >= 2 and moments.weight > 0 and (moments.sums[0].diagonal() >= 0).all(),
+        "its moments are impossible",
+    )
+    return moments
+
+
+def _constraints(saved: dict[str, Any], features: int) -> Constraints:
+    columns = np.array([_count(column, 1) for column in saved["columns"]], int)
+    _require(columns.size and columns.max() < features)
+    relations, tolerances = (
+        _array(saved["relations"], len(columns), features),
+        _array(saved["tolerances"], len(columns)),
+    )
+    return Constraints(
+        columns,
+        relations,
+        tolerances,
+        _array(saved["shift"], features),
+        _scales(saved["scale"], features),
+    )
+
+
+def _array_inputs(saved: dict[str, Any], terms: list[str]) -> ArrayInputs:
+    width, intercept = _count(saved["width"]), _typed(saved["intercept"], bool)
+    names = saved["names"] and tuple(_typed(name, str) for name in saved["names"])
+    _require(width + intercept == len(terms))
+    ranges = None if saved["ranges"] is None else _array(saved["ranges"], 2, width)
+    return ArrayInputs(width, intercept, _typed(saved["weighted"], bool), names or None, ranges)
+
+
+def _formula_inputs(saved: dict[str, Any], moments: Moments | None) -> tuple[Any, Moments | None]:
+    from plumbfit.design.formula_inputs import FormulaInputs
+    from plumbfit.tables.batch import Kind
+    from plumbfit.tables.design import Design
+    from plumbfit.tables.evaluation import Recurrence
+    from plumbfit.tables.formula import parse
+    from plumbfit.tables.structure import Key
+    from plumbfit.tables.tally import Census, Tally
+
+    def key_of(pair: Any) -> Key:
+        numbers, levels = pair
+        return Key(
+            tuple((name, k) for name, k in numbers),
+            tuple((name, _typed(v, str, int, float, bool)) for name, v in levels),
+        )
+
+    formula = parse(saved["formula"], [_typed(name, str) for name in saved["dot"]])
+    states = {}
+    for node in formula.learned:
+        state = saved["states"][node.key]
+        norms = _array(state["norms"], 1 if node.function == "center" else node.degree + 1)
+        _require(norms.min() > 0 and (node.function == "center" or norms[0] > 1))
+        states[node.key] = Recurrence(
+            tuple(_array(state["centres"], node.degree).tolist()), tuple(norms.tolist())
+        )
+    design = Design(formula, {name: Kind(saved["kinds"][name]) for name in formula.needs()}, states)
+    levels = {
+        name: [_typed(v, str, int, float, bool) for v in saved["levels"][name]]
+        for name in design.categories
+    }
+    _require(all(levels.values()))
+    design.require_within_limit({name: len(found) for name, found in levels.items()})
+    ranges = {key_of(key): (*_array(bounds, 2).tolist(),) for key, bounds in saved["ranges"]}
+    _require(set(ranges) == {Key(numbers) for numbers in design.dense_numbers})
+    missing = Counter({name: _count(count) for name, count in saved["missing"].items()})
+    census = Census(
+        Counter(),
+        {name: tuple(levels[name]) for name in saved["ordered"]},
+        missing,
+        _count(saved["dropped"]),
+    )
+    na = None if saved["na"] is None else tuple(_typed(text, str) for text in saved["na"])
+    inputs = FormulaInputs(design, levels, ranges, census, _typed(saved["weights"], str, None), na)
+    inputs = replace(inputs, aliases={name: _typed(v, str) for name, v in saved["aliases"].items()})
+    if not moments:
+        return inputs, None
+    keys = list(map(key_of, saved["keys"]))
+    census.counts = +Counter(dict(zip(keys, map(_count, saved["counts"]), strict=True)))
+    _require(
+        len(set(keys)) == len(keys) == moments.size
+        and keys[0] == Key()
+        and census.levels() == levels
+    )
+    _require({inputs.keys[-1], *ranges} <= set(keys))
+    tally = Tally(keys, moments, census)
+    return replace(inputs, tally=tally), tally.arranged(inputs.keys)

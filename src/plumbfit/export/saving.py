@@ -1,0 +1,114 @@
+"""Write a model as JSON. docs/model-format.md describes each field; `loading` reads them."""
+
+import hashlib
+import json
+import os
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from plumbfit.core.moments import Moments
+from plumbfit.design.array_inputs import ArrayInputs
+from plumbfit.design.inputs import widened
+from plumbfit.errors import warn
+from plumbfit.export.privacy import exposure
+from plumbfit.inference.fitted import Fit
+from plumbfit.model import Model
+from plumbfit.output import replacing
+from plumbfit.text.summary import plain
+
+FORMAT, VERSION = "plumbfit-model", 1
+
+
+def save(model: Model, path: str | os.PathLike[str], moments: bool | None) -> None:
+    fit = model._fit
+    if moments:
+        fit.need_objective("Saving moments")
+    exposed = (
+        None if moments is not None or fit.keep_moments or not fit.objective else exposure(fit)
+    )
+    content = plain(_content(model, bool(fit.objective) and moments is not False and not exposed))
+    document = {"format": FORMAT, "version": VERSION, **content, "checksum": checksum(content)}
+    lines = (
+        f" {json.dumps(key)}: {json.dumps(value, allow_nan=False)}"
+        for key, value in document.items()
+    )
+    with replacing(path) as file:
+        file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
+    if exposed:
+        warn(
+            f"Saved without moments and covariance, as {exposed} has only one or two rows, which "
+            "its sums would reveal; a coefficient may still show their target. The file "
+            "predicts, but cannot update, merge or give standard errors. To keep them, save with "
+            "moments=True (--moments)."
+        )
+
+
+def checksum(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _content(model: Model, with_moments: bool) -> dict[str, Any]:
+    fit = model._fit
+    constraints, variance, history = fit.constraints(), model._uneven_variance, fit.history
+    rank = fit.scores.rank if fit.scores else model.rank
+    errors = fit.errors
+    return {
+        "inputs": _inputs(fit.inputs, with_moments),
+        "terms": model.terms,
+        "line": {"coef": fit.line.coef, "shift": fit.line.shift, "level": fit.line.level},
+        "scores": {"n": fit.n, "mse": model.mse, "r2": model.r2, "rank": rank},
+        "constraints": constraints and asdict(constraints),
+        "penalty": asdict(fit.penalty),
+        "solver": {
+            "name": fit.solver,
+            "exact": fit.exact,
+            "minimum_norm": fit.minimum_norm,
+            "status": fit.status,
+        },
+        # Steps within an epoch are left out: one step of SGD is one row.
+        "history": history
+        and {name: values[history.epoch % 1 == 0] for name, values in vars(history).items()},
+        "errors": asdict(errors) if with_moments else {"label": errors.label},
+        "variance_test": variance and asdict(variance),
+        "moments": _moments(fit) if with_moments else None,
+    }
+
+
+def _inputs(inputs: Any, with_moments: bool) -> dict[str, Any]:
+    if isinstance(inputs, ArrayInputs):
+        return asdict(inputs) | {
+            "ranges": None if inputs.ranges is None else widened(inputs.ranges)
+        }
+    design, census = inputs.design, inputs.census
+    return {
+        "formula": design.formula.text,
+        "dot": design.formula.dot or (),
+        "kinds": {name: kind.value for name, kind in design.kinds.items()},
+        "states": {key: asdict(state) for key, state in design.states.items()},
+        "levels": dict(inputs.levels),
+        "ordered": list(census.orders),
+        "ranges": list(inputs.ranges.items()),
+        "aliases": dict(inputs.aliases),
+        "weights": inputs.weights,
+        "na": inputs.na,
+        "dropped": census.dropped,
+        "missing": dict(census.missing),
+        "keys": inputs.tally.keys if with_moments else None,
+        "counts": [census.counts[key] for key in inputs.tally.keys] if with_moments else None,
+    }
+
+
+def _moments(fit: Fit) -> dict[str, Any]:
+    tally = getattr(fit.inputs, "tally", None)
+    moments: Moments = tally.moments if tally else fit.need_objective("Saving").moments
+    high, low = moments.sums[:, *np.tril_indices(moments.size)]
+    frame = np.vstack([moments.frame[:2], widened(moments.frame[2:])])
+    return {
+        "frame": frame,
+        "high": high,
+        "low": low,
+        "log_weights": moments.log_weights,
+        "grade": moments.grade.value,
+    }

@@ -1,0 +1,103 @@
+"""Several solvers on one problem."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.errors import InputError
+from plumbfit.fitting.from_formula import Table
+from plumbfit.solvers.choice import BY_NAME, best_for, named
+from plumbfit.solvers.driver import Solver
+from plumbfit.solvers.solution import History, Solution, Step
+from plumbfit.text.display import frame_text
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`table` has a row for each solver: excess loss, mse, epochs, updates, seconds and status."""
+
+    table: pl.DataFrame
+    histories: dict[str, History]
+    solutions: dict[str, Solution]
+    objective: LeastSquares
+    terms: list[str]
+
+    def __repr__(self) -> str:
+        return str(frame_text(self.table.drop("message")))
+
+    def _repr_html_(self) -> str | None:
+        return frame_text(self.table.drop("message"))._repr_html_()
+
+
+def compare(
+    formula: str,
+    data: Any,
+    solvers: Any = None,
+    *,
+    weights: Any = None,
+    l2: float = 0.0,
+    na: Any = None,
+) -> Comparison:
+    """Run each of `solvers`, a list or a dict by label; by default all five.
+
+    A run that diverges, stops short or is refused is a row with that status.
+    """
+    table = Table.open(formula, data, na, weights=weights)
+    table.batches.require_rereadable("Comparing solvers")
+    problem = table.problem(Penalty(l2))
+    assert isinstance(problem.objective, LeastSquares)
+    return run_all(
+        problem.objective, problem.inputs.terms, list(BY_NAME) if solvers is None else solvers
+    )
+
+
+def run_all(objective: LeastSquares, terms: list[str], solvers: Any) -> Comparison:
+    rows, solutions, histories = [], {}, {}
+    for label, solver in _labelled(solvers, objective).items():
+        started = time.perf_counter()
+        try:
+            solution = solutions[label] = solver.solve(objective)
+        except InputError as error:
+            rows.append((label, *[np.nan] * 5, "refused", str(error)))
+            continue
+        seconds, zero = time.perf_counter() - started, 0 * solution.coef
+        direct = [
+            Step(0, 0, zero, objective.mse(zero)),
+            Step(1, 1, solution.coef, objective.mse(solution.coef)),
+        ]
+        history = histories[label] = solution.history or History.of(direct, [0.0, seconds])
+        figures = (
+            objective.excess(solution.coef),
+            history.mse[-1],
+            history.epoch[-1],
+            history.updates[-1],
+            seconds,
+        )
+        rows.append((label, *figures, solution.status, solution.message))
+    objective.rows = None
+    numbers = dict.fromkeys(("excess", "mse", "epochs", "updates", "seconds"), pl.Float64)
+    schema = {"solver": pl.String, **numbers, "status": pl.String, "message": pl.String}
+    return Comparison(
+        pl.DataFrame(rows, schema, orient="row"), histories, solutions, objective, terms
+    )
+
+
+def _labelled(solvers: Any, objective: LeastSquares) -> dict[str, Solver]:
+    if isinstance(solvers, Mapping):
+        return {
+            str(label): named(solver) or best_for(objective) for label, solver in solvers.items()
+        }
+    labelled: dict[str, Solver] = {}
+    for given in solvers if isinstance(solvers, list | tuple) else [solvers]:
+        solver = named(given) or best_for(objective)
+        rate = getattr(solver, "learning_rate", None)
+        label = (
+            given if isinstance(given, str) else solver.name + (f", rate {rate:g}" if rate else "")
+        )
+        labelled[f"{label} ({len(labelled) + 1})" if label in labelled else label] = solver
+    return labelled

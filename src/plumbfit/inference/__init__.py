@@ -1,0 +1,1 @@
+"""What may be said of a fit: statistics, covariances, tests and intervals."""

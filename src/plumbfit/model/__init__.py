@@ -1,1 +1,0 @@
-"""Fitting, and all that a fitted model can say and do."""
