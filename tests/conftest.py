@@ -1,7 +1,16 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
-from oracles import CARS
+from oracles import CARS, REFERENCE
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("needs_reference") and not REFERENCE.is_dir():
+        if os.environ.get("CI") == "true":
+            pytest.fail(f"CI needs the reference data, in {REFERENCE}.", pytrace=False)
+        pytest.skip("no reference data")
 
 
 @pytest.fixture

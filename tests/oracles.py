@@ -15,19 +15,32 @@ import plumbfit
 ROOT = Path(__file__).parents[1]
 CARS = ROOT / "examples" / "synthetic_used_cars.csv"
 REFERENCE = ROOT.parent / "shared" / "data"
-needs_reference = pytest.mark.skipif(not REFERENCE.is_dir(), reason="no reference data")
+needs_reference = pytest.mark.needs_reference  # conftest.py skips these, or fails them in CI
+
+DEPENDENT = "Some columns depend on"
+NEARLY_DEPENDENT = "Some columns are nearly dependent"
+DROPPED = r"Dropped [\d,]+ rows? with missing cells"
+UNCONVERGED = "did not converge"
 
 
 def reference_cases(name):
-    path = REFERENCE / name
-    cases = json.loads(path.read_text()) if path.exists() else {"absent": None}
-    return [pytest.param(key, case, id=key, marks=needs_reference) for key, case in cases.items()]
+    """A (name, case) parameter for each case in a file of reference answers.
+
+    `reference_cases.json` lists the names, so that each case is counted even without the file.
+    """
+    listed = json.loads(Path(__file__).with_name("reference_cases.json").read_text())[name]
+    cases = json.loads((REFERENCE / name).read_text()) if REFERENCE.is_dir() else {}
+    assert not cases or set(cases) == set(listed), f"reference_cases.json is behind {name}"
+    return [pytest.param(key, cases.get(key), id=key, marks=needs_reference) for key in listed]
 
 
 @contextmanager
-def quietly():
+def quietly(expected, *others):
+    """Allow the warnings in which one of these patterns is found. Any other is an error."""
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", plumbfit.PlumbfitWarning)
+        warnings.simplefilter("error", plumbfit.PlumbfitWarning)
+        for pattern in (expected, *others):
+            warnings.filterwarnings("ignore", f"(?s).*(?:{pattern})", plumbfit.PlumbfitWarning)
         yield
 
 

@@ -4,6 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 from oracles import (
+    DEPENDENT,
+    NEARLY_DEPENDENT,
     REFERENCE,
     conditioned,
     digits,
@@ -41,7 +43,7 @@ def test_random_problems(rng, condition, weighted):
             rng.standard_normal(3 + trial) / X.std(axis=0)
         ) + 10.0**-trial * rng.standard_normal(300)
         weights = rng.lognormal(size=300) if weighted else None
-        with quietly():
+        with quietly(NEARLY_DEPENDENT):
             model = plumbfit.fit_arrays(X, y, weights, intercept=False)
         gaps.append(check_promise(model, X, exact_fit(X, y, weights, intercept=False)[0], weights))
     assert np.median(gaps) <= 3
@@ -54,7 +56,7 @@ def test_ten_million_repetitive_rows(rng, condition, period):
     y, weights = X @ [1.0, 2, 3] + 1e-3 * rng.standard_normal(period), rng.lognormal(size=period)
     repeats = 10**7 // period
     many = np.tile(X, (repeats, 1)), np.tile(y, repeats)
-    with quietly():
+    with quietly(NEARLY_DEPENDENT):
         plain = plumbfit.fit_arrays(*many, intercept=False)
         weighted = plumbfit.fit_arrays(*many, np.tile(weights, repeats), intercept=False)
     check_promise(plain, X, exact_fit(X, y, intercept=False)[0])
@@ -125,12 +127,11 @@ def test_the_route_for_wide_data_keeps_the_promise(rng, mixing, intercept, weigh
     X[:, 0] += 1e9 * intercept
     y = X[:, 1:] @ rng.standard_normal(519) + 1e-6 * rng.standard_normal(4500)
     weights = rng.integers(5, size=4500) / 3 if weighted else None
-    with quietly():
-        model, exact = (
-            plumbfit.fit_arrays(X, y, weights, intercept=intercept, l2=l2, solver=s)
-            for s in ("auto", "closed-form")
-        )
-        merged = model + model
+    model, exact = (
+        plumbfit.fit_arrays(X, y, weights, intercept=intercept, l2=l2, solver=s)
+        for s in ("auto", "closed-form")
+    )
+    merged = model + model
     lengths = np.linalg.norm(np.c_[np.ones(4500), X][:, 1 - intercept :], axis=0)
     assert model.objective.moments.grade == ("refined" if mixing < 1 else "exact")
     assert scaled_digits(model.coef, exact.coef, lengths) >= 15
@@ -156,7 +157,7 @@ def test_nist_arrays(name, certified):
     )
     X = table.drop("y").to_numpy()
     X = X if name == "Longley" else X ** np.arange(1, certified["degree"] + 1)
-    with quietly():
+    with quietly(NEARLY_DEPENDENT):
         model = plumbfit.fit_arrays(X, table["y"], intercept=certified["intercept"])
     assert model.rank == len(certified["estimate"])
     assert digits(model.coef, certified["estimate"]) >= CEILINGS[name] - 0.5
@@ -172,14 +173,14 @@ def test_nist_formulas(name, certified):
         else ["x"] + [f"I(x**{k})" for k in range(2, certified["degree"] + 1)]
     )
     formula = f"y ~ {int(certified['intercept'])} + " + " + ".join(terms)
-    with quietly():
+    with quietly(NEARLY_DEPENDENT):
         model = plumbfit.fit(formula, REFERENCE / "nist" / f"{name}.csv")
     assert digits(model.coef, certified["estimate"]) >= (11 if name == "Filip" else 13)
 
 
 @pytest.mark.parametrize(("name", "case"), reference_cases("traps/expected.json"))
 def test_traps(name, case):
-    with quietly():
+    with quietly(DEPENDENT):
         model = plumbfit.fit(
             case["formula"], REFERENCE / "traps" / f"{name}.csv", weights=case["weights"]
         )

@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import digits, exact_fit, quietly
+from oracles import DEPENDENT, digits, exact_fit, quietly
 
 import plumbfit
 from plumbfit import InputError, PlumbfitWarning, fit
@@ -194,7 +194,7 @@ def test_prediction(table):
 
 
 def test_an_empty_cell_of_an_interaction_cannot_be_predicted(table):
-    with quietly():
+    with quietly(DEPENDENT):
         model = fit("y ~ a * b", table[(table.a != "p") | (table.b != "u")])
     with pytest.warns(PlumbfitWarning, match="cannot determine"):
         assert np.isnan(model.predict({"a": ["p", "p", "q"], "b": ["u", "v", "u"]})).tolist() == [

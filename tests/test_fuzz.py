@@ -16,6 +16,7 @@ from oracles import CARS, quietly
 from plumbfit import PlumbfitError, fit, load
 from plumbfit.export.saving import checksum
 
+ANY_WARNING = ".*"  # random input may deserve any of them
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "300"))
 SAVED = sorted(Path(__file__).with_name("saved_models").glob("*.json"))
 
@@ -108,7 +109,7 @@ def test_formulas(cars, tmp_path):
     for _ in range(5 * ROUNDS):
         formula = f"{'price' if rng.random() < 0.8 else expression(rng, 1)} ~ {expression(rng, 3)}"
         print(repr(formula))
-        with quietly(), contextlib.suppress(PlumbfitError):
+        with quietly(ANY_WARNING), contextlib.suppress(PlumbfitError):
             model = fit(formula, cars)
             exercise(model, cars)
             model.save(tmp_path / "m.json", moments=True)
@@ -145,7 +146,7 @@ def test_model_files(cars, tmp_path, path):
         except PlumbfitError:
             refused += 1
             continue
-        with quietly():
+        with quietly(ANY_WARNING):
             exercise(model, cars)
     assert 0 < refused < ROUNDS
 
@@ -163,6 +164,6 @@ def test_text_files(tmp_path):
             )
         (tmp_path / "data.csv").write_bytes(data)
         print(data)
-        with quietly(), contextlib.suppress(PlumbfitError):
+        with quietly(ANY_WARNING), contextlib.suppress(PlumbfitError):
             fitted += fit("price ~ age + make + sold", tmp_path / "data.csv").n > 0
     assert fitted > ROUNDS / 30

@@ -5,7 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from oracles import quietly
+from oracles import DEPENDENT, DROPPED, quietly
 
 from plumbfit import InputError, PlumbfitWarning, fit, fit_groups, fit_rolling
 
@@ -27,7 +27,7 @@ def table(rng):
 
 
 def check_row(row, formula, rows, **options):
-    with quietly():
+    with quietly(DEPENDENT, DROPPED):
         model = fit(formula, rows, **options)
     assert row["fit_n"] == model.n
     assert row["fit_status"] == ("rank_deficient" if np.isnan(model.coef).any() else "ok")
@@ -77,7 +77,7 @@ def test_windows(table, formula, window, weights):
     table.loc[50:110, "x"] = 3.0
     table.loc[[150, 151, 200], "y"] = np.nan
     table.loc[240, "x"], table.loc[275, "y"], table.loc[320, "y"] = 1e15, -1e15, 1e250
-    with quietly():
+    with quietly(DROPPED):
         result = fit_rolling(
             formula, [table[:170], table[170:]], window, weights=weights, se=True, r2=True
         )

@@ -5,7 +5,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
-from oracles import quietly
+from oracles import DROPPED, quietly
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 from plumbfit import (
@@ -41,7 +41,7 @@ def test_dropped_rows_leave_weights_and_clusters_too(cars, rng):
     cars["w"], ids = rng.random(len(cars)), rng.integers(20, size=len(cars))
     cars.loc[::9, "age"], cars.loc[::13, "w"] = np.nan, np.nan
     kept = cars.notna().all(axis=1)
-    with quietly():
+    with quietly(DROPPED):
         model = fit(FORMULA, [cars[:100], cars[100:]], weights="w", cov=Cluster(ids))
     expected = smf.wls(FORMULA, cars[kept], weights=cars.w[kept]).fit(
         cov_type="cluster", cov_kwds={"groups": ids[kept]}

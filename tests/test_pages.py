@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from oracles import CARS, quietly
+from oracles import CARS, DEPENDENT, DROPPED, UNCONVERGED, quietly
 from plotly.offline import get_plotlyjs
 from typer.testing import CliRunner
 
@@ -161,7 +161,7 @@ def test_the_lab_plays_the_real_solvers(four_rows):
         assert_allclose(runs["gd"]["coef"][1], rate * 2 * X.T @ y / 4, 1e-6)
         assert runs["gd"]["diverged"] == (rate > limits["gd"])
     solver = SGD(raw["rates"][3], "uniform", max_epochs=36, tol=None, seed=3)
-    with quietly():
+    with quietly(UNCONVERGED):
         model = plumbfit.fit("y ~ x1", four_rows, solver=solver)
     assert_allclose(raw["descents"][3]["uniform"]["coef"][-1], model.coef, 1e-6)
 
@@ -181,7 +181,7 @@ def test_the_rest_are_held_at_the_optimum(cars, terms):
 def test_the_reports_findings_and_its_discretion(cars):
     cars = cars.assign(months=12 * cars.age, owner="Quillfeather")
     cars.loc[0, "mileage"], cars.loc[9, ["mileage", "price"]] = np.nan, [900_000, 90_000]
-    with quietly():
+    with quietly(DEPENDENT, DROPPED):
         text = own_part(plumbfit.report(plumbfit.fit("price ~ age + months + mileage", cars), cars))
     for finding in ("Dropped 1 row", "months = 12·age", "uneven variance", "row 10 ("):
         assert finding in text

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
-from oracles import quietly
+from oracles import DEPENDENT, DROPPED, quietly
 from scipy import sparse, stats
 
 import plumbfit
@@ -89,7 +89,7 @@ def test_a_model_without_moments_still_has_its_line(cars, tmp_path):
 
 def test_dependent_columns(cars):
     cars["months"] = 12 * cars.age
-    with quietly():
+    with quietly(DEPENDENT):
         model = plumbfit.fit("price ~ age + months", cars)
     alone = plumbfit.fit("price ~ age", cars)
     assert_allclose(*(trace(plot.fit(m, cars), "95% confidence").y for m in (model, alone)))
@@ -126,7 +126,7 @@ def test_coefficients(cars):
 
 def test_diagnostics_agree_with_statsmodels(cars):
     cars.loc[3, "age"] = np.nan
-    with quietly():
+    with quietly(DROPPED):
         figure = plot.diagnostics(plumbfit.fit("price ~ age + make", cars), cars)
     theirs = smf.ols("price ~ age + make", cars).fit()
     influence, rows = theirs.get_influence(), theirs.resid.index + 1

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from oracles import digits, exact_fit, quietly
+from oracles import digits, exact_fit
 
 from plumbfit import fit, fit_arrays, load
 
@@ -66,7 +66,6 @@ def test_batches_and_saving(problem, tmp_path):
 @pytest.mark.parametrize(("solver", "within"), [("gd", 1e-12), ("sgd", 1e-3)])
 def test_solvers_agree_with_exact_arithmetic(problem, solver, within):
     _, X, y, w = problem
-    with quietly():
-        model = fit_arrays(X * 1e3 + 5e4, y, w, solver=solver)
+    model = fit_arrays(X * 1e3 + 5e4, y, w, solver=solver)
     errors = y - np.c_[np.ones(len(y)), X] @ exact_fit(X, y, w)[0]
     assert model.mse == pytest.approx(np.average(errors**2, weights=w), rel=within)

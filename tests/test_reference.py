@@ -5,7 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from oracles import REFERENCE, quietly, reference_cases
+from oracles import DEPENDENT, DROPPED, REFERENCE, quietly, reference_cases
 
 import plumbfit
 
@@ -28,7 +28,7 @@ def test_figures(name, case, reader):
     data = READERS[reader](REFERENCE / "real" / case["data"])
 
     def fit(**options):
-        with quietly():
+        with quietly(DEPENDENT, DROPPED):
             return plumbfit.fit(case["formula"], data, weights=case["weights"], **options)
 
     model = fit()
@@ -72,7 +72,7 @@ def test_figures(name, case, reader):
 @pytest.mark.parametrize(("solver", "within"), [("gd", 1e-8), ("sgd", 0.01)])
 @pytest.mark.parametrize(("name", "case"), CASES)
 def test_iterative_defaults(name, case, solver, within):
-    with quietly():
+    with quietly(DEPENDENT, DROPPED):
         exact, model = (
             plumbfit.fit(
                 case["formula"],
@@ -90,7 +90,7 @@ def test_iterative_defaults(name, case, solver, within):
 @pytest.mark.parametrize(("solver", "within"), [("gd", 1e-8), ("sgd", 0.01)])
 @pytest.mark.parametrize(("name", "case"), reference_cases("traps/expected.json"))
 def test_iterative_defaults_on_traps(name, case, solver, within):
-    with quietly():
+    with quietly(DEPENDENT):
         exact, model = (
             plumbfit.fit(
                 case["formula"],

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 import sqlglot
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import quietly
+from oracles import DEPENDENT, quietly
 
 import plumbfit
 from plumbfit import InputError, PlumbfitWarning, UnavailableError, fit, fit_arrays, load
@@ -27,7 +27,7 @@ def test_any_split_gives_the_whole_fit(cars, tmp_path, weights):
     whole = fit(FORMULA, cars, weights=weights)
     cars = cars.sort_values("make", ascending=False)  # so the baseline arrives last
     parts = [cars[:1], cars[1:90], cars[90:]]
-    with quietly():
+    with quietly(DEPENDENT, "has only one level"):
         models = [fit(FORMULA, part, weights=weights) for part in parts]
         models[1].save(tmp_path / "m.json", moments=True)
         updated = load(tmp_path / "m.json").update(parts[0]).update(parts[2])
@@ -88,7 +88,7 @@ def test_robust_errors_are_never_stale(cars):
     ],
 )
 def test_saving_and_pickling_change_nothing(cars, tmp_path, formula, options):
-    with quietly():
+    with quietly(DEPENDENT):
         model = fit(formula, cars, **options)
     model.save(tmp_path / "m.json")
     for copy in (load(tmp_path / "m.json"), pickle.loads(pickle.dumps(model))):
@@ -198,7 +198,7 @@ SAVED_FITS = {
 def test_every_format_version_opens(cars, version, name):
     """The files are what each version wrote. They are never written again."""
     model = load(SAVED / f"version_{version}_{name}.json")
-    with quietly():
+    with quietly(DEPENDENT):
         fresh = SAVED_FITS[name](cars)
     assert model.terms == fresh.terms
     assert_allclose(model.predict(cars), fresh.predict(cars), rtol=1e-9)
@@ -237,7 +237,7 @@ def test_sql_equals_predict(cars, dialect, formula):
     )
     cars["stamp"] = cars.sold + pd.to_timedelta(cars.mileage * 250, "ms")
     cars["we\"ird'; --"] = cars.body.replace({"estate": "it's \\\" ; DROP TABLE t; --"})
-    with quietly():
+    with quietly(DEPENDENT):
         model = fit(formula, cars)
     cars.loc[0, ["age", "make"]] = np.nan, None
     assert_allclose(run_sql(model, cars, dialect), model.predict(cars), rtol=1e-12)
@@ -247,7 +247,7 @@ def test_sql_equals_predict(cars, dialect, formula):
 
 @pytest.mark.parametrize("dialect", ["duckdb", "sqlite"])
 def test_sql_scores_null_for_what_it_cannot_know(cars, rng, dialect):
-    with quietly():
+    with quietly(DEPENDENT):
         model = fit("price ~ make + age + months", cars.assign(months=12 * cars.age))
     new = pd.DataFrame({"make": ["Yew", "Alder", "Alder"], "age": 1.0, "months": [12, 12, 13]})
     assert np.isnan(run_sql(model, new, dialect)).tolist() == [True, False, True]

@@ -6,7 +6,15 @@ import numpy as np
 import pytest
 import sklearn
 from numpy.testing import assert_allclose
-from oracles import REFERENCE, digits, exact_fit, needs_reference, quietly
+from oracles import (
+    DEPENDENT,
+    NEARLY_DEPENDENT,
+    REFERENCE,
+    digits,
+    exact_fit,
+    needs_reference,
+    quietly,
+)
 from scipy import sparse
 from sklearn import linear_model as theirs
 from sklearn.exceptions import ConvergenceWarning
@@ -157,7 +165,7 @@ def test_as_accurate_as_fit_arrays_on_the_reference_data():
         tables.append(np.column_stack([x**k for x in columns for k in range(1, degree + 1)] + [y]))
     for table in tables:
         X, y = table[:, :-1], table[:, -1]
-        with quietly():
+        with quietly(DEPENDENT, NEARLY_DEPENDENT):
             model, estimator = plumbfit.fit_arrays(X, y), ours.LinearRegression().fit(X, y)
         if model.null_space.size:
             assert_allclose(estimator.predict(X), model.predict(X), rtol=1e-12)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import exact_fit, quietly
+from oracles import UNCONVERGED, exact_fit, quietly
 from scipy import optimize, sparse
 
 import plumbfit
@@ -84,7 +84,7 @@ def test_sgd_is_the_textbook_update(rng, store, l2, batch):
         (False, True), textbook_sgd(X, y, w, 0.02, l2, batch, 3), strict=True
     ):
         solver = SGD(0.02, "cyclic", batch, average=average, max_epochs=3)
-        with quietly():
+        with quietly(UNCONVERGED):
             assert_allclose(
                 fit_arrays(store(X), y, w, solver=solver, l2=l2).coef, expected, rtol=1e-11
             )
@@ -135,7 +135,7 @@ def test_history_is_bounded_and_a_callback_can_stop(houses):
 
 def test_inference_only_near_the_optimum(houses):
     assert_allclose(fit_arrays(*houses, solver="gd").se, fit_arrays(*houses).se, rtol=1e-12)
-    with quietly():
+    with quietly(UNCONVERGED):
         far = fit_arrays(*houses, solver=GradientDescent(1e-8, max_epochs=5))
     for model, reason in (
         (far, "tenth of a standard error"),

@@ -3,7 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import REFERENCE, needs_reference, quietly
+from oracles import DEPENDENT, REFERENCE, needs_reference, quietly
 from scipy import io, sparse
 
 import plumbfit
@@ -131,7 +131,7 @@ def test_full_columns_in_a_sparse_matrix_fit_the_same_from_any_origin(rng, width
     time = rng.integers(25, size=(20_000, 1)) * 1.0
     y = rest @ rng.standard_normal(width) + time[:, 0] + rng.standard_normal(20_000)
     near, far = (sparse.hstack([time + shift, rest, np.ones_like(time)]) for shift in (-12, origin))
-    with quietly():
+    with quietly(DEPENDENT):
         expected, model, sgd = (
             fit_arrays(near, y),
             fit_arrays(far, y),

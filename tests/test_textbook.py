@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import quietly
+from oracles import DEPENDENT, UNCONVERGED, quietly
 
 import plumbfit
 from plumbfit.solvers import SGD, GradientDescent
@@ -60,7 +60,7 @@ def test_the_stable_limit(four_rows):
 
 def test_sgd_steps(four_rows):
     solver = SGD(0.01, sampling="cyclic", max_epochs=1, record_every=1)
-    with quietly():
+    with quietly(UNCONVERGED):
         history = plumbfit.fit("y ~ x1 + x2", four_rows, solver=solver).history
     assert history.epoch.tolist() == [0, 0.25, 0.5, 0.75, 1]
     assert_allclose(history.coef[:3], [[0, 0, 0], [0, 0, 0], [-1 / 50, 0, -1 / 25]], rtol=1e-15)
@@ -82,7 +82,7 @@ def test_sgd_gains_more_in_an_epoch_and_then_hovers(rng, sampling):
 
 
 def test_rank_one_rows_have_a_plane_of_minimisers():
-    with quietly():
+    with quietly(DEPENDENT):
         model = plumbfit.fit_arrays(
             np.outer([1, 2, 5, 3], [1, 1, 1]), [1, 0, 2, 2], intercept=False
         )
