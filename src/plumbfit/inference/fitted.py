@@ -119,7 +119,7 @@ def solve(inputs: Inputs, objective: LeastSquares | WideLeastSquares, solver: So
     solution = solver.solve(objective)
     solution.report()
     line = solution.line or objective.line(solution.coef)
-    fit = Fit(inputs, None, objective.penalty, line, solver.name, solution.history is None)
+    fit = Fit(inputs, None, objective.penalty, line, solver.name, solution.exact)
     fit.status, fit.history, fit.tried = solution.status, solution.history, solution.tried
     if isinstance(objective, WideLeastSquares):
         mse, spread = objective.mse(solution.coef), objective.target_spread
@@ -128,7 +128,7 @@ def solve(inputs: Inputs, objective: LeastSquares | WideLeastSquares, solver: So
         )
         return fit
     objective.rows = None  # a model holds no data
-    fit.objective, fit.minimum_norm = objective, getattr(solver, "minimum_norm", False)
+    fit.objective, fit.minimum_norm = objective, solution.minimum_norm
     if not fit.exact and fit.drops_dependent and not objective.factor.full_rank:
         coef = line.coef - objective.factor.null_space @ line.coef[fit.aliased]
         fit.line = objective.line(objective.terms_of(coef))

@@ -35,7 +35,8 @@ class ClosedForm:
         line = factor.line()
         if self.minimum_norm or objective.penalty.l2:  # an l2 lost in rounding has this limit
             line = shortest(line, factor)
-        return Solution(objective.terms_of(line.coef), line=line)
+        coef = objective.terms_of(line.coef)
+        return Solution(coef, line=line, exact=True, minimum_norm=self.minimum_norm)
 
 
 def shortest(line: Line, factor: Factor) -> Line:

@@ -75,4 +75,4 @@ class RowSpace:
                 "The columns differ too much in size to be solved in row space. Standardise them, "
                 "or pass solver=plumbfit.solvers.LSMR()."
             )
-        return Solution(coef)
+        return Solution(coef, exact=True, minimum_norm=not l2)

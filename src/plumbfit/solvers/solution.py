@@ -50,14 +50,20 @@ class History:
 
 @dataclass(slots=True)
 class Solution:
-    """Where a solver ended, and why. `message` explains any status but "converged"."""
+    """Where a solver ended, and why. `message` explains any status but "converged".
+
+    `exact` claims that `coef` is the minimiser to rounding, so that the fit's statistics may be
+    read from the factorisation. `minimum_norm` claims that it is the shortest of equally good fits.
+    """
 
     coef: Floats
     status: Status = "converged"
     message: str = ""
-    history: History | None = field(default=None, repr=False)  # None: solved directly
-    line: Line | None = field(default=None, repr=False)  # for an exact solution
+    history: History | None = field(default=None, repr=False)  # None: no steps were recorded
+    line: Line | None = field(default=None, repr=False)  # `coef`, with a level that does not cancel
     tried: Floats | None = field(default=None, repr=False)  # a sample of a search's points
+    exact: bool = field(default=False, repr=False)
+    minimum_norm: bool = field(default=False, repr=False)
 
     @property
     def converged(self) -> bool:

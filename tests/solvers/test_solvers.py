@@ -267,3 +267,16 @@ def test_minimize_over_examples(rng):
 def test_bad_settings(change):
     with pytest.raises(InputError, match=next(iter(change))):
         replace(SGD(), **change)
+
+
+def test_only_a_solution_that_says_so_is_taken_as_exact():
+    class Zeros:
+        name = "zeros"
+
+        def solve(self, objective):
+            return plumbfit.solvers.Solution(np.zeros(objective.size))
+
+    x, y = np.arange(5.0), np.array([1.0, 3, 4, 7, 10])
+    model = plumbfit.fit_arrays(x, y, solver=Zeros())
+    assert model.mse == pytest.approx(np.mean(y**2))
+    assert model.r2 == pytest.approx(1 - np.mean(y**2) / y.var())

@@ -1,0 +1,32 @@
+"""Numbers that need two float64 values."""
+
+import numpy as np
+
+from plumbfit.arrays import Array
+
+EXACT_INTEGERS = 2**53
+"""Float64 holds every integer up to this size."""
+
+_LOW_BITS = 2**11 - 1  # without them, 64 bits fit in 53
+
+
+def is_wide(values: Array) -> bool:
+    """Whether the type has integers that float64 would round."""
+    return values.itemsize == 8 and values.dtype.kind in "iu"
+
+
+def split_integers(values: Array) -> Array:
+    """The array itself if float64 holds it exactly; otherwise (high, low), of shape (2, ...).
+
+    high is the nearest float64, and high + low is the integer exactly.
+    """
+    if not (is_wide(values) and values.size):
+        return values
+    if max(int(values.max()), -int(values.min())) <= EXACT_INTEGERS:
+        return values
+    tail = values & _LOW_BITS
+    parts = np.empty((2, *values.shape))
+    parts[0] = values
+    # high may be 2⁶³ or 2⁶⁴, so it cannot be cast back and subtracted as an integer.
+    parts[1] = (values - tail) - parts[0] + tail
+    return parts if parts[1].any() else values
