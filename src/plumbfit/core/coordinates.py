@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from plumbfit.arrays import Flags, Floats
-from plumbfit.core.factor import Factor
+from plumbfit.core.factor import Factorisation
 from plumbfit.core.objective import LeastSquares
 from plumbfit.core.wide import WideLeastSquares
 
@@ -107,7 +107,7 @@ def correlations(objective: LeastSquares, coordinates: Coordinates) -> tuple[Flo
         along = factor.projections[factor.independent[objective.intercept :]]
         along = along if coordinates.turn is None else coordinates.turn @ along
         return np.eye(coordinates.size), np.append(0.0, along / root_weight / moments.scale[-1])
-    scatter = Factor(moments, objective.intercept, targets=moments.size - 1).scatter()
+    scatter = Factorisation(moments, objective.intercept, targets=moments.size - 1).scatter()
     scales = np.append(0.0, coordinates.scales / moments.scale[1:-1]) / root_weight
     means = (factor.means / moments.scale + moments.shift)[1:-1]
     left = np.append(1.0, (means - coordinates.means) * coordinates.scales) * objective.intercept

@@ -37,7 +37,7 @@ class Line:
     level: float
 
 
-class Factor:
+class Factorisation:
     """G = L·D·Lᵀ for the moments G, whose last `targets` columns are targets.
 
     Arrays have one entry for each feature, with the ones first even without an intercept. All but

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import check_number
-from plumbfit.core.factor import Factor, Line
+from plumbfit.core.factor import Factorisation, Line
 from plumbfit.core.moments import Moments
 from plumbfit.core.quadratic import Minimisers, Quadratic
 from plumbfit.core.rows import RowSource
@@ -86,15 +86,17 @@ class LeastSquares(Quadratic):
         return self.moments.symmetric()
 
     @cached_property
-    def factor(self) -> Factor:
-        return Factor(self.moments, self.intercept)
+    def factor(self) -> Factorisation:
+        return Factorisation(self.moments, self.intercept)
 
     @cached_property
-    def penalised_factor(self) -> Factor:
+    def penalised_factor(self) -> Factorisation:
         """The factor of the moments with the l2 penalty on their diagonal."""
         if not self.penalty.l2:
             return self.factor
-        return Factor(with_ridge(self.moments, self.penalty.l2, self.intercept), self.intercept)
+        return Factorisation(
+            with_ridge(self.moments, self.penalty.l2, self.intercept), self.intercept
+        )
 
     def with_penalty(self, penalty: Penalty) -> Self:
         return type(self)(self.moments, self.intercept, penalty, self.rows)

@@ -163,6 +163,15 @@ class Block:
         for_each(fill, self.spans((lines + 4) * (0.5 + 0.05 * len(matrix))))
         return result
 
+    def matrix(
+        self, columns: Integers | list[int] | None = None, out: Floats | None = None
+    ) -> Floats:
+        """These columns, or all, as columns × rows. 0 is the ones, and −1 the last."""
+        chosen = np.arange(self.size) if columns is None else columns
+        picks = np.zeros((len(chosen), self.size))
+        picks[np.arange(len(chosen)), chosen] = 1.0
+        return self.combine(picks, np.zeros(self.size), np.ones(self.size), out)
+
     def _as_stored(
         self, matrix: Floats, shift: Floats, scale: Floats
     ) -> tuple[Floats, Floats, Floats]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats, Integers
-from plumbfit.core.factor import Factor, Line
+from plumbfit.core.factor import Factorisation, Line
 from plumbfit.core.matrices import Band, bands_of, block_of, far_columns, matrix_of, shiftable
 from plumbfit.core.moments import BadValueError, Moments
 from plumbfit.core.objective import LeastSquares, Penalty
@@ -75,10 +75,10 @@ class WideLeastSquares:
         return np.asarray(scaled / scaled.sum(dtype=float), float)
 
     @cached_property
-    def target(self) -> Factor:
+    def target(self) -> Factorisation:
         """The fit with no features."""
         block = Block(self.block.rows, 2, self.block.dense[-1:], self.block.weights)
-        return Factor(Moments.of(block), self.intercept)
+        return Factorisation(Moments.of(block), self.intercept)
 
     @property
     def offset(self) -> float:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from plumbfit.arrays import Flags, Floats, Integers
-from plumbfit.core.factor import NEARLY_DEPENDENT_BELOW, Factor
+from plumbfit.core.factor import NEARLY_DEPENDENT_BELOW, Factorisation
 from plumbfit.core.rows import Block
 from plumbfit.design.inputs import Inputs
 from plumbfit.kernels.factor import DEPENDENT_BELOW
@@ -14,7 +14,7 @@ from plumbfit.kernels.factor import DEPENDENT_BELOW
 _MOST_SHOWN = 8
 
 
-def dependence_notes(factor: Factor, inputs: Inputs, minimum_norm: bool) -> list[str]:
+def dependence_notes(factor: Factorisation, inputs: Inputs, minimum_norm: bool) -> list[str]:
     notes = []
     if not factor.full_rank:
         outcome = (
@@ -36,7 +36,7 @@ def dependence_notes(factor: Factor, inputs: Inputs, minimum_norm: bool) -> list
 
 
 def _relations(
-    factor: Factor, inputs: Inputs, columns: Integers, sign: str, tolerance: float
+    factor: Factorisation, inputs: Inputs, columns: Integers, sign: str, tolerance: float
 ) -> str:
     names, scale = ["", *inputs.terms[inputs.intercept :]], factor.moments.scale[: factor.features]
     shown = []
@@ -75,7 +75,7 @@ class Constraints:
     scale: Floats
 
     @classmethod
-    def of(cls, factor: Factor) -> Self:
+    def of(cls, factor: Factorisation) -> Self:
         moments, features = factor.moments, factor.features
         relations = factor.remainders(factor.dependent)[0]
         spreads = np.sqrt(np.maximum(factor.spreads[:features], 0))

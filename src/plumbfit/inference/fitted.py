@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from plumbfit.arrays import Floats, Integers
-from plumbfit.core.factor import Factor, Line
+from plumbfit.core.factor import Factorisation, Line
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.wide import WideLeastSquares
 from plumbfit.design.inputs import Inputs
@@ -73,7 +73,7 @@ class Fit:
         return self.objective
 
     @property
-    def factor(self) -> Factor:
+    def factor(self) -> Factorisation:
         return self.need_objective("The factorisation").factor
 
     @property

@@ -11,7 +11,7 @@ import numpy as np
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import finite_array, finite_vector
-from plumbfit.core.factor import Factor
+from plumbfit.core.factor import Factorisation
 from plumbfit.core.moments import Moments
 from plumbfit.core.rows import Block, RowSource
 from plumbfit.errors import InputError, UnavailableError
@@ -171,7 +171,7 @@ def variance_inflation(fit: Fit) -> Floats:
 def variance_test(fit: Fit, rows: RowSource) -> VarianceTest:
     from scipy import special
 
-    factor = Factor(
+    factor = Factorisation(
         rows.fold(partial(_squared_residuals, Whitening.of(fit)), Moments.__add__), True
     )
     n, df = factor.moments.n, factor.rank - 1

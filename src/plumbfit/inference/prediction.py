@@ -9,7 +9,7 @@ import numpy as np
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import check_choice, check_number
-from plumbfit.core.factor import Factor, Line
+from plumbfit.core.factor import Factorisation, Line
 from plumbfit.core.moments import Moments
 from plumbfit.core.rows import Block
 from plumbfit.design.inputs import Rows
@@ -76,8 +76,8 @@ def score(fit: Fit, rows: Rows) -> float:
     if not moments.n:
         raise InputError("There are no complete rows to score.")
     total, errors = (
-        Factor(moments, fit.inputs.intercept, targets=2).spreads[2],
-        Factor(moments, False, 2).spreads[1],
+        Factorisation(moments, fit.inputs.intercept, targets=2).spreads[2],
+        Factorisation(moments, False, 2).spreads[1],
     )
     units = float(moments.scale[2]) / float(moments.scale[1])
     return 1 - float(errors / total) * units * units if total > 0 else math.nan

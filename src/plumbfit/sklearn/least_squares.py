@@ -9,7 +9,7 @@ from sklearn.utils._param_validation import Interval
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import finite_vector
-from plumbfit.core.factor import Factor
+from plumbfit.core.factor import Factorisation
 from plumbfit.core.moments import TERM_LIMIT, Moments
 from plumbfit.core.objective import Penalty, with_ridge
 from plumbfit.errors import InputError
@@ -33,7 +33,7 @@ def ridge_coefs(
             if alphas[0]
             else moments
         )
-        factor = Factor(penalised, data.intercept, data.targets)
+        factor = Factorisation(penalised, data.intercept, data.targets)
         lines = (shortest(factor.line(factor.features + k), factor) for k in range(data.targets))
         return [line.coef[1 - data.intercept :] for line in lines], 1
     solutions = []
@@ -117,10 +117,12 @@ class LinearRegression(_Exact):
         self._moments = moments
 
     @property
-    def _factor(self) -> Factor:
+    def _factor(self) -> Factorisation:
         if (moments := self._moments) is None:
             raise AttributeError("rank_ and singular_ are not computed for very wide data.")
-        return Factor(moments, bool(self.fit_intercept), moments.size - 1 - self.n_features_in_)
+        return Factorisation(
+            moments, bool(self.fit_intercept), moments.size - 1 - self.n_features_in_
+        )
 
     @property
     def rank_(self) -> int:

@@ -11,7 +11,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import finite_vector
-from plumbfit.core.factor import Factor
+from plumbfit.core.factor import Factorisation
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.wide import moments_in
 from plumbfit.errors import InputError
@@ -144,7 +144,7 @@ def _r2(fold: Fold, alphas: Floats) -> Floats:
     errors = fold.errors([Penalty(alpha / train.total_weight) for alpha in alphas.tolist()])
     target = test.selected([0, test.size - 1])
     variance = LeastSquares(target, True, Penalty()).mean_square(
-        Factor(target, True).residual_sum()
+        Factorisation(target, True).residual_sum()
     )
     return 1 - errors / variance if variance else np.asarray(errors == 0, float)
 

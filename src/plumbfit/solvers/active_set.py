@@ -7,7 +7,7 @@ import numpy as np
 
 from plumbfit.arrays import Floats
 from plumbfit.core.coordinates import Coordinates
-from plumbfit.core.factor import Factor
+from plumbfit.core.factor import Factorisation
 from plumbfit.core.moments import Moments
 from plumbfit.core.objective import Penalty
 from plumbfit.kernels.descent import sweep
@@ -23,7 +23,7 @@ class ActiveSet:
     """
 
     def __init__(self, moments: Moments, intercept: bool) -> None:
-        centred = Factor(moments, intercept, targets=moments.size - 1)
+        centred = Factorisation(moments, intercept, targets=moments.size - 1)
         scatter, moments = centred.scatter(), centred.moments
         varies = scatter.diagonal() > (2.0**-46 * centred.lengths[1:]) ** 2
         inverse = (varies / np.sqrt(np.where(varies, scatter.diagonal(), 1.0)))[:-1]

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from plumbfit.core.factor import Factor, Line
+from plumbfit.core.factor import Factorisation, Line
 from plumbfit.core.objective import LeastSquares, Objective
 from plumbfit.core.wide import WideLeastSquares
 from plumbfit.errors import InputError
@@ -39,7 +39,7 @@ class ClosedForm:
         return Solution(coef, line=line, exact=True, minimum_norm=self.minimum_norm)
 
 
-def shortest(line: Line, factor: Factor) -> Line:
+def shortest(line: Line, factor: Factorisation) -> Line:
     """The same fit with the shortest slopes."""
     if factor.full_rank:
         return line

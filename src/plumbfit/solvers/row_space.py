@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from plumbfit.core.factor import Factor
+from plumbfit.core.factor import Factorisation
 from plumbfit.core.moments import TERM_LIMIT, Moments
 from plumbfit.core.objective import Objective, with_ridge
 from plumbfit.core.rows import Block
@@ -55,11 +55,13 @@ class RowSpace:
         gram = fold(
             moments_of, [slice(a, a + step) for a in range(0, columns, step)], Moments.__add__
         )
-        factor = Factor(gram, intercept=False, targets=0)
+        factor = Factorisation(gram, intercept=False, targets=0)
         relations = np.linalg.qr(factor.null_space[1:])[0]
         y -= relations @ (y @ relations)  # what no combination of the columns can fit
         if l2:
-            factor = Factor(with_ridge(gram, l2 / gram.weight, False, targets=0), False, targets=0)
+            factor = Factorisation(
+                with_ridge(gram, l2 / gram.weight, False, targets=0), False, targets=0
+            )
         root = factor.whitener[:, 1:] * factor.moments.scale[1:]
         slopes, slack = np.zeros(columns), np.zeros(rows)
         for _ in range(_REFINEMENTS):
