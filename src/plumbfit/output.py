@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -52,6 +52,34 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise OutputError(
-            f"Cannot write {given}: {error.strerror or error}. Nothing was changed."
-        ) from error
+        raise _unwritable(given, error) from error
+
+
+@contextmanager
+def locked(path: str | os.PathLike[str] | None) -> Iterator[None]:
+    """Wait until no other process holds this path, and hold it. A process that dies lets go."""
+    from filelock import FileLock
+
+    target = None if path is None else Path(os.path.realpath(Path(path).expanduser()))
+    if target is None or (target.exists() and not target.is_file()):
+        yield
+        return
+    # The target cannot carry the lock itself, as `replacing` swaps it for another file.
+    marker = target.with_name(f".{target.name}.lock")
+    with ExitStack() as stack:
+        try:
+            target.parent.stat()  # or FileLock would create the folder
+            stack.enter_context(FileLock(marker))
+        except OSError as error:
+            raise _unwritable(target, error) from error
+        try:
+            yield
+        finally:
+            # A waiter sees that its marker is gone, and makes a new one. Windows refuses this,
+            # but there FileLock removes it.
+            with suppress(OSError):
+                marker.unlink()
+
+
+def _unwritable(path: Path, error: OSError) -> OutputError:
+    return OutputError(f"Cannot write {path}: {error.strerror or error}. Nothing was changed.")

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import signal
 import sys
 from collections.abc import Callable
 from typing import Annotated
@@ -10,7 +11,7 @@ import typer
 
 import plumbfit
 from plumbfit.cli import fitting, lab, saved
-from plumbfit.cli.options import with_file_options
+from plumbfit.cli.options import OnceEach, with_file_options
 from plumbfit.cli.terminal import speaking
 
 app = typer.Typer(
@@ -30,7 +31,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     lab.lab,
 )
 for command in _COMMANDS:
-    app.command()(speaking(with_file_options(command)))
+    app.command(cls=OnceEach)(speaking(with_file_options(command)))
 
 
 def _print_version(wanted: bool) -> None:
@@ -54,6 +55,8 @@ def _about(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console may not have every symbol
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Unwind, so that no draft, lock or copy of the data is left behind.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # Most of a short run is imports, which make many lasting objects and little garbage.
     gc.set_threshold(1_000_000)
     try:

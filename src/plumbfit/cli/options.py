@@ -2,13 +2,16 @@
 
 import dataclasses
 import inspect
+from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand, TyperOption
 
+from plumbfit.cli.terminal import refuse
 from plumbfit.errors import InputError, import_extra
 from plumbfit.tables.options import Files
 
@@ -49,6 +52,18 @@ _FILE_OPTIONS = {
     ],
     "sheet": Annotated[str | None, Option(help="The sheet of a workbook.")],
 }
+
+
+class OnceEach(TyperCommand):
+    """A command that refuses a repeated option, of which Typer would keep only the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(given).items():
+            if times > 1 and isinstance(option, TyperOption) and not option.multiple:
+                names = " or ".join([*option.opts, *option.secondary_opts])
+                refuse(f"{names} is given {times} times. Give it once.")
+        return super().parse_args(ctx, args)
 
 
 def with_file_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -10,7 +10,7 @@ import plumbfit
 from plumbfit.cli import options
 from plumbfit.cli.terminal import check_model_path, print_model, protect, whole_output
 from plumbfit.errors import InputError, warn
-from plumbfit.output import printable
+from plumbfit.output import locked, printable
 from plumbfit.tables.options import Files
 
 
@@ -49,8 +49,9 @@ def update(
     """Add rows to a saved model."""
     protect(files.paths, output)
     check_model_path(output)
-    updated = plumbfit.load(model).update(files, na=na)
-    updated.save(output or model, moments)
+    with locked(output or model):
+        updated = plumbfit.load(model).update(files, na=na)
+        updated.save(output or model, moments)
     print_model(updated, as_json)
 
 
@@ -65,12 +66,15 @@ def merge(
     """Give the model of all the rows of several models."""
     if len(models) < 2:
         raise InputError("Merging takes two models or more.")
+    if moments is not None and not output:
+        raise InputError("--moments and --no-moments go with --output.")
     check_model_path(output)
     if len({model.resolve() for model in models}) < len(models):
         warn("A model is listed twice, so its rows count twice.")
-    merged = sum(map(plumbfit.load, models[1:]), plumbfit.load(models[0]))
-    if output:
-        merged.save(output, moments)
+    with locked(output):
+        merged = sum(map(plumbfit.load, models[1:]), plumbfit.load(models[0]))
+        if output:
+            merged.save(output, moments)
     print_model(merged, as_json)
 
 
@@ -108,4 +112,7 @@ def sql(
 ) -> None:
     """Print a SQL expression that scores a table."""
     expression = plumbfit.load(model).to_sql(dialect)
-    print(printable(expression) if sys.stdout.isatty() else expression)
+    if sys.stdout.isatty():
+        print(printable(expression))
+    else:  # in UTF-8, as a level that the console's encoding had to escape would match no row
+        sys.stdout.buffer.write(f"{expression}\n".encode())

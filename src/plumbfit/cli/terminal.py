@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, ParamSpec
+from typing import IO, TYPE_CHECKING, NoReturn, ParamSpec
 
 import typer
 
@@ -41,8 +41,7 @@ def speaking(command: Callable[Options, None]) -> Callable[Options, None]:
         except (PlumbfitError, OSError, MemoryError) as error:
             if not isinstance(error, PlumbfitError):
                 _abandon_stdout()
-            _say("error", str(error) or "Out of memory. Use fewer terms, or a larger machine.")
-            raise typer.Exit(_BAD_INPUT) from None
+            refuse(str(error) or "Out of memory. Use fewer terms, or a larger machine.")
         except KeyboardInterrupt:
             _say("stopped", "Interrupted. No file was left half written.")
             raise typer.Exit(_INTERRUPTED) from None
@@ -50,6 +49,11 @@ def speaking(command: Callable[Options, None]) -> Callable[Options, None]:
             _say("warning", message)
 
     return run
+
+
+def refuse(message: str) -> NoReturn:
+    _say("error", message)
+    raise typer.Exit(_BAD_INPUT) from None
 
 
 def _say(kind: str, message: str) -> None:

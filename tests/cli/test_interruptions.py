@@ -4,11 +4,14 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from oracles import CARS
 
 import plumbfit
+from plumbfit.output import locked
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals and limits")
 
@@ -31,9 +34,10 @@ def saved(tmp_path):
     [
         ("os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)", -signal.SIGKILL),
         ("os.fsync = lambda _: signal.raise_signal(signal.SIGINT)", 130),
+        ("os.fsync = lambda _: signal.raise_signal(signal.SIGTERM)", 143),
         ("resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))", 2),
     ],
-    ids=["killed", "Ctrl-C", "disk full"],
+    ids=["killed", "Ctrl-C", "terminated", "disk full"],
 )
 def test_an_update_cut_short_keeps_the_model(saved, setup, code):
     before = saved.read_bytes()
@@ -41,6 +45,33 @@ def test_an_update_cut_short_keeps_the_model(saved, setup, code):
     assert "Traceback" not in process.communicate(timeout=120)[1]
     assert (process.returncode, saved.read_bytes()) == (code, before)
     assert code < 0 or list(saved.parent.iterdir()) == [saved]
+    with locked(saved):  # the lock died with its process
+        pass
+    assert not list(saved.parent.glob("*.lock"))
+
+
+def test_updates_at_once_all_count(saved, tmp_path):
+    slow_disk = "import time; os.fsync = lambda _: time.sleep(0.5)"
+    (link := tmp_path / "link.json").symlink_to(saved)
+    processes = [start(slow_disk, "update", path, CARS) for path in (saved, link, saved)]
+    errors = [process.communicate(timeout=120)[1] for process in processes]
+    assert [process.returncode for process in processes] == [0, 0, 0], errors
+    assert plumbfit.load(saved).n == 5 * 240
+    assert set(tmp_path.iterdir()) == {saved, link}
+
+
+def test_the_lock_holds_while_its_marker_comes_and_goes(tmp_path):
+    (counter := tmp_path / "counter").write_text("0")
+
+    def add_one(_):
+        with locked(counter):
+            value = int(counter.read_text())
+            time.sleep(0.001)
+            counter.write_text(str(value + 1))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(add_one, range(200)))
+    assert counter.read_text() == "200"
 
 
 def test_ctrl_c_stops_a_long_run():

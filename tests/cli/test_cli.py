@@ -4,10 +4,15 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import polars as pl
 import pytest
+import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from oracles import CARS
+from statsmodels.stats.outliers_influence import variance_inflation_factor
+from typer.core import TyperOption
+from typer.main import get_command
 from typer.testing import CliRunner
 
 import plumbfit
@@ -62,25 +67,51 @@ def test_options_mirror_python(flags, options):
     )
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        ("fit", "price ~ milage", CARS),
-        ("fit", FORMULA, "absent.csv"),
-        ("fit", FORMULA, CARS, "--solver", "gd", "--learning-rate", "1"),
-        ("fit", FORMULA, CARS, "--seed", "1"),
-        ("fit", FORMULA, CARS, "--solver", "grid", "--bounds", "a:b"),
-        ("fit", FORMULA, CARS, "--save", "absent/model.json"),
-        ("fit", FORMULA, CARS, "--encoding", "klingon"),
-        ("fit", FORMULA, CARS, "--by", "body", "--cov", "HC1"),
-        ("fit", FORMULA, CARS, "--folds", "3"),
-        ("fit", FORMULA, CARS, "--window", "wide"),
-        ("show", CARS),
-    ],
-)
-def test_bad_input_exits_2_with_one_message(arguments):
+def check_refused(message, *arguments):
     result = run(*arguments, code=2)
     assert (result.stdout, result.stderr.count("plumbfit: error:")) == ("", 1)
+    assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--solver gd --learning-rate 1", "diverges at learning_rate=1"),
+        ("--seed 1", "--seed does not apply to --solver auto"),
+        ("--solver grid --bounds a:b", "bounds must hold only numbers"),
+        ("--save absent/model.json", "there is no folder absent"),
+        ("--encoding klingon", "klingon"),
+        ("--by body --cov HC1", "--cov does not apply with --by"),
+        ("--folds 3", "--folds goes with --cv"),
+        ("--window wide", "whole number of 1 or more, not 'wide'"),
+        ("--cov HC1 --cluster body", "Choose one of --cov"),
+    ],
+)
+def test_a_bad_option_exits_2_with_its_cause(flags, message):
+    check_refused(message, "fit", FORMULA, CARS, *flags.split())
+
+
+def test_bad_arguments_exit_2_with_their_cause(saved, tmp_path):
+    check_refused("no column 'milage'. Did you mean 'mileage'?", "fit", "price ~ milage", CARS)
+    check_refused("There is no file absent.csv", "fit", FORMULA, "absent.csv")
+    check_refused("is not a plumbfit model", "show", CARS)
+    check_refused("Unknown dialect 'klingon'", "sql", saved, "--dialect", "klingon")
+    check_refused("two models or more", "merge", saved)
+    check_refused("go with --output", "merge", saved, saved, "--moments")
+    check_refused("Cannot read", "update", tmp_path / "absent.json", CARS)
+    check_refused("No such file", "update", tmp_path / "absent" / "model.json", CARS)
+    assert list(tmp_path.iterdir()) == [saved]
+
+
+@pytest.mark.parametrize("name", get_command(app).commands)
+def test_no_option_given_twice_keeps_the_last(name):
+    parameters = get_command(app).commands[name].params
+    single = [p for p in parameters if isinstance(p, TyperOption) and not p.multiple]
+    assert single
+    for option in single:
+        spellings = [*option.opts, *option.secondary_opts]
+        first, last = ([] if option.is_flag else [value] for value in "12")
+        check_refused("is given 2 times", name, spellings[0], *first, spellings[-1], *last)
 
 
 def test_groups_windows_and_cross_validation():
@@ -147,15 +178,51 @@ def test_nothing_is_damaged_or_half_written(saved, tmp_path):
     assert len(list(tmp_path.iterdir())) == 4
 
 
-def test_show_update_merge_and_sql(saved, tmp_path):
+def printed_rows(*arguments):
+    """What these options add to `show`, as the words of each line."""
+    plain, full = run("show", arguments[0]).stdout, run("show", *arguments).stdout
+    assert full.startswith(plain)
+    return [line.split() for line in full.removeprefix(plain).splitlines() if line]
+
+
+def test_show_prints_the_tables_that_statsmodels_gives(saved, cars):
     assert run("show", saved).stdout == run("fit", FORMULA, CARS).stdout
-    assert (
-        "Residuals" in run("show", saved, "--anova", "--vif", "--test", "make", "--explain").stdout
-    )
+    cars["y"] = np.log(cars.price)
+    theirs, small = (smf.ols(f"y ~ mileage{t}", cars).fit() for t in (" + make", ""))
+
+    header, *rows = printed_rows(saved, "--vif")
+    assert header == ["term", "vif"]
+    names, X = theirs.model.exog_names, theirs.model.exog
+    expected = {names[j]: variance_inflation_factor(X, j) for j in range(1, len(names))}
+    assert {term: float(value) for term, value in rows} == pytest.approx(expected, rel=1e-5)
+
+    f, p, _ = theirs.compare_f_test(small)
+    line = f"F {f:.5g} on 3 and 235 degrees of freedom, p {p:.3g}"
+    assert printed_rows(saved, "--test", "make") == [line.split()]
+
+    _, _, make, residuals = printed_rows(saved, "--anova")
+    assert (make[:2], residuals[:2]) == (["make", "3"], ["Residuals", "235"])
+    assert_allclose([float(make[4]), float(residuals[2])], [f, theirs.ssr], rtol=1e-5)
+
+
+def test_explain_prints_the_normal_equations(tmp_path):
+    rows = "x,y\n0,1\n1,3\n2,2\n3,5\n4,9\n"
+    run("fit", "y ~ x", "-", "--save", tmp_path / "m.json", stdin=rows)
+    lines = list(map(" ".join, printed_rows(tmp_path / "m.json", "--explain")))
+    assert {"N = 5, yᵀy = 120", "5·θ₀ + 10·θ₁ = 20", "10·θ₀ + 30·θ₁ = 58"} <= set(lines)
+    assert lines[-3:] == ["θ = [ 0.4 ]", "[ 1.8 ]", "J(θ) = 1.52"]
+
+
+def test_update_merge_and_sql(saved, tmp_path):
     run("merge", saved, saved, "-o", tmp_path / "merged.json")
     run("update", saved, CARS)
     assert plumbfit.load(saved).n == plumbfit.load(tmp_path / "merged.json").n == 480
     assert run("sql", saved, "--dialect", "mysql").stdout.strip() == plumbfit.load(saved).to_sql(
         "mysql"
     )
-    run("sql", saved, "--dialect", "klingon", code=2)
+
+
+def test_sql_keeps_its_levels_whatever_the_consoles_encoding(cars, tmp_path):
+    plumbfit.fit("price ~ make", cars.replace("Birch", "東京")).save(tmp_path / "m.json")
+    result = CliRunner(charset="cp1252").invoke(app, ["sql", str(tmp_path / "m.json")])
+    assert "'東京'".encode() in result.stdout_bytes
