@@ -10,6 +10,13 @@ EXACT_INTEGERS = 2**53
 _LOW_BITS = 2**11 - 1  # without them, 64 bits fit in 53
 
 
+def two_sum(a: float, b: float) -> tuple[float, float]:
+    """a + b, and its rounding error."""
+    total = a + b
+    taken = total - a
+    return total, (a - (total - taken)) + (b - taken)
+
+
 def is_wide(values: Array) -> bool:
     """Whether the type has integers that float64 would round."""
     return values.itemsize == 8 and values.dtype.kind in "iu"

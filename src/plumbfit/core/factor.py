@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from plumbfit.arrays import Flags, Floats, Integers
+from plumbfit.core.doubles import two_sum
 from plumbfit.core.moments import Grade, Moments
 from plumbfit.errors import InputError
 from plumbfit.kernels.factor import (
@@ -35,6 +36,7 @@ class Line:
     coef: Floats
     shift: Floats
     level: float
+    level_low: float = 0.0  # what rounding took off `level`; residuals of a far target need it
 
 
 class Factorisation:
@@ -53,6 +55,7 @@ class Factorisation:
         self.rank = factorise(
             self.moments.sums,
             self.moments.frame,
+            self.moments.tolerances,
             self.features,
             intercept,
             self._factor,
@@ -119,7 +122,7 @@ class Factorisation:
         column = target % self.moments.size
         (fit,) = self._regress(np.array([column]))
         shift, scale = self.moments.shift, self.moments.scale
-        level = float(fit[0]) / float(scale[column]) + float(shift[column])
+        level, low = two_sum(float(fit[0]) / float(scale[column]), float(shift[column]))
         fit[0] = fit[-1]
         coef = rescaled(scaled := fit[:-1], scale[: self.features], scale[column])
         if coef is not scaled:
@@ -129,7 +132,7 @@ class Factorisation:
                     "A coefficient lies outside the range of float64, as the target and a column "
                     "differ in size by more than 1e308. Change the units of one of them."
                 )
-        return Line(coef, shift[: self.features], level)
+        return Line(coef, shift[: self.features], level, low)
 
     def remainders(self, columns: Integers) -> tuple[Floats, Floats]:
         """Rows of L⁻¹: each feature less its regression on the earlier ones.
@@ -174,10 +177,12 @@ class Factorisation:
         """Unshifted `remainders`, less the parts too small to tell from rounding."""
         _, rows = self.remainders(columns)
         parts = np.abs(rows) * self.lengths[: self.features]
+        tolerances = np.maximum(self.moments.tolerances[1 : self.features], tolerance)
+        rounding = (parts[:, 1:] @ tolerances)[:, None]
         spread_parts = np.abs(rows) * np.sqrt(np.maximum(self.spreads[: self.features], 0))
-        noise = parts <= tolerance * parts[:, 1:].sum(axis=1, keepdims=True)
+        noise = parts <= rounding
         # Rounding in the data is amplified by how far the columns lie from zero.
-        noise[:, 1:] |= (spread_parts <= tolerance * parts[:, 1:].sum(axis=1, keepdims=True))[:, 1:]
+        noise[:, 1:] |= (spread_parts <= rounding)[:, 1:]
         noise[np.arange(len(columns)), columns] = False
         return np.where(noise, 0.0, rows)
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from plumbfit.arrays import Array, Floats, Integers
 from plumbfit.core.labels import Labels
-from plumbfit.core.moments import BadValueError, Moments, Pass
-from plumbfit.core.rows import Block
+from plumbfit.core.moments import BadValueError, Moments, Pass, tolerances_of
+from plumbfit.core.rows import Block, placed
 from plumbfit.core.threads import for_each
 from plumbfit.kernels import many, windows
 from plumbfit.kernels.frames import LOW, SCALE
@@ -32,6 +32,7 @@ class Stack:
     sums: Floats
     frames: Floats
     tallies: Floats
+    float32: frozenset[int] = frozenset()  # as in `Moments`, for all of them
 
     @classmethod
     def empty(cls, ids: Array, size: int, room: int) -> Self:
@@ -43,8 +44,10 @@ class Stack:
 
     @classmethod
     def of_ranges(cls, block: Block, ranges: Integers, ids: Array) -> Self:
+        block = block.with_low_parts()
         stack, reader = cls.empty(ids, block.size, len(ranges)), Pass(block)
-        places = (np.arange(block.size) if block.places is None else block.places).astype(np.int64)
+        places = block.stored_places().astype(np.int64)
+        stack.float32 = placed(block.float32_columns(), places)
         _, firsts, inverse = np.unique(places, return_index=True, return_inverse=True)
         leaders = np.where(places < 0, np.arange(len(places)), firsts[inverse])
 
@@ -85,6 +88,7 @@ class Stack:
                 both.levels, self.sums.shape[-1], max(len(both.levels), 2 * len(self.sums))
             )
             total.sums[known], total.frames[known], total.tallies[known] = self.part(known)
+        total.float32 = self.float32 | other.float32
         positions = both.codes[len(self.ids) :].astype(np.int64)
 
         def merge(span: slice) -> None:
@@ -102,16 +106,26 @@ class Stack:
         size = self.sums.shape[-1]
         results = _results(len(self.ids), size, errors)
         for_each(
-            lambda span: many.solve_stack(self.part(span), intercept, results[span], _space(size)),
+            lambda span: many.solve_stack(
+                self.part(span), intercept, results[span], _space(size, self.float32)
+            ),
             _spans(len(results), _FITS_A_TASK),
         )
         return results
 
 
 def solve_windows(
-    rows: Floats, weights: Floats | None, ranges: Integers, intercept: bool, errors: bool
+    rows: Floats,
+    weights: Floats | None,
+    ranges: Integers,
+    intercept: bool,
+    errors: bool,
+    float32: frozenset[int] = frozenset(),
 ) -> Floats:
-    """A result for each (start, stop). `rows` is as `kernels.windows` takes it, with the ones."""
+    """A result for each (start, stop). `rows` is as `kernels.windows` takes it, with the ones.
+
+    `float32` has the columns that came as float32.
+    """
     size, longest = rows.shape[-1], int(np.diff(ranges).max(initial=1))
     results, width = _results(len(ranges), size, errors), padded(size)
     frame = Moments.empty(size).frame
@@ -128,7 +142,7 @@ def solve_windows(
         )
         data = rows, scaled, frame.copy(), np.zeros((2, 1, width))
         windows.solve_windows(
-            data, ranges[span], intercept, results[span], tails, marks, both, _space(size)
+            data, ranges[span], intercept, results[span], tails, marks, both, _space(size, float32)
         )
 
     for_each(solve, _spans(len(ranges), 8 * max(_FITS_A_TASK, longest)))
@@ -142,6 +156,7 @@ def solve_windows(
             weights,
             None,
             places,
+            float32=float32,
         )
         for span in _spans(len(again), _FITS_A_TASK):
             results[again[span]] = Stack.of_ranges(block, ranges[again[span]], again[span]).solve(
@@ -175,9 +190,10 @@ def _results(count: int, size: int, errors: bool) -> Floats:
     return np.full((count, FIRST_COEF + (size - 1) * (1 + errors)), np.nan)
 
 
-def _space(size: int) -> many.Space:
+def _space(size: int, float32: frozenset[int]) -> many.Space:
     width = padded(size)
     return (
+        tolerances_of(size, float32),
         np.empty((4, size + 1)),
         np.zeros((2, size, width)),
         np.zeros((4, size)),

@@ -7,10 +7,11 @@ from typing import Self
 import numpy as np
 
 from plumbfit.arrays import Floats, Integers
-from plumbfit.core.rows import Block
+from plumbfit.core.rows import Block, placed
 from plumbfit.core.threads import fold
 from plumbfit.errors import InputError
 from plumbfit.kernels import frames
+from plumbfit.kernels.factor import DEPENDENT_BELOW, FLOAT32_DEPENDENT_BELOW
 from plumbfit.kernels.frames import HIGH, LOW, SCALE, SHIFT
 from plumbfit.kernels.moments import accumulate
 from plumbfit.kernels.packing import describe, new_panel
@@ -46,6 +47,7 @@ class Moments:
     n: int = 0  # rows with a positive weight
     log_weights: float = 0.0  # Σ log w over them
     grade: Grade = Grade.EXACT
+    float32: frozenset[int] = frozenset()  # the columns of which any rows came as float32
 
     @classmethod
     def empty(cls, size: int) -> Self:
@@ -53,17 +55,13 @@ class Moments:
 
     @classmethod
     def of(cls, block: Block, rough: bool = False) -> "Moments":
-        """One threaded pass over a block."""
-        reader = Pass(block, rough)
-        lines, size = reader.lines, reader.size
-        per_row = len(block.sparse.columns) / max(block.rows, 1) if block.sparse else 0.0
-        cost = lines * (0.4 + 0.02 * lines) + per_row * (4 + 0.3 * lines + per_row)
-        spans = block.spans(cost, overhead=(200.0 if rough else 100.0) * size**2)
-        total = (
-            fold(reader.of_span, spans, _absorb, len(spans))
-            if spans[1:]
-            else reader.of_span(spans[0])
-        )
+        """One threaded pass over a block; two if it turns out to hold integers past 2⁵³."""
+        total = _stored_moments(block, rough)
+        if block.has_wide_type:
+            whole = block.with_low_parts(np.abs(total.ranges).max(axis=0))
+            if whole is not block:
+                block, total = whole, _stored_moments(whole, rough)
+        total.float32 = block.float32_columns()
         return total if block.places is None else total.arranged(block.places, block.size)
 
     @property
@@ -96,6 +94,15 @@ class Moments:
         """Each column's lowest and highest value. A sparse column's range includes zero."""
         return self.frame[LOW : HIGH + 1, :-1]
 
+    @property
+    def feature_ranges(self) -> Floats:
+        """The same for the features alone, where there is one target."""
+        return self.ranges[:, 1:-1]
+
+    @property
+    def tolerances(self) -> Floats:
+        return tolerances_of(self.size, self.float32)
+
     def copy(self) -> Self:
         return replace(self, sums=self.sums.copy(), frame=self.frame.copy())
 
@@ -127,6 +134,7 @@ class Moments:
         result = replace(
             Moments.empty(size), n=self.n, log_weights=self.log_weights, grade=self.grade
         )
+        result.float32 = placed(self.float32, places)
         if self.n:
             result.frame[LOW:] = 0.0
         result.frame[:, filled], result.frame[:, -1] = self.frame[:, firsts], self.frame[:, -1]
@@ -152,7 +160,7 @@ class Pass:
         self.sources = describe(
             block.dense if block.weights is None else (*block.dense, block.weights)
         )
-        self.entries = block.sparse.entries() if block.sparse else None
+        self.entries = block.sparse.entries(block.rows) if block.sparse else None
         self.size = self.lines + (block.sparse.width if block.sparse else 0)
 
     def empty(self) -> Moments:
@@ -192,10 +200,31 @@ class Pass:
         return moments
 
 
+def tolerances_of(size: int, float32: frozenset[int]) -> Floats:
+    """For each column, the fraction of its length that the rank rule puts down to rounding."""
+    tolerances = np.empty(size)
+    tolerances.fill(DEPENDENT_BELOW)
+    if float32:
+        tolerances[list(float32)] = FLOAT32_DEPENDENT_BELOW
+    return tolerances
+
+
+def _stored_moments(block: Block, rough: bool) -> Moments:
+    reader = Pass(block, rough)
+    lines, size = reader.lines, reader.size
+    per_row = len(block.sparse.columns) / max(block.rows, 1) if block.sparse else 0.0
+    cost = lines * (0.4 + 0.02 * lines) + per_row * (4 + 0.3 * lines + per_row)
+    spans = block.spans(cost, overhead=(200.0 if rough else 100.0) * size**2)
+    if len(spans) == 1:
+        return reader.of_span(spans[0])
+    return fold(reader.of_span, spans, _absorb, len(spans))
+
+
 def _absorb(total: Moments, other: Moments) -> Moments:
     """total + other, in the memory of both."""
     frames.merge(total.sums, total.frame, other.sums, other.frame, np.empty_like(total.frame))
     total.n, total.log_weights = total.n + other.n, total.log_weights + other.log_weights
+    total.float32 |= other.float32
     if (total.grade, other.grade) != (Grade.EXACT, Grade.EXACT):
         total.grade = Grade.ROUGH
     return total

@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from plumbfit.arrays import Floats
+from plumbfit.core.doubles import EXACT_INTEGERS
 from plumbfit.core.moments import Grade, Moments, Pass
 from plumbfit.core.objective import with_ridge
 from plumbfit.core.rows import Block
@@ -30,6 +31,8 @@ def quickest_moments(block: Block, intercept: bool, l2: float) -> Moments:
     if not wide or block.sparse or block.places is not None:
         return Moments.of(block)
     rough = Moments.of(block, rough=True)
+    if block.has_wide_type and np.abs(rough.ranges).max() >= EXACT_INTEGERS:
+        return Moments.of(block)  # the second pass reads no low parts
     rough = rough if intercept else rough.reframed(0.0, rough.scale)
     combination = _residual_combination(rough, intercept, l2)
     return (

@@ -6,56 +6,24 @@ Everywhere in the core, column 0 is the ones, the features follow, and the targe
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Protocol, Self, TypeVar
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 
-from plumbfit.arrays import Array, Floats, Integers
+from plumbfit.arrays import Array, Floats, Integers, Picks
+from plumbfit.core.doubles import EXACT_INTEGERS, is_wide, split_integers
 from plumbfit.core.labels import Labels, inverse
+from plumbfit.core.sparse import SparseColumns as SparseColumns
 from plumbfit.core.threads import for_each
 from plumbfit.core.times import Times
 from plumbfit.kernels import products
 from plumbfit.kernels.ordering import move_rows
-from plumbfit.kernels.packing import BLOCK, describe, new_panel, uniform
+from plumbfit.kernels.packing import BLOCK, describe, new_panel
 from plumbfit.kernels.simd import LANES
-from plumbfit.kernels.sparse import Entries
 
 Result = TypeVar("Result")
 
-
-@dataclass(slots=True)
-class SparseColumns:
-    """Columns in CSR form. Within a row the columns ascend, with no repeats."""
-
-    width: int
-    columns: Integers
-    values: Floats | None = None  # None: all ones
-    starts: Integers | None = None  # None: `per_row` entries in every row
-    per_row: int = 0
-
-    def entries(self) -> Entries:
-        """The arrays as kernels take them: always the same types, so one compilation serves."""
-        starts = uniform(self.starts, np.int64)
-        return starts, uniform(self.columns, np.int32), uniform(self.values, float), self.per_row
-
-    def to_csr(self, rows: int) -> Any:
-        from scipy import sparse
-
-        starts = np.arange(rows + 1) * self.per_row if self.starts is None else self.starts
-        values = np.ones(len(self.columns)) if self.values is None else self.values
-        return sparse.csr_array((values, self.columns, starts), shape=(rows, self.width))
-
-    def take(self, rows: Any, count: int) -> "SparseColumns":
-        if self.starts is None:
-            columns = self.columns.reshape(count, self.per_row)[rows].ravel()
-            values = (
-                None
-                if self.values is None
-                else self.values.reshape(count, self.per_row)[rows].ravel()
-            )
-            return SparseColumns(self.width, columns, values, None, self.per_row)
-        taken = self.to_csr(count)[rows]
-        return SparseColumns(self.width, taken.indices, taken.data, taken.indptr)
+_FLOAT32 = np.dtype(np.float32)
 
 
 @dataclass(slots=True)
@@ -65,6 +33,7 @@ class Block:
     The stored columns are the ones, the `dense` arrays (1-D or 2-D), then the `sparse` ones.
     `places` says which of the problem's `size` columns each stored one is, with −1 for none.
     Stored columns with the same place add up, which is how a column carries its low-order bits.
+    A 64-bit integer array needs no such help: see `with_low_parts`.
     """
 
     rows: int
@@ -77,13 +46,70 @@ class Block:
     clusters: tuple[Labels, ...] = ()  # one for each way
     panel: Labels | None = None  # each row's unit
     times: Times | None = None
+    float32: frozenset[int] = frozenset()  # stored columns that came as float32, but no longer are
 
     @property
     def lines(self) -> int:
         """The number of stored columns that are dense, the ones included."""
         return 1 + sum(array.shape[1] if array.ndim == 2 else 1 for array in self.dense)
 
-    def take(self, rows: Any) -> Self:
+    def dense_parts(self) -> Iterator[tuple[int, Array]]:
+        """Each dense array in two dimensions, after the stored position of its first column."""
+        first = 1
+        for array in self.dense:
+            part = array if array.ndim == 2 else array[:, None]
+            yield first, part
+            first += part.shape[1]
+
+    def float32_columns(self) -> frozenset[int]:
+        """The stored columns that came as float32."""
+        columns = self.float32
+        if any(array.dtype == _FLOAT32 for array in self.dense):
+            parts = ((first, part) for first, part in self.dense_parts() if part.dtype == _FLOAT32)
+            columns = columns.union(*(range(first, first + part.shape[1]) for first, part in parts))
+        if self.sparse and self.sparse.values is not None and self.sparse.values.dtype == _FLOAT32:
+            columns = columns.union(range(self.lines, self.lines + self.sparse.width))
+        return columns
+
+    @property
+    def has_wide_type(self) -> bool:
+        """Whether float64 might round any dense value."""
+        return any(map(is_wide, self.dense))
+
+    def low_parts(self, sizes: Floats | None = None) -> dict[int, Floats]:
+        """What reading as float64 rounds off integers, for each stored column that loses any.
+
+        Given `sizes`, one a stored column, only those as large as 2⁵² are looked at.
+        """
+        lows = {}
+        for first, part in self.dense_parts():
+            if not is_wide(part):
+                continue
+            columns = np.arange(part.shape[1])
+            if sizes is not None:
+                columns = columns[np.abs(sizes[first + columns]) >= EXACT_INTEGERS / 2]
+            for column in columns.tolist():
+                if (halves := split_integers(part[:, column])).ndim == 2:
+                    lows[first + column] = halves[1]
+        return lows
+
+    def with_low_parts(self, sizes: Floats | None = None) -> Self:
+        """With `low_parts` stored too. It is for a kernel: asked again, they would count twice."""
+        lows = self.low_parts(sizes)
+        places = self.stored_places()
+        return self._extended(tuple(lows.values()), places, places[list(lows)]) if lows else self
+
+    def _extended(self, columns: tuple[Floats, ...], places: Integers, added: Integers) -> Self:
+        """With more dense columns, at the places `added`, and `places` for those it had."""
+        lines = self.lines
+        return replace(
+            self,
+            dense=(*self.dense, *columns),
+            places=np.insert(places, lines, added),
+            float32=frozenset(j if j < lines else j + len(columns) for j in self.float32),
+        )
+
+    def take(self, rows: Picks) -> Self:
         """Some rows, by slice, mask or position."""
         dense = tuple(_take(array, rows) for array in self.dense)
         return replace(
@@ -104,8 +130,9 @@ class Block:
         destinations, ranges = self.groups.runs()
         if destinations is None:
             return replace(self, groups=None), ranges
-        width, weighted = self.lines - 1, self.weights is not None
-        sources = describe(self.dense if self.weights is None else (*self.dense, self.weights))
+        whole = self.with_low_parts()
+        width, weighted = whole.lines - 1, self.weights is not None
+        sources = describe(whole.dense if self.weights is None else (*whole.dense, self.weights))
         matrix = np.empty((self.rows, width + weighted))
         for_each(
             lambda span: move_rows(sources, *span, destinations, matrix, new_panel(width + LANES)),
@@ -113,9 +140,9 @@ class Block:
         )
         sparse = self.sparse and self.sparse.take(inverse(destinations), self.rows)
         weights = matrix[:, width] if weighted else None
-        return type(self)(
-            self.rows, self.size, (matrix[:, :width],), weights, sparse, self.places
-        ), ranges
+        ordered = type(self)(self.rows, self.size, (matrix[:, :width],), weights, sparse)
+        ordered.places, ordered.float32 = whole.places, whole.float32_columns()
+        return ordered, ranges
 
     def slices(self, rows: int) -> Iterator[Self]:
         """One run or more, each of at most this many rows."""
@@ -129,11 +156,11 @@ class Block:
 
     def with_target(self, values: Floats) -> Self:
         """Unweighted, with other values as the last column."""
-        places = np.where(self._places() == self.size - 1, -1, self._places())
-        places = np.insert(places, self.lines, self.size - 1)
-        return replace(self, dense=(*self.dense, values), places=places, weights=None)
+        target = self.size - 1
+        places = np.where(self.stored_places() == target, -1, self.stored_places())
+        return replace(self._extended((values,), places, np.array([target])), weights=None)
 
-    def _places(self) -> Integers:
+    def stored_places(self) -> Integers:
         return np.arange(self.size) if self.places is None else self.places
 
     def spans(self, nanoseconds_a_row: float, overhead: float = 0.0) -> list[tuple[int, int]]:
@@ -150,9 +177,15 @@ class Block:
         self, matrix: Floats, shift: Floats, scale: Floats, out: Floats | None = None
     ) -> Floats:
         """matrix @ ((columns − shift)·scale): a row for each of the matrix's, one entry a row."""
+        whole = self
+        if self.has_wide_type:  # an integer's last digits count only once a shift cancels the rest
+            whole = self.with_low_parts(shift[self.stored_places()])
+        return whole._combine(matrix, shift, scale, out)
+
+    def _combine(self, matrix: Floats, shift: Floats, scale: Floats, out: Floats | None) -> Floats:
         result = np.empty((len(matrix), self.rows)) if out is None else out
         lines, sources = self.lines, describe(self.dense)
-        entries = self.sparse.entries() if self.sparse else None
+        entries = self.sparse.entries(self.rows) if self.sparse else None
         matrix, shift, scale = self._as_stored(matrix, shift, scale)
 
         def fill(span: tuple[int, int]) -> None:
@@ -177,7 +210,7 @@ class Block:
     ) -> tuple[Floats, Floats, Floats]:
         if self.places is None and not self.sparse:
             return np.array(matrix, order="C"), shift.copy(), scale.copy()
-        places = self._places()
+        places = self.stored_places()
         stored_matrix = np.ascontiguousarray(np.where(places >= 0, matrix[:, places], 0.0))
         # A column's shift goes to its first dense part or, failing that, into the constant.
         shifted, firsts = np.unique(places[: self.lines], return_index=True)
@@ -187,10 +220,15 @@ class Block:
         return stored_matrix, stored_shift, scale[places]
 
 
-def _take(array: Array, rows: Any) -> Array:
-    by_position = isinstance(rows, np.ndarray) and rows.dtype != bool and array.flags.c_contiguous
-    taken: Array = array.take(rows, axis=0) if by_position else array[rows]
-    return taken
+def placed(columns: frozenset[int], places: Integers) -> frozenset[int]:
+    """Where some stored columns go."""
+    return frozenset(places[list(columns)].tolist()) - {-1} if columns else columns
+
+
+def _take(array: Array, rows: Picks) -> Array:
+    if isinstance(rows, np.ndarray) and rows.dtype != bool and array.flags.c_contiguous:
+        return array.take(rows, axis=0)
+    return array[rows]
 
 
 class RowSource(Protocol):

@@ -1,5 +1,6 @@
 """Run tasks on several threads, and merge their results in a fixed order."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterable
@@ -57,7 +58,12 @@ def fold(
     if threads == 1:
         return reduce(merge, map(task, items))
     job = _Fold(task, items, merge, 2 * threads)
-    helpers = [_pool.submit(job.work) for _ in range(threads - 1)]
+    helpers = []
+    with contextlib.suppress(
+        RuntimeError
+    ):  # once the main thread has ended, the caller works alone
+        for _ in range(threads - 1):
+            helpers.append(_pool.submit(job.work))
     try:
         job.work()
     finally:

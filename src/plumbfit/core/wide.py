@@ -10,7 +10,15 @@ from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats, Integers
 from plumbfit.core.factor import Factorisation, Line
-from plumbfit.core.matrices import Band, bands_of, block_of, far_columns, matrix_of, shiftable
+from plumbfit.core.matrices import (
+    Band,
+    Matrix,
+    bands_of,
+    block_of,
+    matrix_of,
+    origin_of,
+    target_less,
+)
 from plumbfit.core.moments import BadValueError, Moments
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.rows import Block, InMemory
@@ -51,21 +59,17 @@ class WideLeastSquares:
     @cached_property
     def origin(self) -> Floats:
         """A value of each far column, which is subtracted exactly; zero for the others."""
-        block, origin = self.block, np.zeros(self.block.size - 2)
-        if self.intercept and block.rows:
-            far = shiftable(block) if block.sparse else far_columns(block.dense[0])
-            if far.size:
-                origin[far] = block.dense[0][0] if block.sparse else block.dense[0][0, far]
-        return origin
+        return origin_of(self.block) if self.intercept else np.zeros(self.block.size - 2)
 
     @cached_property
-    def X(self) -> Any:
+    def X(self) -> Matrix:
         """The features, less `origin`."""
         return matrix_of(self.block, self.origin)
 
     @cached_property
     def y(self) -> Floats:
-        return np.asarray(self.block.dense[-1], float)
+        """The target, less `offset`."""
+        return target_less(self.block, self.offset)
 
     @cached_property
     def shares(self) -> Floats:
@@ -80,7 +84,7 @@ class WideLeastSquares:
         block = Block(self.block.rows, 2, self.block.dense[-1:], self.block.weights)
         return Factorisation(Moments.of(block), self.intercept)
 
-    @property
+    @cached_property
     def offset(self) -> float:
         """The target's mean; zero without an intercept."""
         return float(self.target.line().coef[0])
@@ -142,7 +146,7 @@ class WideLeastSquares:
 
     def block_of(self, columns: Integers) -> Block:
         """The problem on some of the columns."""
-        return block_of(self.X[:, columns], self.y, self.block.weights)
+        return block_of(self.X[:, columns], self.block.dense[-1], self.block.weights)
 
     @cached_property
     def _bands(self) -> list[Band]:
@@ -174,7 +178,7 @@ class WideLeastSquares:
 
     def _residuals(self, coef: Floats) -> Floats:
         line = self.line(coef)
-        residuals: Floats = self.y - line.level - self.times(line.coef[1:])
+        residuals: Floats = self.y - (line.level - self.offset) - self.times(line.coef[1:])
         return residuals
 
     def easy_gain(self, coef: Floats) -> float:

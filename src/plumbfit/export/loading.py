@@ -162,6 +162,8 @@ def _moments(saved: dict[str, Any], n: int) -> Moments:
     lower = _array([saved["high"], saved["low"]], 2, size * (size + 1) // 2)
     moments = replace(Moments.empty(size), n=n, log_weights=float(_array(saved["log_weights"])))
     moments.grade = Grade(saved["grade"])
+    moments.float32 = frozenset(map(_count, saved.get("float32", ())))
+    _require(all(column < size for column in moments.float32))
     moments.sums[:, *np.tril_indices(size)] = lower
     shift, scale, *ranges = saved["frame"]
     bounds = _array(ranges, 2, size + 1, finite=False)

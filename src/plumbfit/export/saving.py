@@ -111,4 +111,5 @@ def _moments(fit: Fit) -> dict[str, Any]:
         "low": low,
         "log_weights": moments.log_weights,
         "grade": moments.grade.value,
+        "float32": sorted(moments.float32),
     }

@@ -11,7 +11,7 @@ from plumbfit.arrays import Array, Flags, Floats, Integers
 from plumbfit.checks import check_count
 from plumbfit.core.labels import Labels, inverse
 from plumbfit.core.many import solve_windows
-from plumbfit.core.rows import Block
+from plumbfit.core.rows import Block, placed
 from plumbfit.design.formula_inputs import dropped_note
 from plumbfit.errors import InputError, warn
 from plumbfit.fitting.groups import Many, Plan
@@ -67,7 +67,8 @@ def fit_rolling(
     counts = ranges[:, 1] - ranges[:, 0]
     short = counts < min_rows if min_rows else positions - starts + 1 < int(length or 0)
     fitted = whole.take_complete(sequence)
-    results = solve_windows(*fitted, ranges, design.formula.intercept, se)
+    float32 = frozenset[int]().union(*(part.float32 for part in parts))
+    results = solve_windows(*fitted, ranges, design.formula.intercept, se, float32)
     frame = many.frame(design, [], counts, results, r2, short)
     keys = whole.key_columns(many)
     many.require_distinct([*(key.name for key in keys), *frame.columns])
@@ -86,6 +87,7 @@ class _Part:
     groups: Labels | None
     order: Array | None
     census: Census
+    float32: frozenset[int] = frozenset()
 
     @classmethod
     def of(cls, plan: Plan, design: Design, roles: RoleColumns, batch: Batch) -> "list[_Part]":
@@ -108,6 +110,7 @@ class _Part:
                 plan.groups_of(batch) if plan.by else None,
                 order,
                 Census.of_missing(encoded),
+                placed(block.float32_columns(), block.stored_places()),
             )
         ]
 

@@ -79,7 +79,9 @@ class Constraints:
         moments, features = factor.moments, factor.features
         relations = factor.remainders(factor.dependent)[0]
         spreads = np.sqrt(np.maximum(factor.spreads[:features], 0))
-        slack = (1e-8 * spreads + 1e-12 * factor.lengths[:features]) / np.sqrt(moments.weight)
+        # The rank rule bounds the gaps' root mean square; one row's may be many times that.
+        rounding = 64 * moments.tolerances[:features] * factor.lengths[:features]
+        slack = (1e-8 * spreads + rounding) / np.sqrt(moments.weight)
         tolerances = np.abs(relations[:, 1:]) @ slack[1:]
         return cls(
             factor.dependent,

@@ -46,7 +46,7 @@ class Predictor:
 
     def residuals(self, block: Block) -> Floats:
         # Taking the level from the target first keeps the digits of one that is far from zero.
-        matrix = np.concatenate([[0.0], -self.line.coef[1:], [1.0]])
+        matrix = np.concatenate([[-self.line.level_low], -self.line.coef[1:], [1.0]])
         return self._combined(block, matrix, np.append(self.line.shift, self.line.level))
 
     def finish(self, results: Any, count: int) -> Any:

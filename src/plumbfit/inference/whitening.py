@@ -28,7 +28,7 @@ class Whitening:
         moments, line = fit.factor.moments, fit.line
         shift, scale = moments.shift, moments.scale
         residual = np.append(-line.coef * scale[-1] / scale[:-1], 1.0)
-        residual[0] = (shift[-1] - line.level) * scale[-1]
+        residual[0] = (shift[-1] - line.level - line.level_low) * scale[-1]
         whitener = np.pad(fit.factor.whitener if whitener is None else whitener, ((0, 0), (0, 1)))
         return cls(residual[None], whitener, shift, scale, moments.weight_scale)
 

@@ -3,12 +3,14 @@
 import contextlib
 import functools
 import hashlib
+import pickle
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import config
 from numba.core.caching import FunctionCache, NullCache
 from numba.extending import register_jitable
 
@@ -41,9 +43,12 @@ def inlined(function: Function) -> Function:
 class _DiskCache(FunctionCache):
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         # The base class first imports the whole compiler, which loading does not need.
-        with contextlib.suppress(OSError):
+        try:
             if (compiled := self._load_overload(sig, target_context)) is not None:
                 return compiled
+        except (OSError, EOFError, pickle.UnpicklingError):  # a damaged cache starts afresh
+            with contextlib.suppress(OSError):
+                self.flush()
         _announce_compiling()
         return None
 
@@ -52,8 +57,8 @@ class _DiskCache(FunctionCache):
             super().save_overload(sig, data)
 
     def _index_key(self, sig: Any, codegen: Any) -> Any:
-        # Numba alone would miss an edit to a callee in another file.
-        return super()._index_key(sig, codegen), _source_digest()
+        # Numba alone would miss an edit to a callee in another file, or a change to bounds checks.
+        return super()._index_key(sig, codegen), _source_digest(), config.BOUNDSCHECK
 
 
 class _NoCache(NullCache):

@@ -15,13 +15,16 @@ from plumbfit.kernels.frames import SCALE, SHIFT
 DEPENDENT_BELOW = 128 * 2.0**-53
 """A column is dependent when its remainder is this small beside the terms that cancelled."""
 
+FLOAT32_DEPENDENT_BELOW = 4 * 2.0**-24
+"""The same for each of those terms that came as float32."""
+
 PERFECT_BELOW = 1e-28
 """A residual sum this small beside yᵀy is the rounding of the moments."""
 
 PIVOT = 0  # D[j], or zero for a column that was passed over
 SPREAD = 1  # the sum of squares about the mean; without an intercept, about zero
-_LENGTH = 2  # ‖x‖, unshifted
-_BOUND = 3  # at least ‖x‖ + Σ|cₖ|·‖xₖ‖
+_ROUNDING = 2  # r = tolerance·‖x‖, unshifted
+_BOUND = 3  # at least r + Σ|cₖ|·rₖ
 
 _BAND = 16  # rows that stay in cache while the earlier ones pass by
 
@@ -39,26 +42,27 @@ def regress(factor: Floats, column: int, features: int, result: Floats) -> None:
 
 @routine
 def _is_independent(factor: Floats, j: int, norms: Floats, work: Floats) -> bool:
-    """Whether the remainder is above DEPENDENT_BELOW·(‖x‖ + Σ|cₖ|·‖xₖ‖), norms unshifted."""
+    """Whether the remainder is above r + Σ|cₖ|·rₖ, which rounding of the data explains."""
     if factor[0, j, j] <= 0.0:
         return False
     remainder = math.sqrt(factor[0, j, j])
-    size: float = norms[_LENGTH, j]
+    size: float = norms[_ROUNDING, j]
     for k in range(1, j):
         size += abs(factor[0, j, k]) * norms[_BOUND, k]
-    if remainder <= DEPENDENT_BELOW * size:  # the cheap bound cannot tell
+    if remainder <= size:  # the cheap bound cannot tell
         regress(factor, j, j, work)
-        size = norms[_LENGTH, j]
+        size = norms[_ROUNDING, j]
         for k in range(1, j):
-            size += abs(work[0, 0, k]) * norms[_LENGTH, k]
+            size += abs(work[0, 0, k]) * norms[_ROUNDING, k]
     norms[_BOUND, j] = size
-    return remainder > DEPENDENT_BELOW * size
+    return remainder > size
 
 
 @kernel
 def factorise(
     sums: Floats,
     frame: Floats,
+    tolerances: Floats,
     features: int,
     intercept: bool,
     factor: Floats,
@@ -68,7 +72,7 @@ def factorise(
     """Put L below the diagonal of `factor` and D·Lᵀ on and above it, and return the rank.
 
     Only the first `features` columns (counting the ones) are pivots; the rest are targets.
-    `norms` has the rows named above.
+    `tolerances` has one of the limits above for each column, and `norms` the rows named above.
     """
     size = sums.shape[1]
     for j in range(size):
@@ -76,7 +80,7 @@ def factorise(
             put(factor, k, j, get(sums, j, k))
         shift = frame[SHIFT, j] * frame[SCALE, j]
         square = sums[0, j, j] + shift * (2.0 * sums[0, j, 0] + shift * sums[0, 0, 0])
-        norms[_LENGTH, j] = math.sqrt(square)
+        norms[_ROUNDING, j] = tolerances[j] * math.sqrt(square)
     rank = 0
     for band in range(0, size, _BAND):
         stop = min(band + _BAND, size)

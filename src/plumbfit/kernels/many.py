@@ -14,8 +14,8 @@ from plumbfit.kernels.moments import accumulate
 from plumbfit.kernels.sparse import Entries
 
 Stack: TypeAlias = tuple[Floats, Floats, Floats]
-Space: TypeAlias = tuple[Floats, Floats, Floats, Floats, Floats]
-"""For `solve`: a frame, a factor, its norms, a row in double-double, and a fit."""
+Space: TypeAlias = tuple[Floats, Floats, Floats, Floats, Floats, Floats]
+"""For `solve`: tolerances; room for a frame, a factor, its norms, a double-double row, a fit."""
 
 
 @routine
@@ -107,14 +107,14 @@ def solve(
     sums: Floats, frame: Floats, rows: float, intercept: bool, result: Floats, space: Space
 ) -> None:
     """result = (rank, R², a coefficient for each feature), then their errors if it has room."""
-    wanted, factor, norms, work, fit = space
+    tolerances, wanted, factor, norms, work, fit = space
     features = sums.shape[1] - 1
     if not intercept:
         copy(wanted, frame)
         for j in range(features + 1):
             wanted[SHIFT, j] = 0.0
         move(sums, frame, wanted)
-    rank = result[0] = factorise(sums, frame, features, intercept, factor, norms, work)
+    rank = result[0] = factorise(sums, frame, tolerances, features, intercept, factor, norms, work)
     remainder, spread = factor[0, features, features], norms[SPREAD, features]
     remainder = remainder if remainder > PERFECT_BELOW * sums[0, features, features] else 0.0
     result[1] = 1.0 - remainder / spread if spread > 0.0 else math.nan

@@ -44,12 +44,15 @@ def _load_masked(builder: Any, address: Any, mask: Any, dtype: np.dtype[Any]) ->
 
 @intrinsic
 def at(_: Any, array: Any, index: Any) -> Signed:
-    """The address of `array[index]`."""
+    """The address of `array[index]`. Numba's bounds checks cover it, when they are on."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         view = context.make_array(array)(context, builder, args[0])
         indices = cgutils.unpack_tuple(builder, args[1]) if array.ndim > 1 else [args[1]]
-        pointer = cgutils.get_item_pointer(context, builder, array, view, indices)
+        checked = context.enable_boundscheck
+        pointer = cgutils.get_item_pointer(
+            context, builder, array, view, indices, boundscheck=checked
+        )
         return builder.ptrtoint(pointer, _WORD)
 
     position = types.UniTuple(types.intp, array.ndim) if array.ndim > 1 else types.intp

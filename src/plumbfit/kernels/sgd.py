@@ -126,9 +126,10 @@ def sparse_steps(
             prefetch(at(starts, order[min(position + 16, len(order) - 1)]))
             upcoming = order[min(position + 8, len(order) - 1)]
             prefetch(at(targets, (upcoming, 0)))
-            prefetch(at(columns, starts[upcoming]))
-            prefetch(at(values, starts[upcoming]))
-            prefetch(at(values, starts[upcoming]) + 64)
+            if starts[upcoming] < len(columns):
+                prefetch(at(columns, starts[upcoming]))
+                prefetch(at(values, starts[upcoming]))
+                prefetch(at(values, starts[upcoming]) + 64)
             row = order[position]
             error, norm = targets[row, 0] - state[ITERATE, 0], state[SCALE, 0]
             for entry in range(starts[row], starts[row + 1]):

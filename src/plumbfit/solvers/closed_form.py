@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from plumbfit.core.doubles import two_sum
 from plumbfit.core.factor import Factorisation, Line
 from plumbfit.core.objective import LeastSquares, Objective
 from plumbfit.core.wide import WideLeastSquares
@@ -51,4 +52,5 @@ def shortest(line: Line, factor: Factorisation) -> Line:
         return Line(coef, line.shift, line.level)
     # The fit at the means is the same for every solution.
     offsets = (factor.means / factor.moments.scale)[1 : factor.features]
-    return Line(coef, line.shift, line.level + float((line.coef - coef)[1:] @ offsets))
+    move = line.level_low + float((line.coef - coef)[1:] @ offsets)
+    return Line(coef, line.shift, *two_sum(line.level, move))

@@ -63,7 +63,7 @@ class LSMR:
             pulls: Floats = objective.transposed_times(weighted) - means * weighted.sum()
             return scales * (pulls + damping * errors[rows:] if damping else pulls)
 
-        target = np.pad(roots * (objective.y - objective.offset), (0, columns if damping else 0))
+        target = np.pad(roots * objective.y, (0, columns if damping else 0))
         operator = LinearOperator((len(target), columns), forward, backward, dtype=float)
         u, code, epochs, *_ = lsmr(operator, target, 0.0, self.tol, self.tol, 0, self.max_epochs)
         start, coef = objective.with_intercept(0 * u), objective.with_intercept(scales * u)

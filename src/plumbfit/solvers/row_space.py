@@ -41,7 +41,7 @@ class RowSpace:
                 f'{TERM_LIMIT:,} rows. Use solver="auto", which iterates on the rows.'
             )
         caps, roots = objective.caps(MOST_SPREAD), np.sqrt(objective.shares)
-        y, l2 = (objective.y - objective.offset) * roots, objective.penalty.l2
+        y, l2 = objective.y * roots, objective.penalty.l2
         rows, columns = objective.X.shape
 
         def moments_of(span: slice) -> Moments:

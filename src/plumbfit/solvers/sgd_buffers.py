@@ -7,7 +7,7 @@ import numpy as np
 
 from plumbfit.arrays import Flags, Floats
 from plumbfit.core.coordinates import Coordinates
-from plumbfit.core.matrices import shiftable, sparse_columns
+from plumbfit.core.matrices import matrix_of, shiftable, target_less
 from plumbfit.core.rows import Block, InMemory, RowSource, SparseColumns
 
 
@@ -79,9 +79,12 @@ class Buffers:
 def _in_place(block: Block, coordinates: Coordinates, mean_weight: float) -> Buffer:
     """For a block (X, y). Float64 rows in C order are not copied."""
     targets = np.empty((block.rows, 2))
-    np.subtract(block.dense[-1], coordinates.offset, out=targets[:, 0], dtype=float)
+    targets[:, 0] = target_less(block, coordinates.offset)
     targets[:, 1] = 1.0 if block.weights is None else block.weights.astype(float) / mean_weight
     if block.sparse:
-        return Buffer(sparse_columns(block, coordinates.means), targets, 0.0, coordinates.scales)
-    rows = np.ascontiguousarray(block.dense[0], float)
-    return Buffer(rows, targets, coordinates.means, coordinates.scales)
+        rows = SparseColumns.of(matrix_of(block, coordinates.means))
+        return Buffer(rows, targets, 0.0, coordinates.scales)
+    # The kernel subtracts the means, unless reading as float64 must not come first.
+    early = coordinates.means * block.has_wide_type
+    dense = np.ascontiguousarray(matrix_of(block, early))
+    return Buffer(dense, targets, coordinates.means - early, coordinates.scales)

@@ -124,7 +124,8 @@ class _RowWalker(Walker):
         if isinstance(rows, np.ndarray):
             sgd.dense_steps(rows.ctypes.data, rows.strides[0], rows.shape[1], *common)
         else:
-            sgd.sparse_steps(rows.entries(), *common, np.empty(min(self.batch_size, len(order))))
+            entries = rows.entries(len(self._buffer.targets))
+            sgd.sparse_steps(entries, *common, np.empty(min(self.batch_size, len(order))))
         self.averaged += math.ceil(len(order) / self.batch_size)
 
     def first_rate(self) -> float:
