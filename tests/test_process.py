@@ -92,7 +92,9 @@ def test_the_kernels_with_four_lanes(tmp_path):
         "NUMBA_CPU_FEATURES": "+avx2,+fma",
         "NUMBA_CACHE_DIR": str(tmp_path),
     }
-    tests = [str(ROOT / "tests" / name) for name in ("test_accuracy.py", "test_arrays.py")]
+    tests = [
+        str(ROOT / "tests" / name) for name in ("core/test_accuracy.py", "fitting/test_arrays.py")
+    ]
     code = f"""
 import pytest
 from plumbfit.kernels.simd import LANES

@@ -17,15 +17,14 @@ if TYPE_CHECKING:
     from plumbfit import calculus, solvers
     from plumbfit import plot as plot
     from plumbfit.core.threads import set_threads
-    from plumbfit.export.loading import load
     from plumbfit.fitting.comparison import compare
     from plumbfit.fitting.cross_validation import cross_validate
     from plumbfit.fitting.from_arrays import fit_arrays
     from plumbfit.fitting.from_formula import fit, objective
     from plumbfit.fitting.groups import fit_groups
     from plumbfit.fitting.rolling import fit_rolling
-    from plumbfit.inference.covariance import Cluster, NeweyWest
-    from plumbfit.model import Model
+    from plumbfit.inference.covariance import Cluster, Cov, DriscollKraay, NeweyWest
+    from plumbfit.model import Model, load
     from plumbfit.solvers.minimize import minimize
     from plumbfit.solvers.solution import DivergenceError
     from plumbfit.tables.options import Files
@@ -38,7 +37,9 @@ __version__ = "0.1.0"
 _SUBMODULES = ("calculus", "plot", "solvers")
 _HOMES = {
     "Cluster": "inference.covariance",
+    "Cov": "inference.covariance",
     "DivergenceError": "solvers.solution",
+    "DriscollKraay": "inference.covariance",
     "Files": "tables.options",
     "Model": "model",
     "NeweyWest": "inference.covariance",
@@ -49,7 +50,7 @@ _HOMES = {
     "fit_groups": "fitting.groups",
     "fit_rolling": "fitting.rolling",
     "lab": "views.lab",
-    "load": "export.loading",
+    "load": "model",
     "minimize": "solvers.minimize",
     "objective": "fitting.from_formula",
     "report": "views.report",
@@ -60,7 +61,9 @@ _HOMES = {
 __all__ = [
     "Cluster",
     "ConvergenceWarning",
+    "Cov",
     "DivergenceError",
+    "DriscollKraay",
     "Files",
     "InputError",
     "MissingExtraError",

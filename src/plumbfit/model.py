@@ -1,360 +1,341 @@
-"""The fitted model that users hold."""
+"""The fitted model that users hold: a front on an `Estimate`."""
 
-import math
 import os
-from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats
-from plumbfit.checks import check_number
 from plumbfit.core.objective import LeastSquares
-from plumbfit.design.roles import Purpose, Roles
-from plumbfit.errors import InputError, UnavailableError
-from plumbfit.inference import covariance, hypotheses, merging, prediction
-from plumbfit.inference.fitted import Errors, Fit
-from plumbfit.inference.hypotheses import FTest, VarianceTest
-from plumbfit.inference.statistics import Statistics, f_tail, ratio, t_quantile
-from plumbfit.solvers.solution import History, Step
+from plumbfit.design.roles import Purpose, Role, Roles
+from plumbfit.inference import hypotheses, noise, prediction, solving
+from plumbfit.inference import restrictions as restriction_reader
+from plumbfit.inference.covariance import Cov
+from plumbfit.inference.estimate import Estimate
+from plumbfit.inference.prediction import IntervalKind, NoiseChoice
+from plumbfit.solvers.solution import History
+from plumbfit.text import figures, summary
 from plumbfit.text.display import Text
 
 if TYPE_CHECKING:
     import polars as pl
 
-_REPORTED = (
-    "terms", "coef", "se", "t", "p", "params", "n", "n_dropped", "rank", "df_resid", "mse", "sigma",
-    "r2", "adj_r2", "f", "f_p", "loglik", "aic", "bic", "null_space", "digits", "converged",
-)  # fmt: skip
-
-
-def _statistic(name: str, doc: str) -> Any:
-    return property(lambda model: getattr(model._statistics, name), doc=doc)
-
 
 class Model:
     """A fit. It is immutable, and computes each statistic when it is asked for.
 
-    Arrays follow the order of `terms`, with NaN for a dependent column. A statistic that does not
-    apply raises `UnavailableError` with the reason. Methods that take `data` take X, and where
-    needed y and weights, on a model that was fitted on arrays.
+    Arrays follow the order of `terms`, with NaN for a dependent column, and for an error that the
+    data cannot support. A statistic that does not apply at all raises `UnavailableError` with the
+    reason. Several methods take rows:
+
+    - `data` is any table that `fit` takes or, for a model fitted on arrays, X.
+    - `y` is the target, for a model fitted on arrays.
+    - `weights` is a column's name or one value a row; by default, the model's own column.
     """
 
-    _fit: Fit
+    _estimate: Estimate
 
-    def __init__(self, fit: Fit) -> None:
-        self.__dict__["_fit"] = fit
+    def __init__(self, estimate: Estimate) -> None:
+        self.__dict__["_estimate"] = estimate
 
-    def __setattr__(self, name: str, value: Any = None) -> NoReturn:
+    def __setattr__(self, name: str, value: object = None) -> NoReturn:
         raise AttributeError("A Model is immutable. update() and + give a new one.")
 
     __delattr__ = __setattr__
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (replace(self._fit, variance=self._uneven_variance),)
-
-    @cached_property
-    def _statistics(self) -> Statistics:
-        return Statistics(self._fit)
-
-    # The coefficients
+    def __reduce__(self) -> tuple[type["Model"], tuple[Estimate]]:
+        return Model, (self._estimate.without_rows(),)
 
     @property
     def terms(self) -> list[str]:
-        return list(self._fit.inputs.terms)
+        return list(self._estimate.inputs.terms)
 
     @property
     def target(self) -> str:
         """What is predicted, with any transformation: the scale of predictions and residuals."""
-        return self._fit.inputs.target
+        return self._estimate.inputs.target
 
-    @cached_property
+    @property
     def coef(self) -> Floats:
-        fit = self._fit
-        coef = fit.line.coef.copy()
-        if fit.scores or not (fit.penalty or fit.factor.full_rank):
-            coef[fit.aliased] = np.nan
-        return _frozen(fit.terms_of(coef))
+        return self._estimate.coef
 
     @property
     def params(self) -> dict[str, float]:
         return dict(zip(self.terms, self.coef.tolist(), strict=True))
 
-    @cached_property
+    @property
     def se(self) -> Floats:
-        return _frozen(self._statistics.se)
+        return self._estimate.se
 
     @property
     def t(self) -> Floats:
-        return ratio(self.coef, self.se)
+        return self._estimate.t
 
     @property
     def p(self) -> Floats:
         """Two-sided."""
-        with np.errstate(over="ignore"):
-            return f_tail(self.t**2, 1, self._statistics.df_errors)
+        return self._estimate.p
 
     @property
     def covariance(self) -> Floats:
-        root = self._fit.terms_of(self._statistics.root * self._statistics.identified)
-        return root.T @ root
+        return self._estimate.vcov
 
     def conf_int(self, level: float = 0.95) -> Floats:
-        """terms × 2: the lower and the upper end of each coefficient's interval."""
-        check_number("level", level, high=1, above=True)
-        half = self.se * t_quantile(level, self._statistics.df_errors)
-        return np.column_stack([self.coef - half, self.coef + half])
-
-    # The fit
+        """terms × 2: the lower and the upper end of each coefficient's interval at this `level`."""
+        return self._estimate.conf_int(level)
 
     @property
     def n(self) -> int:
-        return self._fit.n
+        return self._estimate.n
 
     @property
     def n_dropped(self) -> int:
         """Rows left out for a missing cell."""
-        return self._fit.inputs.n_dropped
+        return self._estimate.inputs.n_dropped
 
-    rank = _statistic("rank", "The rank of X.")
-    df_resid = _statistic("df_resid", "n − rank.")
-    mse = _statistic("mse", "The weighted mean squared error at `coef`, without any penalty.")
-    sigma = _statistic("sigma", "The residual standard error.")
-    r2 = _statistic("r2", "R²; uncentred without an intercept.")
-    adj_r2 = _statistic("adj_r2", "R² adjusted for the number of terms.")
-    f = _statistic("f", "The classical F statistic against the intercept alone.")
-    f_p = _statistic("f_p", "The p-value of `f`.")
-    loglik = _statistic("loglik", "The Gaussian log-likelihood.")
-    digits = _statistic("digits", "A cautious estimate of the correct digits in `coef`.")
+    @property
+    def rank(self) -> int:
+        return self._estimate.rank
+
+    @property
+    def df_resid(self) -> int:
+        return self._estimate.df_resid
+
+    @property
+    def mse(self) -> float:
+        """The weighted mean squared error at `coef`, without any penalty."""
+        return self._estimate.sums.mse
+
+    @property
+    def sigma(self) -> float:
+        """The residual standard error."""
+        return self._estimate.sigma
+
+    @property
+    def r2(self) -> float:
+        """R²; uncentred without an intercept."""
+        return self._estimate.sums.r2
+
+    @property
+    def adj_r2(self) -> float:
+        return self._estimate.adj_r2
+
+    @property
+    def f(self) -> float:
+        """The Wald test, with the model's covariance, that all but the intercept are zero."""
+        return hypotheses.overall_f(self._estimate)
+
+    @property
+    def f_p(self) -> float:
+        return hypotheses.overall(self._estimate).p
+
+    @property
+    def loglik(self) -> float:
+        """The Gaussian log-likelihood."""
+        return self._estimate.loglik
 
     @property
     def aic(self) -> float:
-        return self._statistics.criterion(2)
+        return self._estimate.aic
 
     @property
     def bic(self) -> float:
-        return self._statistics.criterion(math.log(self.n))
+        return self._estimate.bic
+
+    @property
+    def digits(self) -> float:
+        """A cautious estimate of the correct digits in `coef`."""
+        return self._estimate.need_projection("digits").digits
 
     @property
     def null_space(self) -> Floats:
         """terms × k: the directions that leave the fit unchanged. k = 0 means one solution."""
-        objective = self._fit.need_objective("null_space")
-        return objective.terms_of(objective.factor.null_space).copy()
+        return self._estimate.null_space
 
     @property
     def objective(self) -> LeastSquares:
-        return self._fit.need_objective("The objective")
+        return self._estimate.need_projection("The objective").objective
 
     @property
     def converged(self) -> bool:
-        return self._fit.status == "converged"
+        return self._estimate.run.status == "converged"
 
-    @cached_property
+    @property
     def history(self) -> History:
         """The solver's steps. The closed form takes one, from zero."""
-        fit = self._fit
-        if fit.history is not None:
-            return fit.history
-        end = fit.terms_of(fit.line.coef)
-        start = fit.objective.mse(0 * end) if fit.objective else math.nan
-        return History.of([Step(0, 0, 0 * end, start), Step(1, 1, end, self.mse)], [0.0, math.nan])
-
-    # Tables and text
+        return self._estimate.history
 
     def table(self, level: float = 0.95) -> "pl.DataFrame":
-        """term, coef, se, t, p, lower and upper; only the first two where there is no inference."""
-        columns = {"term": self.terms, "coef": self.coef}
-        if not (self._statistics.refusal or self._fit.errors.withheld):
-            lower, upper = self.conf_int(level).T
-            columns |= {"se": self.se, "t": self.t, "p": self.p, "lower": lower, "upper": upper}
-        return _frame(columns)
+        """term, coef and, where there is inference, se, t, p, and lower and upper at `level`."""
+        return figures.frame(figures.coefficients(self._estimate, level))
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes as JSON holds them, with None for what is withheld or not finite."""
-        from plumbfit.text.summary import plain
-
-        def reported(name: str) -> Any:
-            try:
-                return plain(getattr(self, name))
-            except UnavailableError:
-                return None
-
-        fit = self._fit
-        history = {name: plain(getattr(self.history, name)) for name in ("epoch", "mse", "coef")}
-        details = {
-            "target": self.target,
-            "solver": fit.solver,
-            "cov": fit.errors.label,
-            "history": history,
-        }
-        return {name: reported(name) for name in _REPORTED} | details
+        return figures.reported(self._estimate)
 
     def summary(self) -> Text:
-        from plumbfit.text.summary import summarise
-
-        return summarise(self)
+        return summary.summarise(self._estimate)
 
     def explain(self) -> Text:
         """The derivation of the fit, on its own numbers."""
         from plumbfit.text.explanation import explain
 
-        return explain(self._fit)
+        return explain(self._estimate)
 
     def __str__(self) -> str:
         return str(self.summary())
 
     def __repr__(self) -> str:
-        return (
-            f"<plumbfit.Model {self._fit.inputs.title[:80]!r}: {len(self.coef):,} terms, "
-            f"{self.n:,} rows>"
-        )
+        title = self._estimate.inputs.title[:80]
+        return f"<plumbfit.Model {title!r}: {len(self.coef):,} terms, {self.n:,} rows>"
 
     def _repr_html_(self) -> str | None:
         return self.summary()._repr_html_()
 
-    # Tests
+    def test(
+        self, restrictions: str | Sequence[str] | ArrayLike, values: ArrayLike | None = None
+    ) -> hypotheses.FTest:
+        """A joint Wald test, with the model's covariance.
 
-    def test(self, restrictions: Any, values: Any = None) -> FTest:
-        """A joint test: "x1 = 0, x2 = x3", a category, a list of those, or R·coef = values."""
-        return hypotheses.wald(self._fit, self._statistics, restrictions, values)
+        Args:
+            restrictions: Equations such as "x1 = 0, x2 = x3"; a whole term such as "make", which
+                gets the type II test; a list of those; or a matrix R, for R·coef = values.
+            values: For a matrix, one a row. Zeros by default.
+        """
+        stated = restriction_reader.read(self._estimate.inputs, restrictions, values)
+        return hypotheses.wald(self._estimate, stated)
 
     def anova(self) -> "pl.DataFrame":
         """Sequential sums of squares by term, with classical F tests, as R's anova."""
-        return _frame(hypotheses.anova(self._fit, self._statistics))
+        return figures.frame(hypotheses.anova(self._estimate))
 
     def vif(self) -> "pl.DataFrame":
         """The variance inflation factor of each term but the intercept."""
-        inputs = self._fit.inputs
-        return _frame(
-            {
-                "term": inputs.terms[inputs.intercept :],
-                "vif": hypotheses.variance_inflation(self._fit),
-            }
-        )
+        return figures.frame(hypotheses.variance_inflation(self._estimate))
 
-    def variance_test(self, data: Any, y: Any = None, weights: Any = None) -> VarianceTest:
-        """The Breusch-Pagan test for uneven variance, on these rows."""
-        self._statistics.require("The variance test")
-        return hypotheses.variance_test(
-            self._fit, self._fit.inputs.rows(data, y, Purpose.FITTED, Roles(weights))
-        )
+    def variance_test(
+        self, data: object, y: ArrayLike | None = None, weights: Role | None = None
+    ) -> noise.VarianceTest:
+        """The Breusch-Pagan test for uneven variance, on `data`, `y` and `weights`."""
+        self._estimate.require("The variance test")
+        rows = self._estimate.inputs.rows(data, y, Purpose.FITTED, Roles(weights))
+        return noise.variance_test(rows, self._estimate.line, self.sigma)
 
-    @cached_property
-    def _uneven_variance(self) -> VarianceTest | None:
-        """The same test on the sample of rows that the fit set aside."""
-        sample = self._fit.variance
-        if sample is None or isinstance(sample, VarianceTest):
-            return sample
-        return None if self._statistics.refusal else hypotheses.variance_test(self._fit, sample)
+    def predict(self, data: object) -> Floats:
+        """One value for each row of `data`, on the scale of `target`; NaN for a missing cell."""
+        rows = self._estimate.inputs.rows(data, None, Purpose.PREDICTIONS)
+        return prediction.predict(self._estimate, rows)
 
-    # Rows
+    def residuals(self, data: object, y: ArrayLike | None = None) -> Floats:
+        """The target, or `y`, less the prediction, for each row of `data`."""
+        rows = self._estimate.inputs.rows(data, y, Purpose.RESIDUALS)
+        return prediction.predict(self._estimate, rows, residuals=True)
 
-    def predict(self, data: Any) -> Floats:
-        """One value a row, on the scale of `target`; NaN for a row with a missing cell."""
-        result: Floats = prediction.predict(
-            self._fit, self._fit.inputs.rows(data, None, Purpose.PREDICTIONS)
-        )
-        return result
-
-    def residuals(self, data: Any, y: Any = None) -> Floats:
-        rows = self._fit.inputs.rows(data, y, Purpose.RESIDUALS)
-        result: Floats = prediction.predict(self._fit, rows, residuals=True)
-        return result
-
-    def score(self, data: Any, y: Any = None, weights: Any = None) -> float:
-        """R² on these rows: weighted if they have the model's weights, and centred as `r2` is."""
-        return prediction.score(
-            self._fit, self._fit.inputs.rows(data, y, Purpose.SCORE, Roles(weights))
-        )
+    def score(self, data: object, y: ArrayLike | None = None, weights: Role | None = None) -> float:
+        """R² on `data` and `y`, centred as `r2` is, and weighted if there are `weights`."""
+        rows = self._estimate.inputs.rows(data, y, Purpose.SCORE, Roles(weights))
+        return prediction.score(self._estimate, rows)
 
     def interval(
-        self, data: Any, kind: str = "prediction", level: float = 0.95, weights: Any = None
+        self,
+        data: object,
+        kind: IntervalKind = "prediction",
+        level: float = 0.95,
+        weights: Role | None = None,
+        *,
+        noise: NoiseChoice = "auto",
     ) -> "pl.DataFrame":
-        """fit, lower, upper, and whether a number lies outside the range that was fitted."""
-        task = prediction.interval_task(self._fit, self._statistics, kind, level)
-        rows = self._fit.inputs.rows(
-            data,
-            None,
-            Purpose.NOISE if kind == "prediction" else Purpose.PREDICTIONS,
-            Roles(weights),
-        )
-        results = np.asarray(rows.map(task, outside=True))
-        fit, lower, upper = prediction.Predictor.of(self._fit).finish(results, 3)
-        return _frame(
-            {"fit": fit, "lower": lower, "upper": upper, "extrapolated": results[-1] == 1}
-        )
+        """fit, lower, upper, extrapolated and, for a prediction interval, the kind of noise.
 
-    def diagnostics(self, data: Any, y: Any = None, weights: Any = None) -> "pl.DataFrame":
-        """For the fitted rows: residual, studentized (R's rstudent), leverage, cooks_distance."""
-        task = prediction.diagnostics_task(self._fit, self._statistics)
-        results = np.asarray(
-            self._fit.inputs.rows(data, y, Purpose.FITTED, Roles(weights)).map(task)
-        )
+        Args:
+            data: The rows.
+            kind: "prediction" for a new value, or "confidence" for the mean.
+            level: The share of such values that the interval should hold.
+            weights: The rows' weights, for a prediction interval of a weighted model.
+            noise: "even" is normal noise of one size, as in R. "auto" follows the residuals along
+                the fitted value instead, if the errors are robust or the noise is clearly uneven.
+        """
+        interval = prediction.Interval.of(self._estimate, kind, level, noise)
+        purpose = Purpose.NOISE if kind == "prediction" else Purpose.PREDICTIONS
+        rows = self._estimate.inputs.rows(data, None, purpose, Roles(weights))
+        results = np.asarray(rows.map(interval, outside=True))
+        fit, lower, upper = interval.predictor.finish(results, 3)
+        columns = {"fit": fit, "lower": lower, "upper": upper, "extrapolated": results[-1] == 1}
+        return figures.frame(columns, {"noise": interval.noise} if kind == "prediction" else {})
+
+    def diagnostics(
+        self, data: object, y: ArrayLike | None = None, weights: Role | None = None
+    ) -> "pl.DataFrame":
+        """residual, studentized, leverage and cooks_distance, for the rows that were fitted."""
+        task = prediction.diagnostics_task(self._estimate)
+        rows = self._estimate.inputs.rows(data, y, Purpose.FITTED, Roles(weights))
+        results = prediction.Predictor.of(self._estimate).finish(np.asarray(rows.map(task)), 4)
         names = "residual", "studentized", "leverage", "cooks_distance"
-        return _frame(
-            dict(zip(names, prediction.Predictor.of(self._fit).finish(results, 4), strict=True))
-        )
+        return figures.frame(dict(zip(names, results, strict=True)))
 
-    # New models
-
-    def update(self, data: Any, y: Any = None, weights: Any = None, *, na: Any = None) -> "Model":
-        """The exact fit of this model's rows and these together."""
-        return Model(merging.update(self._fit, data, y, weights, na))
+    def update(
+        self,
+        data: object,
+        y: ArrayLike | None = None,
+        weights: Role | None = None,
+        *,
+        na: str | Sequence[str] | None = None,
+    ) -> "Model":
+        """The exact fit of the model's rows with `data`, `y` and `weights`. `na` is as in `fit`."""
+        return Model(solving.update(self._estimate, data, y, weights, na))
 
     def __add__(self, other: "Model") -> "Model":
-        return (
-            Model(merging.merge(self._fit, other._fit))
-            if isinstance(other, Model)
-            else NotImplemented
-        )
+        if not isinstance(other, Model):
+            return NotImplemented
+        return Model(solving.merge(self._estimate, other._estimate))
 
-    def __radd__(self, other: int) -> "Model":
+    def __radd__(self, other: Literal[0]) -> "Model":
         return self if other == 0 else NotImplemented  # so that sum() works
 
     def with_cov(
-        self, cov: Any, data: Any = None, y: Any = None, weights: Any = None, order: Any = None
+        self,
+        cov: Cov,
+        data: object = None,
+        y: ArrayLike | None = None,
+        weights: Role | None = None,
+        order: Role | None = None,
+        panel: Role | None = None,
     ) -> "Model":
-        """The same fit with other standard errors. Robust ones need all the fitted rows."""
-        cov, fit = covariance.checked(cov), self._fit
-        if cov == "classical":
-            return Model(replace(fit, errors=Errors()))
-        self._statistics.require("A covariance")
-        if data is None:
-            raise InputError("Robust errors are computed from the rows, so pass the data as well.")
-        rows = fit.inputs.rows(
-            data, y, Purpose.FITTED, Roles(weights, covariance.cluster_ids(cov), order=order)
-        )
-        errors = covariance.estimate(fit, cov, rows)
-        if abs(prediction.score(fit, rows) - self.r2) > 1e-6:
-            raise InputError(
-                "These are not the rows that were fitted: their R² differs. Pass those."
-            )
-        return Model(replace(fit, errors=errors))
+        """The same fit with other standard errors.
 
-    # Handing it on
+        Args:
+            cov: As in `fit`.
+            data: All the rows that were fitted, for any but "classical".
+            y: Their target, for a model fitted on arrays.
+            weights: Their weights, unless the model knows the column.
+            order: Each row's time, for `NeweyWest` and `DriscollKraay`.
+            panel: Each row's unit, for `NeweyWest`.
+        """
+        roles = Roles(weights, order=order, panel=panel)
+        return Model(solving.with_cov(self._estimate, cov, data, y, roles))
 
     def save(self, path: str | os.PathLike[str], moments: bool | None = None) -> None:
-        """Write versioned JSON. By default the moments go in unless they would reveal a row."""
+        """Write JSON to `path`. By default the `moments` go in unless they would reveal a row."""
         from plumbfit.export.saving import save
 
-        save(self, path, moments)
+        save(self._estimate, path, moments)
 
     def to_sql(self, dialect: str = "duckdb") -> str:
-        """An expression that scores a table's rows, in any dialect that SQLGlot writes."""
+        """An expression that scores a table's rows, in any `dialect` that SQLGlot writes."""
         from plumbfit.export.sql import to_sql
 
-        return to_sql(self._fit, dialect)
+        return to_sql(self._estimate, dialect)
 
 
-def _frozen(array: Floats) -> Floats:
-    array.flags.writeable = False
-    return array
+def estimate_of(model: Model) -> Estimate:
+    """What lies behind a model, for the parts of plumbfit that are handed one."""
+    return model._estimate
 
 
-def _frame(columns: dict[str, Any]) -> "pl.DataFrame":
-    import polars as pl
+def load(path: str | os.PathLike[str]) -> Model:
+    """Open the model that `Model.save` wrote to `path`."""
+    from plumbfit.export.loading import read
 
-    return pl.DataFrame(
-        columns, schema_overrides={"term": pl.String} if "term" in columns else None
-    )
+    return Model(read(path))

@@ -55,7 +55,7 @@ def test_json_and_warnings_keep_to_their_streams():
     ("flags", "options"),
     [
         ("--cluster body --weights age", {"cov": plumbfit.Cluster("body"), "weights": "age"}),
-        ("--newey-west 3 --order sold", {"cov": plumbfit.NeweyWest(3), "order": "sold"}),
+        ("--newey-west 3", {"cov": plumbfit.NeweyWest(3)}),
         ("--solver sgd --seed 3 --l2 0.1", {"solver": plumbfit.solvers.SGD(seed=3), "l2": 0.1}),
         ("--l1 0.01 --positive", {"l1": 0.01, "positive": True}),
     ],
@@ -138,8 +138,8 @@ def test_groups_windows_and_cross_validation():
 def test_predict_keeps_the_columns_as_they_were(saved):
     text = 'id;Make; mileage;note\n007;Alder;1000,50;"a;b"\n008;BIRCH;NA; =1+1\n'
     lines = run("predict", saved, "-", "--interval", "prediction", stdin=text).stdout.splitlines()
-    assert lines[0] == "id;Make; mileage;note;predicted_log(price);lower;upper;extrapolated"
-    assert lines[2] == "008;BIRCH;NA; =1+1;;;;"
+    assert lines[0] == "id;Make; mileage;note;predicted_log(price);lower;upper;extrapolated;noise"
+    assert lines[2] == "008;BIRCH;NA; =1+1;;;;;even"
     expected = plumbfit.load(saved).interval({"make": ["Alder"], "mileage": [1000.5]}).row(0)
     assert (
         lines[1]

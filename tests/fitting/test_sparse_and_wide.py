@@ -44,7 +44,9 @@ def test_sparse_inference_and_untidy_matrices(rng):
     )
     y, before = rng.standard_normal(300), X.indices.copy()
     model, dense = fit_arrays(X, y, cov="HC3"), fit_arrays(X.toarray(), y, cov="HC3")
-    assert_allclose(model.interval(X).to_numpy(), dense.interval(X.toarray()).to_numpy())
+    assert_allclose(
+        model.interval(X)[:, :4].to_numpy(), dense.interval(X.toarray())[:, :4].to_numpy()
+    )
     assert_array_equal(X.indices, before)
     X.data = np.where(np.arange(900) == 0, np.nan, X.data)
     with pytest.raises(plumbfit.InputError, match=r"X\[0, \d\] is missing"):

@@ -28,12 +28,13 @@ def predict(
     na: options.Missing = None,
 ) -> None:
     """Copy files' rows, with a prediction added to each."""
+    from plumbfit.export.loading import read
     from plumbfit.export.scoring import write_predictions
 
     protect([model, *files.paths], output)
-    loaded = plumbfit.load(model)
+    estimate = read(model)
     with whole_output(output) as file:
-        write_predictions(loaded, files, na, interval, level, file, output)
+        write_predictions(estimate, files, na, interval, level, file, output)
 
 
 def update(

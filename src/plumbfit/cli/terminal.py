@@ -93,7 +93,7 @@ def print_table(table: "pl.DataFrame", as_json: bool) -> None:
     """As CSV, or as one JSON object with a list for each column."""
     from plumbfit.tables.parts import InMemoryPart
     from plumbfit.tables.writing import write_frames
-    from plumbfit.text.summary import plain
+    from plumbfit.text.figures import plain
 
     if as_json:
         print(json.dumps(plain(table.to_dict(as_series=False)), default=str))

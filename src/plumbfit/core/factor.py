@@ -9,6 +9,7 @@ import numpy as np
 from plumbfit.arrays import Flags, Floats, Integers
 from plumbfit.core.doubles import two_sum
 from plumbfit.core.moments import Grade, Moments
+from plumbfit.core.rows import Block
 from plumbfit.errors import InputError
 from plumbfit.kernels.factor import (
     DEPENDENT_BELOW,
@@ -38,32 +39,70 @@ class Line:
     level: float
     level_low: float = 0.0  # what rounding took off `level`; residuals of a far target need it
 
+    def predictions(self, block: Block) -> Floats:
+        """For a block with or without its target."""
+        extra = (0, block.size - len(self.coef))
+        matrix = np.pad(np.append(self.level, self.coef[1:]), extra)
+        values: Floats = block.combine(
+            matrix[None], np.pad(self.shift, extra), np.ones(block.size)
+        )[0]
+        return values
+
+    def residuals(self, block: Block) -> Floats:
+        # Taking the level from the target first keeps the digits of one that is far from zero.
+        matrix = np.concatenate([[-self.level_low], -self.coef[1:], [1.0]])
+        shift = np.append(self.shift, self.level)
+        values: Floats = block.combine(matrix[None], shift, np.ones(block.size))[0]
+        return values
+
 
 class Factorisation:
     """G = L·D·Lᵀ for the moments G, whose last `targets` columns are targets.
 
     Arrays have one entry for each feature, with the ones first even without an intercept. All but
     `line` and `null_space` are in the frame's units, where nothing overflows.
+
+    A feature is dependent when the earlier ones determine it. `order` says which come earlier: it
+    lists all the features, the ones first. Results are in the moments' own order regardless.
     """
 
-    def __init__(self, moments: Moments, intercept: bool, targets: int = 1) -> None:
+    def __init__(
+        self, moments: Moments, intercept: bool, targets: int = 1, order: Integers | None = None
+    ) -> None:
         self.moments = moments if intercept else moments.reframed(0.0, moments.scale)
         self.intercept = intercept
         size = moments.size
         self.features = size - targets
+        self.order, self._taken = order, self.moments
+        self._places: Integers | None = None  # of each column within `_taken` and `_factor`
+        if order is not None:
+            self._places = np.append(np.argsort(order), np.arange(self.features, size))
+            self._taken = self.moments.arranged(self._places, size)
         self._factor, norms = np.empty((2, size, size)), np.zeros((4, size))
         self.rank = factorise(
-            self.moments.sums,
-            self.moments.frame,
-            self.moments.tolerances,
+            self._taken.sums,
+            self._taken.frame,
+            self._taken.tolerances,
             self.features,
             intercept,
             self._factor,
             norms,
             np.empty((2, 1, size)),
         )
+        norms = self._in_place(norms)
         self.pivots: Floats = norms[PIVOT, : self.features]
         self.spreads: Floats = norms[SPREAD]  # sums of squares, about the mean with an intercept
+
+    def _in_place(self, taken: Floats) -> Floats:
+        """With the last axis back in the moments' order."""
+        return taken if self._places is None else taken[..., self._places[: taken.shape[-1]]]
+
+    def reordered(self, order: Integers) -> "Factorisation":
+        """With the features taken in this order; itself, if the same ones would be dependent."""
+        places = np.argsort(order)
+        if not (self.null_space * (places[:, None] > places[self.dependent])).any():
+            return self
+        return Factorisation(self.moments, self.intercept, self.moments.size - self.features, order)
 
     @property
     def full_rank(self) -> bool:
@@ -85,7 +124,7 @@ class Factorisation:
     @property
     def means(self) -> Floats:
         """Of the shifted columns; zeros without an intercept."""
-        return np.append(0.0, self._factor[0, 1:, 0])
+        return self._in_place(np.append(0.0, self._factor[0, 1:, 0]))
 
     def scatter(self) -> Floats:
         """The targets' sums of squares and products, after regression on the features."""
@@ -94,9 +133,10 @@ class Factorisation:
 
     def singular_values(self) -> Floats:
         """Of the weighted features, centred if there is an intercept, in the user's units."""
-        slopes, moments = slice(1, self.features), self.moments
+        slopes, moments = slice(1, self.features), self._taken
         lower = np.tril(self._factor[0, slopes, slopes], -1) + np.eye(self.features - 1)
-        root = lower * np.sqrt(self.pivots[1:] / moments.weight_scale) / moments.scale[slopes, None]
+        pivots = self.pivots if self.order is None else self.pivots[self.order]
+        root = lower * np.sqrt(pivots[1:] / moments.weight_scale) / moments.scale[slopes, None]
         return np.asarray(np.linalg.svdvals(root), float)
 
     def residual_sum(self, target: int = -1) -> float:
@@ -109,13 +149,16 @@ class Factorisation:
     @property
     def projections(self) -> Floats:
         """The last target along each orthonormal column. Squared: what each feature explains."""
-        lengths: Floats = self._factor[0, -1, : self.features] * np.sqrt(self.pivots)
+        lengths: Floats = self._in_place(self._factor[0, -1, : self.features]) * np.sqrt(
+            self.pivots
+        )
         return lengths
 
     def _regress(self, columns: Integers) -> Floats:
         fits, work = np.empty((len(columns), self.features + 1)), np.empty((2, 1, self.features))
-        regress_all(self._factor, self.moments.frame, columns, self.features, fits, work)
-        return fits
+        columns = columns if self._places is None else self._places[columns]
+        regress_all(self._factor, self._taken.frame, columns, self.features, fits, work)
+        return self._in_place(fits)
 
     def line(self, target: int = -1) -> Line:
         """The least-squares fit in the user's units, with zero for each dependent feature."""

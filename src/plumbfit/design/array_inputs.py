@@ -46,6 +46,14 @@ class ArrayInputs:
     def baselines(self) -> list[int]:
         return [0] * len(self.terms)
 
+    @cached_property
+    def factors(self) -> dict[str, frozenset[str]]:
+        return {name: frozenset([name]) for name in self.terms[self.intercept :]}
+
+    @property
+    def categories(self) -> frozenset[str]:
+        return frozenset()
+
     @property
     def title(self) -> str:
         return f"y on {self.width:,} column{'s' * (self.width != 1)}"

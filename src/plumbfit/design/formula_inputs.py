@@ -92,6 +92,15 @@ class FormulaInputs:
         counts = [sum(first[name] == v for name, v in c.key.levels) for c in self.columns]
         return [0] * self.intercept + counts
 
+    @cached_property
+    def factors(self) -> dict[str, frozenset[str]]:
+        terms = ([factor.name for factor in term] for term in self.design.formula.terms)
+        return {":".join(names): frozenset(names) for names in terms}
+
+    @property
+    def categories(self) -> frozenset[str]:
+        return frozenset(self.design.categories)
+
     @property
     def intercept(self) -> bool:
         return self.design.formula.intercept

@@ -1,6 +1,6 @@
 """What a model knows about its inputs, whether they are arrays or a formula's columns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -30,6 +30,14 @@ class Inputs(Protocol):
     @property
     def baselines(self) -> list[int]:
         """For each of `terms`, how many of its levels are their category's baseline."""
+
+    @property
+    def factors(self) -> Mapping[str, frozenset[str]]:
+        """For each of `owners` but the intercept, the names of the factors that it multiplies."""
+
+    @property
+    def categories(self) -> frozenset[str]:
+        """The factors that are categories."""
 
     @property
     def intercept(self) -> bool: ...

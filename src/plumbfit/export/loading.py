@@ -11,22 +11,24 @@ from typing import Any, get_args
 import numpy as np
 
 from plumbfit.arrays import Floats
+from plumbfit.core.constraints import Constraints
 from plumbfit.core.factor import Line
 from plumbfit.core.moments import Grade, Moments
 from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.projection import Projection, Totals
 from plumbfit.design.array_inputs import ArrayInputs
 from plumbfit.errors import InputError
 from plumbfit.export.saving import FORMAT, VERSION, checksum
-from plumbfit.inference.dependencies import Constraints
-from plumbfit.inference.fitted import Errors, Fit, Scores
-from plumbfit.inference.hypotheses import VarianceTest
-from plumbfit.model import Model
+from plumbfit.inference.covariance import Covariance
+from plumbfit.inference.estimate import Estimate, Run
+from plumbfit.inference.noise import Noise, VarianceTest
+from plumbfit.inference.spread import NORMAL_SCORES, Spread
 from plumbfit.solvers.solution import History, Status
 
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 
 
-def load(path: str | os.PathLike[str]) -> Model:
+def read(path: str | os.PathLike[str]) -> Estimate:
     """Open a model that `Model.save` wrote."""
     try:
         with Path(path).expanduser().open("rb") as file:
@@ -51,7 +53,7 @@ def load(path: str | os.PathLike[str]) -> Model:
     try:
         _require(version == VERSION, "its version is not one that exists")
         _require(claimed == checksum(document), "its contents do not match their checksum")
-        return Model(_fit(document))
+        return _estimate(document)
     except _MALFORMED as error:
         cause = (
             str(error).rstrip(".")
@@ -103,7 +105,7 @@ def _scales(values: Any, size: int) -> Floats:
     return scales
 
 
-def _fit(document: dict[str, Any]) -> Fit:
+def _estimate(document: dict[str, Any]) -> Estimate:
     saved, scores, solver = document["inputs"], document["scores"], document["solver"]
     n = _count(scores["n"], 1)
     moments = document["moments"] and _moments(document["moments"], n)
@@ -119,11 +121,13 @@ def _fit(document: dict[str, Any]) -> Fit:
     coef, shift = (_array(document["line"][name], features) for name in ("coef", "shift"))
     line = Line(coef, shift, float(_array(document["line"]["level"])))
     penalty = Penalty(**document["penalty"])
-    fit = Fit(
-        inputs, None, penalty, line, _typed(solver["name"], str), _typed(solver["exact"], bool)
+    run = Run(
+        _typed(solver["name"], str),
+        _typed(solver["exact"], bool),
+        _typed(solver["minimum_norm"], bool),
+        solver["status"],
     )
-    fit.minimum_norm, fit.status = _typed(solver["minimum_norm"], bool), solver["status"]
-    _require(fit.status in get_args(Status))
+    _require(run.status in get_args(Status))
     if history := document["history"]:
         steps = _count(len(history["epoch"]), 1)
         series = [
@@ -131,30 +135,57 @@ def _fit(document: dict[str, Any]) -> Fit:
             for name in ("epoch", "updates", "seconds", "mse")
         ]
         series.append(_array(history["coef"], steps, len(inputs.terms), finite=False))
-        fit.history = History(*series)
+        run = run._replace(history=History(*series))
     if test := document["variance_test"]:
-        fit.variance = VarianceTest(
+        test = VarianceTest(
             _float(test["statistic"]), _count(test["df"]), _float(test["p"]), _count(test["n"])
         )
+    spread = document.get("spread")
+    noise = Noise(
+        test or None,
+        _typed(document.get("uneven", False), bool),
+        _spread(spread) if spread else None,
+    )
     errors = document["errors"]
-    fit.errors = Errors(_typed(errors["label"], str))
+    covariance = Covariance(_typed(errors["label"], str))
     if not moments:
         rank = None if scores["rank"] is None else _count(scores["rank"])
         constraints = document["constraints"] and _constraints(document["constraints"], features)
-        fit.scores = Scores(
-            n, _float(scores["mse"]), _float(scores["r2"]), rank, constraints or None
-        )
-        return fit
+        totals = Totals(n, _float(scores["mse"]), _float(scores["r2"]), rank, constraints or None)
+        return Estimate(inputs, line, penalty, run, totals, covariance, noise)
     _require(moments.size == features + 1)
-    fit.objective, fit.keep_moments = LeastSquares(moments, inputs.intercept, penalty), True
-    rank = fit.factor.rank
+    if (order := document.get("order")) is not None:
+        order = np.array([_count(feature) for feature in order], int)
+        _require(sorted(order) == list(range(features)) and order[0] == 0)
+    objective = LeastSquares(moments, inputs.intercept, penalty)
+    projection = Projection(objective, line, run.exact, run.minimum_norm, order)
+    rank = projection.rank
     _require(rank <= n)
-    meat = None if errors["meat"] is None else _array(errors["meat"], rank, rank)
-    df = None if errors["df"] is None else _count(errors["df"], 1)
-    fit.errors = replace(
-        fit.errors, meat=meat, df=df, withheld=_typed(errors["withheld"], str, None)
+    unsupported = {_count(j): _typed(why, str) for j, why in errors.get("unsupported", ())}
+    _require(max(unsupported, default=0) < features)
+    covariance = replace(
+        covariance,
+        meat=None if errors["meat"] is None else _array(errors["meat"], rank, rank),
+        df=None if errors["df"] is None else _count(errors["df"], 1),
+        withheld=_typed(errors["withheld"], str, None),
+        unsupported=unsupported,
+        notes=tuple(_typed(note, str) for note in errors.get("notes", ())),
     )
-    return fit
+    return Estimate(inputs, line, penalty, run, projection, covariance, noise, keep_moments=True)
+
+
+def _spread(saved: dict[str, Any]) -> Spread:
+    count, shapes = _count(len(saved["knots"]), 1), _count(len(saved["shape_knots"]), 1)
+    knots, centres, scales = (_array(saved[name], count) for name in ("knots", "centres", "scales"))
+    _require((np.diff(knots) > 0).all())
+    return Spread(
+        float(_array(saved["sigma"])),
+        knots,
+        centres,
+        scales,
+        _array(saved["shape_knots"], shapes),
+        _array(saved["shapes"], shapes, len(NORMAL_SCORES)),
+    )
 
 
 def _moments(saved: dict[str, Any], n: int) -> Moments:

@@ -4,19 +4,19 @@ import numpy as np
 
 from plumbfit.arrays import Floats
 from plumbfit.core.moments import Moments
-from plumbfit.inference.fitted import Fit
+from plumbfit.inference.estimate import Estimate
 
 _FEW = 2  # rows whose sums reveal them
 
 
-def exposure(fit: Fit) -> str | None:
+def exposure(fit: Estimate) -> str | None:
     """What has so few rows that its sums are as good as the rows."""
     if fit.n <= _FEW:
         return "the data"
     tally = getattr(fit.inputs, "tally", None)
     if tally is None:
         names = ["", *fit.inputs.terms[fit.inputs.intercept :], fit.inputs.target]
-        moments, sizes = fit.factor.moments, [fit.n] * len(names)
+        moments, sizes = fit.projection.factorisation.moments, [fit.n] * len(names)
     else:
         moments, names, sizes = tally.moments, [], []
         for key in tally.keys:

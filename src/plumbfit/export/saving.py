@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
@@ -13,22 +13,20 @@ from plumbfit.design.array_inputs import ArrayInputs
 from plumbfit.design.inputs import widened
 from plumbfit.errors import warn
 from plumbfit.export.privacy import exposure
-from plumbfit.inference.fitted import Fit
-from plumbfit.model import Model
+from plumbfit.inference.estimate import Estimate
 from plumbfit.output import replacing
-from plumbfit.text.summary import plain
+from plumbfit.text.figures import plain
 
 FORMAT, VERSION = "plumbfit-model", 1
 
 
-def save(model: Model, path: str | os.PathLike[str], moments: bool | None) -> None:
-    fit = model._fit
+def save(fit: Estimate, path: str | os.PathLike[str], moments: bool | None) -> None:
     if moments:
-        fit.need_objective("Saving moments")
+        fit.need_projection("Saving moments")
     exposed = (
         None if moments is not None or fit.keep_moments or not fit.objective else exposure(fit)
     )
-    content = plain(_content(model, bool(fit.objective) and moments is not False and not exposed))
+    content = plain(_content(fit, bool(fit.objective) and moments is not False and not exposed))
     document = {"format": FORMAT, "version": VERSION, **content, "checksum": checksum(content)}
     lines = (
         f" {json.dumps(key)}: {json.dumps(value, allow_nan=False)}"
@@ -49,28 +47,31 @@ def checksum(content: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
-def _content(model: Model, with_moments: bool) -> dict[str, Any]:
-    fit = model._fit
-    constraints, variance, history = fit.constraints(), model._uneven_variance, fit.history
-    rank = fit.scores.rank if fit.scores else model.rank
-    errors = fit.errors
+def _content(fit: Estimate, with_moments: bool) -> dict[str, Any]:
+    constraints, variance, history = fit.sums.constraints, fit.variance_test, fit.run.history
+    errors = {field.name: getattr(fit.covariance, field.name) for field in fields(fit.covariance)}
+    errors["unsupported"] = list(fit.covariance.unsupported.items())
+    spread = fit.noise.spread if with_moments else None
     return {
         "inputs": _inputs(fit.inputs, with_moments),
-        "terms": model.terms,
+        "terms": fit.inputs.terms,
         "line": {"coef": fit.line.coef, "shift": fit.line.shift, "level": fit.line.level},
-        "scores": {"n": fit.n, "mse": model.mse, "r2": model.r2, "rank": rank},
+        "scores": {"n": fit.n, "mse": fit.sums.mse, "r2": fit.sums.r2, "rank": fit.sums.rank},
         "constraints": constraints and asdict(constraints),
         "penalty": asdict(fit.penalty),
         "solver": {
-            "name": fit.solver,
-            "exact": fit.exact,
-            "minimum_norm": fit.minimum_norm,
-            "status": fit.status,
+            "name": fit.run.solver,
+            "exact": fit.run.exact,
+            "minimum_norm": fit.run.minimum_norm,
+            "status": fit.run.status,
         },
         # Steps within an epoch are left out: one step of SGD is one row.
         "history": history
         and {name: values[history.epoch % 1 == 0] for name, values in vars(history).items()},
-        "errors": asdict(errors) if with_moments else {"label": errors.label},
+        "errors": errors if with_moments else {"label": errors["label"]},
+        "order": fit.projection.order if with_moments else None,
+        "uneven": fit.noise.uneven,
+        "spread": spread and asdict(spread),
         "variance_test": variance and asdict(variance),
         "moments": _moments(fit) if with_moments else None,
     }
@@ -100,9 +101,9 @@ def _inputs(inputs: Any, with_moments: bool) -> dict[str, Any]:
     }
 
 
-def _moments(fit: Fit) -> dict[str, Any]:
+def _moments(fit: Estimate) -> dict[str, Any]:
     tally = getattr(fit.inputs, "tally", None)
-    moments: Moments = tally.moments if tally else fit.need_objective("Saving").moments
+    moments: Moments = tally.moments if tally else fit.projection.objective.moments
     high, low = moments.sums[:, *np.tril_indices(moments.size)]
     frame = np.vstack([moments.frame[:2], widened(moments.frame[2:])])
     return {

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 import numpy as np
 import polars as pl
@@ -14,7 +14,7 @@ from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.roles import Purpose
 from plumbfit.errors import InputError
 from plumbfit.inference import prediction
-from plumbfit.model import Model
+from plumbfit.inference.estimate import Estimate
 from plumbfit.tables.batch import Batch, Kind, Need
 from plumbfit.tables.options import Files
 from plumbfit.tables.parts import Part
@@ -24,7 +24,7 @@ from plumbfit.tables.writing import write_frames
 
 
 def write_predictions(
-    model: Model,
+    estimate: Estimate,
     files: Files,
     na: list[str] | None,
     interval: str | None,
@@ -33,15 +33,16 @@ def write_predictions(
     name: Path | None,
 ) -> None:
     """`output` must be seekable. The suffix of its `name` chooses the format."""
-    fit, predictor = model._fit, prediction.Predictor.of(model._fit)
-    task = (
-        prediction.interval_task(fit, model._statistics, interval, level)
-        if interval
-        else predictor.fitted
-    )
-    reader, per_row = _reader(model, files, na, interval)
+    predictor = prediction.Predictor.of(estimate)
+    kind = cast(prediction.IntervalKind, interval)  # it is checked there
+    task = prediction.Interval.of(estimate, kind, level) if interval else predictor.fitted
+    reader, per_row = _reader(estimate, files, na, interval)
     first, count = reader.source.first, 3 if interval else 1
-    added = [f"predicted_{model.target}", "lower", "upper", "extrapolated"][: 4 if interval else 1]
+    added = [f"predicted_{estimate.inputs.target}", "lower", "upper", "extrapolated"][
+        : 4 if interval else 1
+    ]
+    noise = [task.noise] if isinstance(task, prediction.Interval) and kind == "prediction" else []
+    added += ["noise"] if noise else []
     while set(added) & set(first.columns):
         added = [f"{column}_" for column in added]
 
@@ -55,6 +56,7 @@ def write_predictions(
                 columns += [pl.Series(results[-1], nan_to_null=True).cast(pl.Boolean)] * bool(
                     interval
                 )
+                columns += [pl.repeat(text, len(frame), eager=True) for text in noise]
                 yield frame.with_columns(column.alias(f"+{k}") for k, column in enumerate(columns))
         prediction.warn_undetermined(int(undetermined))
 
@@ -68,9 +70,9 @@ def write_predictions(
 
 
 def _reader(
-    model: Model, files: Files, na: list[str] | None, interval: str | None
+    estimate: Estimate, files: Files, na: list[str] | None, interval: str | None
 ) -> tuple[Reader, Callable[[Callable[[Block], Floats], bool, Batch], Floats]]:
-    inputs = model._fit.inputs
+    inputs = estimate.inputs
     if isinstance(inputs, FormulaInputs):
         batches, roles = inputs.read(files, None, None, False, interval == "prediction", na=na)
         return batches, inputs.encoder(roles, target=False).per_row
@@ -81,14 +83,14 @@ def _reader(
         dict.fromkeys(names, Kind.NUMBER),
     )
     reader.source.every_row = True
-    return reader, partial(_on_arrays, model, interval == "prediction")
+    return reader, partial(_on_arrays, estimate, interval == "prediction")
 
 
 def _on_arrays(
-    model: Model, weigh: bool, task: Callable[[Block], Floats], outside: bool, batch: Batch
+    estimate: Estimate, weigh: bool, task: Callable[[Block], Floats], outside: bool, batch: Batch
 ) -> Floats:
     X = np.array(list(batch.columns.values()), float).reshape(len(batch.columns), batch.rows).T
-    results: Floats = model._fit.inputs.rows(
+    results: Floats = estimate.inputs.rows(
         X, None, Purpose.NOISE if weigh else Purpose.PREDICTIONS
     ).map(task, outside)
     return results

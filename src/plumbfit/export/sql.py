@@ -11,7 +11,7 @@ from sqlglot.errors import SqlglotError
 from plumbfit.arrays import Floats
 from plumbfit.design.array_inputs import ArrayInputs
 from plumbfit.errors import InputError
-from plumbfit.inference.fitted import Fit
+from plumbfit.inference.estimate import Estimate
 from plumbfit.tables.batch import Kind
 from plumbfit.tables.columns import missing_codes
 from plumbfit.tables.expressions import Apply, Factor, Learned, Name, Node
@@ -32,7 +32,7 @@ _FUNCTIONS: Mapping[str, Any] = {
 }
 
 
-def to_sql(fit: Fit, dialect: str) -> str:
+def to_sql(estimate: Estimate, dialect: str) -> str:
     """NULL for a row with a missing cell or an unseen level, or that the fit cannot determine."""
     try:
         Dialect.get_or_raise(dialect)
@@ -40,10 +40,10 @@ def to_sql(fit: Fit, dialect: str) -> str:
         raise InputError(
             f"{error} Dialects include duckdb, sqlite, postgres, mysql, bigquery and snowflake."
         ) from None
-    writer, line = _Writer(fit.inputs, str(dialect)), fit.line
+    writer, line = _Writer(estimate.inputs, str(dialect)), estimate.line
     score = writer.linear(np.append(line.level, line.coef[1:]), line.shift)
     conditions = writer.guards()
-    if constraints := fit.constraints():
+    if constraints := estimate.sums.constraints:
         for column, relation, tolerance in zip(
             constraints.columns, constraints.relations, constraints.tolerances, strict=True
         ):

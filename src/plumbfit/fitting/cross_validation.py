@@ -18,7 +18,7 @@ from plumbfit.errors import InputError, warn
 from plumbfit.fitting.from_arrays import array_problem
 from plumbfit.fitting.from_formula import Table
 from plumbfit.fitting.problem import Problem
-from plumbfit.model import Model
+from plumbfit.model import Model, estimate_of
 from plumbfit.solvers.paths import Fold, folds_of, largest_l1, moments_by_group, solve_path
 from plumbfit.tables.batch import Batch
 from plumbfit.tables.design import Design, RoleColumns
@@ -47,7 +47,7 @@ class PenaltyPath:
         return np.asarray(self.fold_mse.std(axis=0, ddof=1) / np.sqrt(len(self.fold_mse)))
 
     def table(self) -> pl.DataFrame:
-        slopes = self.coef[:, self.model._fit.inputs.intercept :]
+        slopes = self.coef[:, estimate_of(self.model).inputs.intercept :]
         columns = {"mse": self.mse, "se": self.se, "nonzero": np.count_nonzero(slopes, axis=1)}
         return pl.DataFrame({self.penalty: self.strengths, **columns})
 

@@ -19,7 +19,7 @@ from plumbfit.design.array_inputs import (
 from plumbfit.design.roles import Roles
 from plumbfit.errors import InputError
 from plumbfit.fitting.problem import Problem, checked_cov
-from plumbfit.inference.covariance import cluster_ids
+from plumbfit.inference.covariance import Cov, cluster_ids
 from plumbfit.model import Model
 from plumbfit.solvers.choice import named
 
@@ -36,7 +36,7 @@ def fit_arrays(
     l2: float = 0.0,
     l1: float = 0.0,
     positive: bool = False,
-    cov: Any = "classical",
+    cov: Cov = "classical",
 ) -> Model:
     """Fit y ≈ Xθ, for X dense (any layout or number type), SciPy sparse, or a Dask array.
 

@@ -18,7 +18,7 @@ from plumbfit.design.level_checks import check_levels, refuse_twins
 from plumbfit.design.roles import Roles
 from plumbfit.errors import InputError, warn
 from plumbfit.fitting.problem import Problem, checked_cov
-from plumbfit.inference.covariance import cluster_ids
+from plumbfit.inference.covariance import Cov, cluster_ids
 from plumbfit.model import Model
 from plumbfit.solvers.choice import named
 from plumbfit.solvers.sgd import SGD
@@ -40,7 +40,7 @@ def fit(
     data: Any,
     *,
     weights: Any = None,
-    cov: Any = "classical",
+    cov: Cov = "classical",
     solver: Any = "auto",
     l2: float = 0.0,
     l1: float = 0.0,

@@ -1,42 +1,44 @@
 """A least-squares problem, read from the user's data and ready for any solver."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from plumbfit.core.objective import LeastSquares, Penalty
-from plumbfit.core.rows import RowSource
+from plumbfit.core.rows import InMemory, RowSource
 from plumbfit.core.wide import WideLeastSquares
 from plumbfit.design.inputs import Inputs
 from plumbfit.errors import InputError
-from plumbfit.inference import covariance
-from plumbfit.inference.fitted import Errors, solve
+from plumbfit.inference import solving
+from plumbfit.inference.covariance import Cov, checked
+from plumbfit.inference.noise import UNEVEN_FROM_ROWS
 from plumbfit.model import Model
 from plumbfit.solvers.driver import Solver
 
 
 @dataclass(slots=True)
 class Problem:
+    """`sample` is a copy of some of the rows, spread evenly over all, as `core.sampling` draws it.
+
+    The model keeps it, and learns from it whether and how the noise is uneven only when asked.
+    """
+
     inputs: Inputs
     objective: LeastSquares | WideLeastSquares
     rows: RowSource
-    sample: RowSource | None = None  # a few rows, for the summary's test of uneven variance
+    sample: RowSource | None = None
 
-    def fit(self, solver: Solver | None, cov: covariance.Cov = "classical") -> Model:
-        fit = solve(self.inputs, self.objective, solver)
-        fit.variance = self.sample
-        model = Model(fit)
+    def fit(self, solver: Solver | None, cov: Cov = "classical") -> Model:
+        estimate = solving.solve(self.inputs, self.objective, solver, self.sample)
+        if self.sample is None and not estimate.refusal:
+            at_hand = isinstance(self.rows, InMemory) and estimate.n >= UNEVEN_FROM_ROWS
+            if at_hand or cov != "classical":
+                estimate = solving.with_noise_from(estimate, self.rows)
         if cov != "classical":
-            refusal = model._statistics.refusal
-            fit.errors = (
-                Errors(str(cov) if isinstance(cov, str) else "robust", withheld=refusal)
-                if refusal
-                else covariance.estimate(fit, cov, self.rows)
-            )
-        return model
+            estimate = solving.with_robust(estimate, cov, self.rows)
+        return Model(estimate)
 
 
-def checked_cov(cov: Any, penalty: Penalty) -> covariance.Cov:
-    checked = covariance.checked(cov)
-    if penalty and checked != "classical":
+def checked_cov(cov: Cov, penalty: Penalty) -> Cov:
+    cov = checked(cov)
+    if penalty and cov != "classical":
         raise InputError("A penalised or constrained fit has no standard errors, so leave out cov.")
-    return checked
+    return cov

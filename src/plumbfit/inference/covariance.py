@@ -1,228 +1,146 @@
-"""Robust covariances, by a second pass over the rows.
+"""The covariances that may be asked for, and the record of one that was estimated."""
 
-Each is (XᵀX)⁻¹·M·(XᵀX)⁻¹ for some sum M of products of scores w·e·x. M is summed over whitened
-columns, where XᵀX is the identity, so that float64 is enough.
-"""
-
-import operator
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, TypeAlias
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from plumbfit.arrays import Array, Floats
+from plumbfit.arrays import Floats
 from plumbfit.checks import check_count
-from plumbfit.core.labels import Labels
-from plumbfit.core.rows import Block, RowSource
-from plumbfit.core.threads import fold
-from plumbfit.errors import InputError, warn
-from plumbfit.inference.fitted import Errors, Fit
-from plumbfit.inference.whitening import Whitening
-from plumbfit.kernels.products import add_by_group
+from plumbfit.design.roles import Role
+from plumbfit.errors import InputError
 
-_LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
+_MOST_WAYS = 3
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Cluster:
-    """Errors that allow any correlation within groups: a column's name, or one id a row."""
+    """Errors that allow any correlation among rows that share a cluster.
 
-    ids: Any
+    Args:
+        ids: A column's name, or one id a row.
+        *more: The same for a second and a third way. Rows may then be correlated if they share a
+            cluster in any of the ways.
+        jackknife: Leave out each cluster in turn (CR3), which is safer when clusters are few or
+            differ much in size.
+    """
 
-    def __post_init__(self) -> None:
-        if (
-            isinstance(self.ids, list | tuple)
-            and len(self.ids) == 2
-            and all(isinstance(name, str) for name in self.ids)
-        ):
-            raise InputError("Errors cluster by one column only. Name it, or give one id a row.")
+    ways: tuple[Role, ...]
+    jackknife: bool
+
+    def __init__(self, ids: Role, *more: Role, jackknife: bool = False) -> None:
+        ways = (ids, *more)
+        if len(ways) > _MOST_WAYS:
+            raise InputError(f"Errors cluster in at most three ways, not {len(ways)}.")
+        if jackknife not in (True, False):
+            raise InputError(f"jackknife must be True or False, not {jackknife!r}.")
+        for way in ways:
+            if isinstance(way, list | tuple) and _are_names(way):
+                listed = ", ".join(map(repr, way))
+                raise InputError(f"Give each column as its own argument: Cluster({listed}).")
+            if way is None or isinstance(way, int | float):
+                raise InputError(f"A cluster is a column's name, or one id a row, not {way!r}.")
+        vars(self).update(ways=ways, jackknife=bool(jackknife))
+
+    def __str__(self) -> str:
+        names = [way for way in self.ways if isinstance(way, str)]
+        text = (
+            f"clustered by {' and '.join(names)}" if len(names) == len(self.ways) else "clustered"
+        )
+        return f"jackknife, {text}" if self.jackknife else text
+
+
+def _are_names(ids: list[object] | tuple[object, ...]) -> bool:
+    """Whether a list is more likely columns than the ids of so few rows."""
+    few_texts = 0 < len(ids) <= _MOST_WAYS and all(isinstance(value, str) for value in ids)
+    return few_texts and len(set(ids)) == len(ids)
 
 
 @dataclass(frozen=True)
 class NeweyWest:
-    """Errors that allow correlation between rows up to `lags` apart, with Bartlett weights."""
+    """Errors that allow correlation over time, within each unit if there is a `panel`.
+
+    Args:
+        lags: How many steps of `order` apart two rows may be correlated, with Bartlett weights.
+            Without an `order`, each row is one step.
+    """
 
     lags: int
 
     def __post_init__(self) -> None:
         check_count("lags", self.lags, 0)
 
-
-Cov: TypeAlias = str | Cluster | NeweyWest
-
-
-def checked(cov: Any) -> Cov:
-    if isinstance(cov, Cluster | NeweyWest) or (isinstance(cov, str) and cov == "classical"):
-        return cov
-    if isinstance(cov, str) and cov.upper() in _LEVERAGE_POWERS:
-        return cov.upper()
-    raise InputError(
-        "cov must be 'classical', 'HC0', 'HC1', 'HC2', 'HC3', plumbfit.Cluster(column) or "
-        f"plumbfit.NeweyWest(lags), not {cov!r}."
-    )
+    def __str__(self) -> str:
+        return f"Newey-West, {self.lags} lags"
 
 
-def cluster_ids(cov: Cov) -> tuple[Any, ...]:
-    return (cov.ids,) if isinstance(cov, Cluster) else ()
+@dataclass(frozen=True)
+class DriscollKraay:
+    """Errors that allow any correlation among the rows of one time, and of nearby times.
 
-
-def estimate(fit: Fit, cov: Cov, rows: RowSource) -> Errors:
-    whitening, n, rank = Whitening.of(fit), fit.n, fit.factor.rank
-    if n == rank:
-        return Errors(
-            _label(cov), withheld="there are as many terms as rows, so no residual is left"
-        )
-    if isinstance(cov, Cluster):
-        sums = rows.fold(partial(_GroupSums.of, whitening), operator.add).merged()
-        _require_same_rows(int(sums.table[:, -1].sum()), n)
-        scores = sums.table[sums.table[:, -1] > 0, :-1]
-        if (count := len(scores)) < 2:
-            raise InputError(
-                "Clustered errors need at least two clusters, but all rows are in one."
-            )
-        factor = count / (count - 1) * (n - 1) / (n - rank)
-        return Errors(f"{_label(cov)}, {count:,} clusters", factor * (scores.T @ scores), count - 1)
-    if isinstance(cov, NeweyWest):
-        if cov.lags >= n:
-            raise InputError(
-                f"Newey-West errors need fewer lags than the {n:,} rows, not {cov.lags:,}."
-            )
-        run = rows.fold(partial(_Run.of, whitening, cov.lags), operator.add).in_order()
-        _require_same_rows(run.rows, n)
-        return Errors(_label(cov), run.meat)
-    meat, seen = rows.fold(partial(_heteroskedastic, whitening, _LEVERAGE_POWERS[cov]), _add_pairs)
-    _require_same_rows(seen, n)
-    if np.isfinite(meat).all():
-        return Errors(cov, meat * (n / (n - rank) if cov == "HC1" else 1))
-    reason = (
-        f"{cov} is undefined when a row has leverage 1, such as the only row of a level. Use HC1"
-    )
-    warn(f"Standard errors are withheld, as {reason}.")
-    return Errors(cov, withheld=reason)
-
-
-def _label(cov: Cov) -> str:
-    if isinstance(cov, Cluster):
-        return f"clustered by {cov.ids}" if isinstance(cov.ids, str) else "clustered"
-    return f"Newey-West, {cov.lags} lags" if isinstance(cov, NeweyWest) else cov
-
-
-def _require_same_rows(seen: int, fitted: int) -> None:
-    if seen != fitted:
-        raise InputError(
-            f"Robust errors need the {fitted:,} rows that were fitted, but the data now has "
-            f"{seen:,}. Pass all of them, unchanged."
-        )
-
-
-def _add_pairs(a: tuple[Floats, int], b: tuple[Floats, int]) -> tuple[Floats, int]:
-    return a[0] + b[0], a[1] + b[1]
-
-
-def _heteroskedastic(whitening: Whitening, power: int, block: Block) -> tuple[Floats, int]:
-    def of_part(part: Block) -> tuple[Floats, int]:
-        errors, columns, weights = whitening.apply(part)
-        errors *= weights
-        if power:
-            room = 1 - weights * np.einsum("ij,ij->j", columns, columns)
-            errors /= np.where(room > 1e-10, room, np.nan) ** (power / 2)
-        columns *= errors
-        return columns @ columns.T, part.rows
-
-    return fold(of_part, whitening.slices(block.counted()), _add_pairs)
-
-
-@dataclass
-class _GroupSums:
-    """Tables of each group's scores and, last, its number of rows."""
-
-    ids: list[Array]
-    tables: list[Floats]
-
-    @classmethod
-    def of(cls, whitening: Whitening, block: Block) -> "_GroupSums":
-        block = block.counted()
-        table = np.zeros((len(block.clusters[0].levels), whitening.rank))
-        for part in whitening.slices(block):
-            errors, columns, weights = whitening.apply(part, by_row=True)
-            add_by_group(
-                table, part.clusters[0].codes.astype(np.int64), columns.T, errors * weights
-            )
-        counts = np.bincount(block.clusters[0].codes, minlength=len(table))
-        return cls([block.clusters[0].levels], [np.column_stack([table, counts])])
-
-    def __add__(self, other: "_GroupSums") -> "_GroupSums":
-        both = _GroupSums(self.ids + other.ids, self.tables + other.tables)
-        # Merge only when the tables have doubled, so that many groups cost linear time.
-        return both.merged() if sum(map(len, both.ids)) >= 2 * len(both.ids[0]) else both
-
-    def merged(self) -> "_GroupSums":
-        if len(self.ids) == 1:
-            return self
-        groups, rows = Labels.of(np.concatenate(self.ids)), np.concatenate(self.tables)
-        table = np.zeros((len(groups.levels), rows.shape[1]))
-        add_by_group(table, groups.codes.astype(np.int64), rows, np.ones(len(rows)))
-        return _GroupSums([groups.levels], [table])
-
-    @property
-    def table(self) -> Floats:
-        return self.tables[0]
-
-
-@dataclass
-class _Run:
-    """The Newey-West sum over consecutive rows, with the scores at each end. Runs join.
-
-    Rows that must first be sorted wait in `unsorted`, as (order, scores).
+    Args:
+        lags: How many steps of `order` apart two rows may be correlated, with Bartlett weights.
     """
 
     lags: int
-    meat: Floats
-    head: Floats
-    tail: Floats
-    rows: int
-    unsorted: list[tuple[Array, Floats]]
 
-    @classmethod
-    def of(cls, whitening: Whitening, lags: int, block: Block) -> "_Run":
-        def of_part(part: Block) -> _Run:
-            errors, columns, weights = whitening.apply(part, by_row=True)
-            scores = columns.T * (errors * weights)[:, None]
-            run = cls.of_scores(lags, scores if part.times is None else scores[:0])
-            run.unsorted = [] if part.times is None else [(part.times.sortable(), scores)]
-            return run
+    def __post_init__(self) -> None:
+        check_count("lags", self.lags, 0)
 
-        return fold(of_part, whitening.slices(block.counted()), _Run.__add__)
-
-    @classmethod
-    def of_scores(cls, lags: int, scores: Floats) -> "_Run":
-        ends = scores[:lags].copy(), scores[max(len(scores) - lags, 0) :].copy()
-        return cls(lags, _bartlett(scores, lags), *ends, len(scores), [])
-
-    def __add__(self, other: "_Run") -> "_Run":
-        lags, seam = self.lags, np.vstack([self.tail, other.head])
-        across = _bartlett(seam, lags) - _bartlett(self.tail, lags) - _bartlett(other.head, lags)
-        head, tail = np.vstack([self.head, other.head]), np.vstack([self.tail, other.tail])
-        ends = head[:lags], tail[max(len(tail) - lags, 0) :]
-        return _Run(
-            lags,
-            self.meat + other.meat + across,
-            *ends,
-            self.rows + other.rows,
-            self.unsorted + other.unsorted,
-        )
-
-    def in_order(self) -> "_Run":
-        if not self.unsorted:
-            return self
-        order, scores = (np.concatenate(part) for part in zip(*self.unsorted, strict=True))
-        return self.of_scores(self.lags, scores[np.argsort(order, kind="stable")])
+    def __str__(self) -> str:
+        return f"Driscoll-Kraay, {self.lags} lags"
 
 
-def _bartlett(scores: Floats, lags: int) -> Floats:
-    """Σ (1 − |i − j|/(lags + 1))·sᵢsⱼᵀ, as the mean square of sums over sliding windows."""
-    running = np.cumsum(np.pad(scores, ((lags + 1, lags), (0, 0))), axis=0)
-    windows = running[lags + 1 :] - running[: -lags - 1]
-    meat: Floats = windows.T @ windows / (lags + 1)
-    return meat
+Heteroskedastic: TypeAlias = Literal["HC0", "HC1", "HC2", "HC3"]
+Robust: TypeAlias = Heteroskedastic | Cluster | NeweyWest | DriscollKraay
+Cov: TypeAlias = Literal["classical"] | Robust
+"""How standard errors are estimated."""
+
+_NAMES: tuple[Cov, ...] = ("classical", *get_args(Heteroskedastic))
+_BY_NAME = {str(name).lower(): name for name in _NAMES}
+
+
+def checked(cov: object) -> Cov:
+    if isinstance(cov, str) and cov.lower() in _BY_NAME:
+        return _BY_NAME[cov.lower()]
+    if isinstance(cov, Cluster | NeweyWest | DriscollKraay):
+        return cov
+    raise InputError(
+        "cov must be 'classical', 'HC0', 'HC1', 'HC2', 'HC3', plumbfit.Cluster(column), "
+        f"plumbfit.NeweyWest(lags) or plumbfit.DriscollKraay(lags), not {cov!r}."
+    )
+
+
+def cluster_ids(cov: Cov) -> tuple[Role, ...]:
+    return cov.ways if isinstance(cov, Cluster) else ()
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """The covariance of the whitened coefficients, and how far it can be believed."""
+
+    label: str = "classical"
+    meat: Floats | None = None  # Σ of products of whitened scores; None: σ² times the identity
+    df: int | None = None  # of t and F; None: the residual degrees of freedom
+    withheld: str | None = None  # why no term has an error
+    unsupported: Mapping[int, str] = field(
+        default_factory=dict
+    )  # why each of these features has none
+    notes: tuple[str, ...] = ()
+
+    @property
+    def is_robust(self) -> bool:
+        return self.label != "classical"
+
+    @cached_property
+    def root(self) -> Floats | None:
+        """B with BᵀB the meat."""
+        if self.meat is None:
+            return None
+        values, vectors = np.linalg.eigh(self.meat)
+        return np.asarray((vectors * np.sqrt(np.maximum(values, 0))).T)
+
+
+CLASSICAL = Covariance()

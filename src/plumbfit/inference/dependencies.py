@@ -1,33 +1,76 @@
-"""Columns that depend on each other: in words, and as a test of new rows."""
+"""Columns that depend on each other: which of them gives way, and how to say so."""
 
-from dataclasses import dataclass
-from typing import Self
+import heapq
+from collections import Counter
+from graphlib import TopologicalSorter
 
 import numpy as np
 
-from plumbfit.arrays import Flags, Floats, Integers
-from plumbfit.core.factor import NEARLY_DEPENDENT_BELOW, Factorisation
-from plumbfit.core.rows import Block
+from plumbfit.arrays import Integers
+from plumbfit.core.factor import NEARLY_DEPENDENT_BELOW
+from plumbfit.core.projection import Projection
 from plumbfit.design.inputs import Inputs
 from plumbfit.kernels.factor import DEPENDENT_BELOW
 
 _MOST_SHOWN = 8
 
 
-def dependence_notes(factor: Factorisation, inputs: Inputs, minimum_norm: bool) -> list[str]:
-    notes = []
-    if not factor.full_rank:
-        outcome = (
-            "the shortest of the equally good fits is given"
-            if minimum_norm
-            else "they are left out, with NaN coefficients"
-        )
-        few_rows = factor.moments.n == factor.rank
-        cause = f" There are more terms than the {factor.rank:,} rows can determine." * few_rows
-        relations = _relations(factor, inputs, factor.dependent, "=", DEPENDENT_BELOW)
-        notes.append(f"Some columns depend on earlier ones, so {outcome}: {relations}.{cause}")
-    if np.count_nonzero(near := factor.nearly_dependent):
-        relations = _relations(factor, inputs, np.flatnonzero(near), "≈", NEARLY_DEPENDENT_BELOW**2)
+def claim_order(inputs: Inputs) -> Integers:
+    """The features, the ones first, in the order in which they claim their place.
+
+    One that those before it determine is left out. Categories come first, the larger before the
+    smaller; then their slopes; then numbers, as written. An interaction waits for the terms within
+    it, and a baseline comes last within its term.
+    """
+    owners, baselines = inputs.owners[inputs.intercept :], inputs.baselines[inputs.intercept :]
+    if not (categories := inputs.categories):
+        return np.arange(len(owners) + 1)
+    sizes, factors = Counter(owners), inputs.factors
+    at_baseline = Counter(owner for owner, count in zip(owners, baselines, strict=True) if count)
+
+    def priority(term: str) -> tuple[int, int]:
+        if factors[term].isdisjoint(categories):
+            return 2, 0
+        if not factors[term] <= categories:
+            return 1, -sizes[term]
+        # An interaction has baseline columns only to stand in for a smaller term that is absent.
+        stands_in = len(factors[term]) > 1 and at_baseline[term]
+        return 0, -(stands_in or sizes[term])
+
+    keys = {term: (priority(term), position, term) for position, term in enumerate(sizes)}
+    waiting = TopologicalSorter({term: margins(term, inputs) for term in sizes})
+    waiting.prepare()
+    ready: list[tuple[tuple[int, int], int, str]] = []
+    turns: dict[str, int] = {}
+    while waiting.is_active():
+        for term in waiting.get_ready():
+            heapq.heappush(ready, keys.get(term, ((0, 0), 0, term)))
+        term = heapq.heappop(ready)[2]
+        turns[term] = len(turns)
+        waiting.done(term)
+    return np.append(0, 1 + np.lexsort((baselines, [turns[owner] for owner in owners])))
+
+
+def margins(term: str, inputs: Inputs) -> list[str]:
+    """The model's terms that lie within an interaction."""
+    whole = inputs.factors[term]
+    return [name for name, part in inputs.factors.items() if part < whole] if len(whole) > 1 else []
+
+
+def dependence_notes(projection: Projection, inputs: Inputs) -> list[str]:
+    factorisation, notes = projection.factorisation, []
+    if not factorisation.full_rank:
+        outcome = "they are left out, with NaN coefficients"
+        if projection.minimum_norm:
+            outcome = "the shortest of the equally good fits is given"
+        others = "earlier ones" if projection.order is None else "others"
+        relations = _relations(projection, inputs, factorisation.dependent, "=", DEPENDENT_BELOW)
+        notes.append(f"Some columns depend on {others}, so {outcome}: {relations}.")
+        if projection.n == projection.rank:
+            notes[0] += f" There are more terms than the {projection.rank:,} rows can determine."
+    if np.count_nonzero(near := factorisation.nearly_dependent):
+        tolerance = NEARLY_DEPENDENT_BELOW**2
+        relations = _relations(projection, inputs, np.flatnonzero(near), "≈", tolerance)
         notes.append(
             f"Some columns are nearly dependent on earlier ones: {relations}. They are kept, but a "
             "small change in the data will move their coefficients a long way."
@@ -36,69 +79,28 @@ def dependence_notes(factor: Factorisation, inputs: Inputs, minimum_norm: bool) 
 
 
 def _relations(
-    factor: Factorisation, inputs: Inputs, columns: Integers, sign: str, tolerance: float
+    projection: Projection, inputs: Inputs, features: Integers, sign: str, tolerance: float
 ) -> str:
-    names, scale = ["", *inputs.terms[inputs.intercept :]], factor.moments.scale[: factor.features]
+    names, first = ["", *inputs.terms[inputs.intercept :]], features[:_MOST_SHOWN]
     shown = []
-    for column, row in zip(
-        columns[:_MOST_SHOWN], factor.relations(columns[:_MOST_SHOWN], tolerance), strict=True
-    ):
-        parts = [
-            (-row[k] * scale[k] / scale[column], names[k]) for k in [*range(1, column), 0] if row[k]
-        ]
-        shown.append(f"{names[column]} {sign} {linear_text(parts, _MOST_SHOWN)}")
-    return "; ".join(shown) + f"; and {len(columns) - _MOST_SHOWN:,} more" * (
-        len(columns) > _MOST_SHOWN
-    )
+    for feature, row in zip(first, projection.relations(first, tolerance), strict=True):
+        parts = [(row[k], names[k]) for k in [*range(1, len(row)), 0] if row[k]]
+        shown.append(f"{names[feature]} {sign} {linear_text(parts, _MOST_SHOWN)}")
+    if len(features) > _MOST_SHOWN:
+        shown.append(f"and {len(features) - _MOST_SHOWN:,} more")
+    return "; ".join(shown)
 
 
 def linear_text(parts: list[tuple[float, str]], most: int, digits: int = 6) -> str:
     """Such as "2·x − z + 5", from (coefficient, name) pairs. A constant has no name."""
-    text = ""
+    pieces = []
     for value, name in parts[:most]:
         size = f"{abs(value):.{digits}g}"
-        product = f"{size}·{name}" if name and size != "1" else name or size
-        text += (
-            f" {'-' if value < 0 else '+'} {product}" if text else "-" * bool(value < 0) + product
-        )
-    return (text or "0") + " + …" * (len(parts) > most)
-
-
-@dataclass(frozen=True)
-class Constraints:
-    """The relations that held on every fitted row. A row that breaks one has no prediction."""
-
-    columns: Integers  # the dependent features
-    relations: Floats  # one row each, on shifted and scaled features
-    tolerances: Floats
-    shift: Floats
-    scale: Floats
-
-    @classmethod
-    def of(cls, factor: Factorisation) -> Self:
-        moments, features = factor.moments, factor.features
-        relations = factor.remainders(factor.dependent)[0]
-        spreads = np.sqrt(np.maximum(factor.spreads[:features], 0))
-        # The rank rule bounds the gaps' root mean square; one row's may be many times that.
-        rounding = 64 * moments.tolerances[:features] * factor.lengths[:features]
-        slack = (1e-8 * spreads + rounding) / np.sqrt(moments.weight)
-        tolerances = np.abs(relations[:, 1:]) @ slack[1:]
-        return cls(
-            factor.dependent,
-            relations,
-            tolerances,
-            moments.shift[:features],
-            moments.scale[:features],
-        )
-
-    def broken(self, block: Block) -> Flags:
-        count, extra = len(self.columns), block.size - len(self.shift)
-        matrix = np.zeros((2 * count, block.size))
-        matrix[:count, : len(self.shift)] = self.relations
-        matrix[count + np.arange(count), self.columns] = 1.0
-        frame = np.pad(self.shift, (0, extra)), np.pad(self.scale, (0, extra), constant_values=1)
-        flags = []
-        for part in block.slices(1 + (1 << 21) // len(matrix)):
-            gaps, sizes = np.abs(part.combine(matrix, *frame)).reshape(2, count, part.rows)
-            flags.append((gaps > self.tolerances[:, None] + 1e-8 * sizes).any(axis=0))
-        return np.concatenate(flags)
+        pieces += [
+            "-" if value < 0 else "+",
+            f"{size}·{name}" if name and size != "1" else name or size,
+        ]
+    if not pieces:
+        return "0"
+    pieces[:2] = [pieces[1] if pieces[0] == "+" else f"-{pieces[1]}"]
+    return " ".join([*pieces, "+ …"] if len(parts) > most else pieces)

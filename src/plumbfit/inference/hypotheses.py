@@ -1,23 +1,17 @@
-"""Tests: linear restrictions, the ANOVA table, variance inflation, and uneven variance."""
+"""Tests of the coefficients, the ANOVA table and variance inflation."""
 
-import ast
-import re
+import math
+from collections.abc import Collection
 from dataclasses import dataclass
-from functools import partial
-from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
-from plumbfit.arrays import Floats
-from plumbfit.checks import finite_array, finite_vector
-from plumbfit.core.factor import Factorisation
-from plumbfit.core.moments import Moments
-from plumbfit.core.rows import Block, RowSource
+from plumbfit.arrays import Array, Floats
 from plumbfit.errors import InputError, UnavailableError
-from plumbfit.inference.fitted import Fit
-from plumbfit.inference.statistics import Statistics, f_tail, ratio
-from plumbfit.inference.whitening import Whitening
+from plumbfit.inference.dependencies import margins
+from plumbfit.inference.distributions import f_tail, ratio
+from plumbfit.inference.estimate import Estimate
+from plumbfit.inference.restrictions import Restrictions
 
 
 @dataclass(frozen=True)
@@ -29,6 +23,10 @@ class FTest:
     df_resid: float
     p: float
 
+    @classmethod
+    def of(cls, f: float, df: int, df_resid: float) -> "FTest":
+        return cls(f, df, df_resid, float(f_tail(f, df, df_resid)))
+
     def __str__(self) -> str:
         return (
             f"F {self.f:.5g} on {self.df:,} and {self.df_resid:,} degrees of freedom, p "
@@ -36,152 +34,112 @@ class FTest:
         )
 
 
-@dataclass(frozen=True)
-class VarianceTest:
-    """Koenker's form of the Breusch-Pagan test: n·R² from regressing squared residuals on X."""
-
-    statistic: float
-    df: int
-    p: float
-    n: int
-
-
-def wald(fit: Fit, statistics: Statistics, restrictions: Any, values: Any) -> FTest:
-    statistics.require("A test", errors=True)
-    matrix, targets = _restrictions(fit, restrictions, values)
-    unknown = np.isnan(fit.terms_of(statistics.identified)) & matrix.any(axis=0)
-    if unknown.any():
-        raise InputError(
-            f"{fit.inputs.terms[unknown.argmax()]} depends on other columns, so it cannot be "
-            "tested."
-        )
-    spread = fit.terms_of(statistics.root) @ matrix.T
-    if not np.isfinite(spread).all() or not statistics.variance:
+def wald(estimate: Estimate, restrictions: Restrictions) -> FTest:
+    """A whole term gets the type II test: what it adds to the terms that do not contain it."""
+    projection = estimate.require("A test", errors=True)
+    equations = estimate.features_of(restrictions.matrix)
+    if (unknown := equations.any(axis=0) & ~projection.estimable).any():
+        name = estimate.name_of(int(unknown.argmax()))
+        raise InputError(f"{name} depends on other columns, so it cannot be tested.")
+    inputs, terms = estimate.inputs, set(restrictions.whole_terms)
+    containing = {name for name in inputs.factors if terms & set(margins(name, inputs))} - terms
+    given, all_effects = _effects(estimate, containing), _effects(estimate, containing | terms)
+    if terms and len(all_effects) == len(given):
+        name = restrictions.whole_terms[0]
+        raise InputError(f"{name} depends on other columns, so it cannot be tested.")
+    matrix = np.vstack([all_effects, equations])
+    for feature, reason in estimate.covariance.unsupported.items():
+        if matrix[:, feature].any():
+            name = estimate.name_of(feature)
+            raise UnavailableError(f"This test is withheld, as the error of {name} would {reason}.")
+    if not estimate.mean_square > 0 or not np.isfinite(estimate.root).all():
         raise UnavailableError("A test needs residual variance, and this fit has none.")
-    units = np.abs(spread).max(axis=0) + np.finfo(float).tiny
-    gaps = (matrix @ fit.terms_of(fit.line.coef) - targets) / units
-    distances, _, rank, _ = np.linalg.lstsq(
-        (spread / units).T, gaps, rcond=1e-13 if fit.errors.meat is None else 1e-7
-    )
-    if rank < len(matrix):
+    values = np.append(np.zeros(len(all_effects)), restrictions.values)
+    whole, beyond = _distances(estimate, matrix, values), _distances(estimate, given, 0.0)
+    if whole is None or beyond is None:
         raise InputError(
             "The restrictions repeat or contradict each other, or outnumber what the covariance "
             "can tell apart (as with few clusters). Test fewer."
         )
-    f = float(distances @ distances) / int(rank)
-    return FTest(
-        f, int(rank), statistics.df_errors, float(f_tail(f, int(rank), statistics.df_errors))
-    )
+    df = len(matrix) - len(given)
+    return FTest.of(float(np.square(whole - beyond).sum()) / df, df, estimate.df_errors)
 
 
-def _restrictions(fit: Fit, restrictions: Any, values: Any) -> tuple[Floats, Floats]:
-    terms = fit.inputs.terms
-    texts = [restrictions] if isinstance(restrictions, str) else restrictions
-    if isinstance(texts, list | tuple) and texts and all(isinstance(text, str) for text in texts):
-        if values is not None:
-            raise InputError('values goes with a matrix. In text, write the value in: "x = 2".')
-        parts = [_parse(text, fit) for text in texts]
-        return np.vstack([matrix for matrix, _ in parts]), np.concatenate(
-            [goal for _, goal in parts]
-        )
-    matrix = np.atleast_2d(finite_array("restrictions", restrictions))
-    if matrix.ndim != 2 or matrix.shape[1] != len(terms):
-        raise InputError(
-            f"A matrix of restrictions needs one column for each of the {len(terms)} terms."
-        )
-    return matrix, np.zeros(len(matrix)) if values is None else finite_vector(
-        "values", values, len(matrix)
-    )
+def _effects(estimate: Estimate, terms: Collection[str]) -> Floats:
+    """Rows that span what can be estimated from these terms' coefficients alone."""
+    chosen = np.array([owner in terms for owner in estimate.inputs.owners], float)
+    return estimate.projection.estimable_among(np.flatnonzero(estimate.features_of(chosen)))
 
 
-def _parse(text: str, fit: Fit) -> tuple[Floats, Floats]:
-    """Equations in the terms' names. A whole term, such as a category, is all of its columns."""
-    terms, groups = fit.inputs.terms, np.array(fit.inputs.owners)
-    if (whole := groups == re.sub(r"\s*=\s*0\s*$", "", text).strip()).any():
-        return np.eye(len(terms))[whole], np.zeros(whole.sum())
-    stand_ins = {name: f"_{position}" for position, name in enumerate(terms)}
-    names = "|".join(map(re.escape, sorted(terms, key=len, reverse=True)))
-    plain = re.sub(
-        rf"`({names})`|(?<![\w.])({names})(?![\w.[])", lambda m: stand_ins[m[1] or m[2]], text
-    )
-    rows = []
-    try:
-        for equation in plain.split(","):
-            sides = [
-                ast.parse(side.strip(), mode="eval").body for side in re.split("==?", equation)
-            ]
-            forms = [_linear(side, len(terms)) for side in sides]
-            rows += [left - right for left, right in pairwise(forms)] or forms
-    except (SyntaxError, ValueError, LookupError, RecursionError, MemoryError, OverflowError):
-        raise InputError(
-            f"Cannot read the restriction {text!r}. Write linear equations such as "
-            f"'a = 0, b = 2 * c' in the model's terms: {', '.join(terms[:20])}."
-        ) from None
-    return np.array(rows)[:, :-1], -np.array(rows)[:, -1]
+def _distances(estimate: Estimate, matrix: Floats, values: Floats | float) -> Floats | None:
+    """The shortest move, in standard errors, that would make matrix·coef equal the values.
+
+    None if the covariance cannot tell the rows apart.
+    """
+    spread = estimate.root @ matrix.T
+    units = np.abs(spread).max(axis=0, initial=0.0) + np.finfo(float).tiny
+    gaps = (matrix @ estimate.line.coef - values) / units
+    smallest = 1e-7 if estimate.covariance.is_robust else 1e-13
+    distances, _, rank, _ = np.linalg.lstsq((spread / units).T, gaps, rcond=smallest)
+    return np.asarray(distances, float) if rank == len(matrix) else None
 
 
-def _linear(tree: ast.expr, size: int) -> Floats:
-    """The coefficient of each term in an expression, and then its constant."""
-    match tree:
-        case ast.Constant(int() | float() as number):
-            return np.append(np.zeros(size), float(number))
-        case ast.Name(name) if name.startswith("_") and int(name[1:]) < size:
-            return np.eye(1, size + 1, int(name[1:])).ravel()
-        case ast.UnaryOp(ast.USub(), operand):
-            return -_linear(operand, size)
-        case ast.BinOp(left, op, right):
-            a, b = _linear(left, size), _linear(right, size)
-            if isinstance(op, ast.Add | ast.Sub):
-                return a + b if isinstance(op, ast.Add) else a - b
-            if isinstance(op, ast.Mult) and not (a[:-1].any() and b[:-1].any()):
-                return a * float(b[-1]) if a[:-1].any() else b * float(a[-1])
-            if isinstance(op, ast.Div) and b[-1] and not b[:-1].any():
-                return a / float(b[-1])
-    raise ValueError("not linear")
+def overall(estimate: Estimate) -> FTest:
+    return FTest.of(overall_f(estimate), estimate.df_model, estimate.df_errors)
 
 
-def anova(fit: Fit, statistics: Statistics) -> dict[str, Any]:
-    """Sequential sums of squares: what each term explains beyond the ones before it."""
-    statistics.require("The ANOVA table")
-    factor, names = fit.factor, fit.inputs.owners[fit.inputs.intercept :]
+def overall_f(estimate: Estimate) -> float:
+    """Against the intercept alone, or against zero without one. NaN if it cannot be tested."""
+    projection, root = estimate.require("f", errors=True), estimate.covariance.root
+    if not estimate.df_model or overall_withheld(estimate):
+        return math.nan
+    if root is None:
+        return float(ratio(projection.explained_sum / estimate.df_model, estimate.mean_square))
+    # Whitened, the slopes' columns are orthogonal to the ones, and their units are gone.
+    slopes = slice(estimate.inputs.intercept, None)
+    distances = np.linalg.lstsq(root.T[slopes], projection.whitened_coef[slopes])[0]
+    return float(distances @ distances) / estimate.df_model
+
+
+def overall_withheld(estimate: Estimate) -> str | None:
+    """Why a robust covariance gives no overall test, if it does not."""
+    covariance, first = estimate.covariance, int(estimate.inputs.intercept)
+    if covariance.meat is None or not estimate.df_model:
+        return None
+    if any(covariance.unsupported):  # feature 0, the ones, is not tested
+        return "some of the terms have no standard error"
+    slopes = covariance.meat[first:, first:]
+    if np.linalg.matrix_rank(slopes, rtol=1e-13, hermitian=True) < estimate.df_model:
+        return "the terms outnumber what the covariance can tell apart, as with few clusters"
+    return None
+
+
+def anova(estimate: Estimate) -> dict[str, Array | list[str]]:
+    """Sequential sums of squares: what each term explains beyond those written before it."""
+    projection, inputs = estimate.require("The ANOVA table"), estimate.inputs
+    as_written, names = projection.objective.factor, inputs.owners[inputs.intercept :]
     positions = {name: position for position, name in enumerate(dict.fromkeys(names))}
     owners = np.array([positions[name] for name in names], int)
-    df = np.append(np.bincount(owners, factor.pivots[1:] > 0), statistics.df_resid)
-    sums = np.append(np.bincount(owners, factor.projections[1:] ** 2), statistics.residual_sum)
-    f = ratio(ratio(sums, df), statistics.variance)
+    df = np.append(np.bincount(owners, as_written.pivots[1:] > 0), estimate.df_resid)
+    sums = np.append(np.bincount(owners, as_written.projections[1:] ** 2), projection.residual_sum)
+    f = ratio(ratio(sums, df), estimate.mean_square)
     f[-1] = np.nan
-    sums = sums / factor.moments.weight_scale / factor.moments.scale[-1] / factor.moments.scale[-1]
+    sums = projection.in_units(sums)
     return {
         "term": [*positions, "Residuals"],
         "df": df.astype(int),
         "sum_sq": sums,
         "mean_sq": ratio(sums, df),
         "f": f,
-        "p": f_tail(f, df, statistics.df_resid),
+        "p": f_tail(f, df, estimate.df_resid),
     }
 
 
-def variance_inflation(fit: Fit) -> Floats:
+def variance_inflation(estimate: Estimate) -> dict[str, Array | list[str]]:
     """1/(1 − R²) of each feature on the others. Infinite where columns depend on each other."""
-    factor = fit.need_objective("vif").factor
-    inflation = np.square(factor.inverse_root[:, 1:]).sum(axis=0) * factor.spreads[1:-1]
-    return np.where(factor.null_space[1:].any(axis=1), np.inf, inflation)
-
-
-def variance_test(fit: Fit, rows: RowSource) -> VarianceTest:
-    from scipy import special
-
-    factor = Factorisation(
-        rows.fold(partial(_squared_residuals, Whitening.of(fit)), Moments.__add__), True
-    )
-    n, df = factor.moments.n, factor.rank - 1
-    perfect = not fit.residual_sum() or factor.spreads[-1] <= 0
-    statistic = np.nan if perfect else n * (1 - factor.residual_sum() / float(factor.spreads[-1]))
-    return VarianceTest(
-        statistic, df, float(special.chdtrc(df, statistic)) if df > 0 else np.nan, n
-    )
-
-
-def _squared_residuals(whitening: Whitening, block: Block) -> Moments:
-    block = block.counted()
-    return Moments.of(block.with_target(whitening.weights(block) * whitening.residuals(block) ** 2))
+    solved = estimate.need_projection("vif").factorisation
+    inflation = np.square(solved.inverse_root[:, 1:]).sum(axis=0) * solved.spreads[1:-1]
+    return {
+        "term": estimate.inputs.terms[estimate.inputs.intercept :],
+        "vif": np.where(solved.null_space[1:].any(axis=1), np.inf, inflation),
+    }

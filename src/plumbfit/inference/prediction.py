@@ -1,23 +1,31 @@
 """What a model says of each row: predictions, intervals and diagnostics."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Literal, Self, TypeAlias, get_args
 
 import numpy as np
 
-from plumbfit.arrays import Floats
-from plumbfit.checks import check_choice, check_number
-from plumbfit.core.factor import Factorisation, Line
+from plumbfit.arrays import Flags, Floats
+from plumbfit.checks import check_choice
+from plumbfit.core.constraints import Constraints
+from plumbfit.core.factor import Line
 from plumbfit.core.moments import Moments
+from plumbfit.core.projection import r2_of, score_moments
 from plumbfit.core.rows import Block
+from plumbfit.core.whitening import Whitening
 from plumbfit.design.inputs import Rows
 from plumbfit.errors import InputError, warn
-from plumbfit.inference.dependencies import Constraints
-from plumbfit.inference.fitted import Fit
-from plumbfit.inference.statistics import Statistics, ratio, t_quantile
-from plumbfit.inference.whitening import Whitening
+from plumbfit.inference.distributions import ratio, t_quantile
+from plumbfit.inference.estimate import Estimate
+from plumbfit.inference.noise import weights_of
+from plumbfit.inference.scores import NO_ROOM
+from plumbfit.inference.spread import Spread
+
+IntervalKind: TypeAlias = Literal["prediction", "confidence"]
+NoiseChoice: TypeAlias = Literal["auto", "even"]
 
 
 @dataclass(frozen=True)
@@ -28,29 +36,23 @@ class Predictor:
     constraints: Constraints | None
 
     @classmethod
-    def of(cls, fit: Fit) -> Self:
-        return cls(fit.line, fit.constraints())
-
-    def _combined(self, block: Block, matrix: Floats, shift: Floats) -> Floats:
-        results = np.empty((2 if self.constraints else 1, block.rows))
-        block.combine(matrix[None], shift, np.ones(len(shift)), results[:1])
-        if self.constraints:
-            results[1] = broken = self.constraints.broken(block)
-            results[0, broken] = np.nan
-        return results
+    def of(cls, estimate: Estimate) -> Self:
+        return cls(estimate.line, estimate.sums.constraints)
 
     def fitted(self, block: Block) -> Floats:
-        extra = (0, block.size - len(self.line.coef))
-        matrix = np.append(self.line.level, self.line.coef[1:])
-        return self._combined(block, np.pad(matrix, extra), np.pad(self.line.shift, extra))
+        return self._flagged(self.line.predictions(block), block)
 
     def residuals(self, block: Block) -> Floats:
-        # Taking the level from the target first keeps the digits of one that is far from zero.
-        matrix = np.concatenate([[-self.line.level_low], -self.line.coef[1:], [1.0]])
-        return self._combined(block, matrix, np.append(self.line.shift, self.line.level))
+        return self._flagged(self.line.residuals(block), block)
 
-    def finish(self, results: Any, count: int) -> Any:
-        """The first `count` results, with a warning for undetermined rows."""
+    def _flagged(self, values: Floats, block: Block) -> Floats:
+        if not self.constraints:
+            return values[None]
+        broken = self.constraints.broken(block)
+        return np.array([np.where(broken, np.nan, values), broken])
+
+    def finish(self, results: Floats, count: int) -> Floats:
+        """The first `count` results, with a warning for undetermined rows unless they are lazy."""
         if self.constraints and isinstance(results, np.ndarray):
             warn_undetermined(int(np.nansum(results[count])))
         return results[:count]
@@ -65,72 +67,112 @@ def warn_undetermined(rows: int) -> None:
         )
 
 
-def predict(fit: Fit, rows: Rows, residuals: bool = False) -> Any:
-    predictor = Predictor.of(fit)
-    return predictor.finish(rows.map(predictor.residuals if residuals else predictor.fitted), 1)[0]
+def predict(estimate: Estimate, rows: Rows, residuals: bool = False) -> Floats:
+    predictor = Predictor.of(estimate)
+    results = rows.map(predictor.residuals if residuals else predictor.fitted)
+    values: Floats = predictor.finish(results, 1)[0]
+    return values
 
 
-def score(fit: Fit, rows: Rows) -> float:
+def score(estimate: Estimate, rows: Rows) -> float:
     """R² on the rows that have a residual."""
-    moments = rows.fold(partial(_score_moments, Predictor.of(fit)), Moments.__add__)
+    moments = rows.fold(partial(_score_moments, Predictor.of(estimate)), Moments.__add__)
     if not moments.n:
         raise InputError("There are no complete rows to score.")
-    total, errors = (
-        Factorisation(moments, fit.inputs.intercept, targets=2).spreads[2],
-        Factorisation(moments, False, 2).spreads[1],
-    )
-    units = float(moments.scale[2]) / float(moments.scale[1])
-    return 1 - float(errors / total) * units * units if total > 0 else math.nan
+    return r2_of(moments, estimate.inputs.intercept)
 
 
 def _score_moments(predictor: Predictor, block: Block) -> Moments:
-    size = block.size
-    target = block.combine(np.eye(1, size, size - 1), np.zeros(size), np.ones(size))[0]
-    residuals = predictor.residuals(block)[0]
-    pair = Block(block.rows, 3, (residuals, target), block.weights)
-    return Moments.of(pair.take(~np.isnan(residuals)) if np.isnan(residuals).any() else pair)
+    return score_moments(block, predictor.residuals(block)[0])
 
 
-def interval_task(fit: Fit, statistics: Statistics, kind: str, level: float) -> Any:
-    """A function from a block to its fit, lower and upper values."""
-    check_choice("kind", kind, ("prediction", "confidence"))
-    check_number("level", level, high=1, above=True)
-    statistics.require("An interval", errors=True)
-    whitening = Whitening.of(fit, statistics.mixed(fit.factor.whitener))
-    reach = t_quantile(level, statistics.df_errors) / float(whitening.scale[-1])
-    noise = statistics.variance if kind == "prediction" else None
-    return partial(_interval, Predictor.of(fit), whitening, reach, noise)
+@dataclass(frozen=True)
+class Interval:
+    """A function from a block to its fit, lower and upper values, and `Predictor`'s flag."""
+
+    predictor: Predictor
+    errors: Whitening  # its lengths are the fitted values' standard errors
+    unsupported: list[int]  # features without a robust error
+    classical: Whitening | None  # stands in for `errors` on the rows that have those features
+    level: float
+    reach: float
+    sigma: float  # zero for a confidence interval
+    spread: Spread | None
+
+    @classmethod
+    def of(
+        cls, estimate: Estimate, kind: IntervalKind, level: float, noise: NoiseChoice = "auto"
+    ) -> Self:
+        check_choice("kind", kind, get_args(IntervalKind))
+        check_choice("noise", noise, get_args(NoiseChoice))
+        reach = t_quantile(level, math.nan if estimate.refusal else estimate.df_errors)
+        whitening = estimate.require("An interval", errors=True).whitening
+        unsupported, sigma, spread, classical = (
+            list(estimate.covariance.unsupported),
+            0.0,
+            None,
+            None,
+        )
+        if kind == "prediction":
+            sigma = estimate.sigma
+            if noise == "auto" and (estimate.covariance.is_robust or estimate.noise.uneven):
+                spread = estimate.noise.spread
+            if unsupported:  # the noise is most of such an interval, and is known
+                classical = whitening.mixed(math.sqrt(estimate.mean_square))
+        errors = whitening.mixed(estimate.whitened_root)
+        return cls(
+            Predictor.of(estimate), errors, unsupported, classical, level, reach, sigma, spread
+        )
+
+    @property
+    def noise(self) -> Literal["even", "uneven"]:
+        return "uneven" if self.spread else "even"
+
+    def __call__(self, block: Block) -> Floats:
+        fitted, *flags = self.predictor.fitted(block)
+        errors = self.errors.lengths(block)
+        if self.unsupported:
+            stand_in = (
+                np.maximum(self.classical.lengths(block), errors) if self.classical else np.nan
+            )
+            errors = np.where(self._rests_on_unsupported(block), stand_in, errors)
+        sigmas = ratio(self.sigma, np.sqrt(weights_of(block))) if self.sigma else 0.0
+        if not (spread := self.spread):
+            half = self.reach * np.hypot(errors, sigmas)
+            return np.array([fitted, fitted - half, fitted + half, *flags])
+        errors *= self.reach / t_quantile(self.level, math.inf)
+        scales = np.hypot(errors, sigmas * spread.scale_at(fitted))
+        centres, tail = fitted + spread.centre_at(fitted), (1 - self.level) / 2
+        ends = [
+            centres + scales * spread.shape_at(fitted, p) for p in (tail, min(1 - tail, _BELOW_1))
+        ]
+        return np.array([fitted, *ends, *flags])
+
+    def _rests_on_unsupported(self, block: Block) -> Flags:
+        parts = self.errors.slices(block)
+        return np.concatenate([part.matrix(self.unsupported).any(axis=0) for part in parts])
 
 
-def _interval(
-    predictor: Predictor, whitening: Whitening, reach: float, noise: float | None, block: Block
-) -> Floats:
-    fitted, *flags = predictor.fitted(block)
-    variance = whitening.squared_lengths(block)
-    half = reach * np.sqrt(
-        variance if noise is None else variance + ratio(noise, whitening.weights(block))
-    )
-    return np.array([fitted, fitted - half, fitted + half, *flags])
+_BELOW_1 = math.nextafter(1, 0)
 
 
-def diagnostics_task(fit: Fit, statistics: Statistics) -> Any:
+def diagnostics_task(estimate: Estimate) -> Callable[[Block], Floats]:
     """A function from a block to its residuals, studentized ones, leverage and Cook's distance."""
-    statistics.require("diagnostics")
+    whitening = estimate.require("diagnostics").whitening
     return partial(
-        _diagnostics, Predictor.of(fit), Whitening.of(fit), statistics.variance, statistics.df_resid
+        _diagnostics, Predictor.of(estimate), whitening, estimate.sigma, estimate.df_resid
     )
 
 
 def _diagnostics(
-    predictor: Predictor, whitening: Whitening, variance: float, df: int, block: Block
+    predictor: Predictor, whitening: Whitening, sigma: float, df: int, block: Block
 ) -> Floats:
     residuals, *flags = predictor.residuals(block)
-    weights = whitening.weights(block)
-    leverage = np.where(np.isnan(residuals), np.nan, weights * whitening.squared_lengths(block))
-    leverage[np.abs(leverage - 1) < 1e-10] = 1.0
+    leverage = np.where(np.isnan(residuals), np.nan, whitening.leverages(block))
+    leverage[np.abs(leverage - 1) < NO_ROOM] = 1.0
     with np.errstate(divide="ignore", invalid="ignore"):
-        room = np.where((leverage < 1) & (variance > 0), 1 - leverage, np.nan)
-        standardised = np.sqrt(weights / (variance * room)) * (residuals * whitening.scale[-1])
+        room = np.where((leverage < 1) & (sigma > 0), 1 - leverage, np.nan)
+        standardised = np.sqrt(weights_of(block)) * residuals / sigma / np.sqrt(room)
         # With σ from the other rows, as R's rstudent.
         others = np.maximum(df - standardised**2, 0) / (df - 1 or np.nan)
         cooks = standardised**2 * leverage / (room * whitening.rank)

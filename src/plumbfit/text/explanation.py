@@ -7,7 +7,7 @@ import numpy as np
 
 from plumbfit.arrays import Floats
 from plumbfit.inference.dependencies import linear_text
-from plumbfit.inference.fitted import Fit
+from plumbfit.inference.estimate import Estimate
 from plumbfit.output import printable
 from plumbfit.text.display import Text, aligned
 
@@ -27,14 +27,14 @@ _LATEX = {
 }
 
 
-def explain(fit: Fit) -> Text:
-    objective = fit.need_objective("explain")
+def explain(estimate: Estimate) -> Text:
+    objective = estimate.need_projection("explain").objective
     moments = objective.moments.reframed(0.0, objective.moments.scale)
     with np.errstate(over="ignore"):
         sums = (
             moments.symmetric()[0] / moments.scale / moments.scale[:, None] / moments.weight_scale
         )
-    first, terms = 1 - objective.intercept, fit.inputs.terms
+    first, terms = 1 - objective.intercept, estimate.inputs.terms
     shown = slice(first, min(first + _MOST_SHOWN, len(sums) - 1))
     gram, cross, count, cut = (
         sums[shown, shown],
@@ -43,7 +43,7 @@ def explain(fit: Fit) -> Text:
         len(terms) > _MOST_SHOWN,
     )
     thetas = [f"θ{j}".translate(_SUBSCRIPTS) for j in range(len(cross))]
-    w, n = ("W", "Σw") if fit.inputs.weighted else ("", "N")
+    w, n = ("W", "Σw") if estimate.inputs.weighted else ("", "N")
     page = _Page(cut)
     page.say(
         "The coefficients θ are "
@@ -68,14 +68,14 @@ def explain(fit: Fit) -> Text:
     page.equation(f"Xᵀ{w}Xθ = Xᵀ{w}y")
     for row, value in zip(gram, cross, strict=True):
         page.equation(f"{_sum(list(zip(row, thetas, strict=True)), cut)} = {_number(value)}")
-    page.say(_solutions(fit))
-    page.matrix("θ", fit.terms_of(fit.line.coef)[:_MOST_SHOWN, None])
-    page.equation(f"J(θ) = {_number(objective.mean_square(fit.residual_sum()))}")
+    page.say(_solutions(estimate))
+    page.matrix("θ", estimate.terms_of(estimate.line.coef)[:_MOST_SHOWN, None])
+    page.equation(f"J(θ) = {_number(objective.mean_square(estimate.projection.residual_sum))}")
     return page.text()
 
 
-def _solutions(fit: Fit) -> str:
-    rank, count = fit.factor.rank, len(fit.inputs.terms)
+def _solutions(estimate: Estimate) -> str:
+    rank, count = estimate.rank, len(estimate.inputs.terms)
     text = f"X has {count:,} column{'s' * (count != 1)} and rank {rank:,}, so there "
     text += (
         "is exactly one solution."
@@ -85,13 +85,13 @@ def _solutions(fit: Fit) -> str:
             f"direction{'s' * (count - rank != 1)}."
         )
     )
-    if fit.penalty:
-        terms = [f"{name} = {value}" for name, value in vars(fit.penalty).items() if value]
+    if estimate.penalty:
+        terms = [f"{name} = {value}" for name, value in vars(estimate.penalty).items() if value]
         return f"{text} This fit also has {', '.join(terms)}, which moves the minimum to:"
-    if not fit.exact:
-        return f"{text} With {fit.solver}, the fit reached:"
+    if not estimate.run.exact:
+        return f"{text} With {estimate.run.solver}, the fit reached:"
     return text + (
-        " The shortest is:" if fit.minimum_norm else " With the dependent columns at zero:"
+        " The shortest is:" if estimate.run.minimum_norm else " With the dependent columns at zero:"
     ) * (rank < count)
 
 

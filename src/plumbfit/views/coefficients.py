@@ -10,8 +10,7 @@ from plumbfit.arrays import Floats
 from plumbfit.checks import check_number
 from plumbfit.errors import InputError
 from plumbfit.fitting.cross_validation import PenaltyPath
-from plumbfit.model import Model
-from plumbfit.text.summary import has_errors
+from plumbfit.model import Model, estimate_of
 from plumbfit.views import style
 from plumbfit.views.sample import require_model
 from plumbfit.views.style import BLUE, Chart, label
@@ -35,11 +34,11 @@ def coefficient_chart(
 ) -> Chart:
     require_model(model)
     check_number("level", level, high=1, above=True)
-    fit, names, notes = model._fit, model.terms, []
-    if scaled and fit.objective is None:
+    estimate, names, notes = estimate_of(model), model.terms, []
+    if scaled and estimate.objective is None:
         raise InputError("The model has no moments to scale by. Leave out scaled.")
-    spreads = spreads_of(fit.objective) if fit.objective else np.ones(len(names))
-    chosen = list(range(fit.inputs.intercept and len(names) > 1, len(names)))
+    spreads = spreads_of(estimate.objective) if estimate.objective else np.ones(len(names))
+    chosen = list(range(estimate.inputs.intercept and len(names) > 1, len(names)))
     if terms is not None:
         chosen = positions_of(terms, names)
     elif len(chosen) > _MOST_TERMS:
@@ -58,13 +57,18 @@ def coefficient_chart(
         marker={"color": BLUE, "size": 8},
         hovertemplate="%{text}<br>%{x:.6~g}<extra></extra>",
     )
-    if has_errors(model) and model.df_resid:
+    if not estimate.errors_withheld and model.df_resid:
         reach = (model.conf_int(level)[:, 1] - model.coef)[chosen] * units
         figure.data[0].error_x = {"array": reach, "thickness": 2, "width": 0}
-        notes.insert(0, f"Bars are {100 * level:g}% intervals ({fit.errors.label}).")
+        notes.insert(0, f"Bars are {100 * level:g}% intervals ({estimate.covariance.label}).")
+        if estimate.covariance.unsupported.keys() & {
+            j + (not estimate.inputs.intercept) for j in chosen
+        }:
+            notes.append("A term without a bar has no standard error; the summary says why.")
     else:
         notes.insert(0, "This fit has no standard errors, so there are no intervals.")
-    notes += ["Each is scaled by its column's standard deviation, so that sizes compare."] * scaled
+    if scaled:
+        notes.append("Each is scaled by its column's standard deviation, so that sizes compare.")
     # Beside a large coefficient a small one looks like zero, so each is written out as well.
     for row, value in enumerate(values):
         text = "dependent" if np.isnan(value) else f"{value:.4g}".replace("-", "−")
@@ -83,7 +87,7 @@ def penalty_path(path: PenaltyPath) -> go.Figure:
         raise InputError(
             f"This needs what plumbfit.cross_validate returns, not a {type(path).__name__}."
         )
-    x, intercept = path.strengths, path.model._fit.inputs.intercept
+    x, intercept = path.strengths, estimate_of(path.model).inputs.intercept
     scaled = path.coef * spreads_of(path.model.objective)
     by_size = intercept + np.argsort(-np.abs(scaled[:, intercept:]).max(axis=0), kind="stable")
     figure = style.blank().set_subplots(2, 1, shared_xaxes=True, vertical_spacing=0.05)

@@ -33,7 +33,7 @@ def diagnostics(model: Model, data: Any, y: Any = None, weights: Any = None) -> 
         figure.add_annotation(text=f"<b>{chart.title}</b>", showarrow=False, **corner, **place)
     figure.update_layout(height=680, showlegend=False)
     return Chart(
-        figure, f"Diagnostics of {model._fit.inputs.title}", key(sample) + sample.notes()
+        figure, f"Diagnostics of {sample.estimate.inputs.title}", key(sample) + sample.notes()
     ).titled(room=22)
 
 

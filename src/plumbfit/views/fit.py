@@ -9,10 +9,9 @@ from plumbfit.arrays import Array, Floats
 from plumbfit.checks import check_number
 from plumbfit.core.matrices import block_of
 from plumbfit.errors import InputError
-from plumbfit.inference.prediction import Predictor, interval_task
-from plumbfit.model import Model
+from plumbfit.inference.prediction import Interval, IntervalKind
+from plumbfit.model import Model, estimate_of
 from plumbfit.tables.names import listing, suggestion
-from plumbfit.text.summary import has_errors
 from plumbfit.views import style
 from plumbfit.views.sample import Sample
 from plumbfit.views.style import BLUE, Chart, label
@@ -51,14 +50,16 @@ def fit(
 
 def fitted_names(variables: Variables) -> list[str]:
     """The variables that have an effect of their own."""
-    fit = variables.sample.model._fit
-    aliased = set(fit.factor.dependent if fit.objective and not fit.penalty else fit.aliased)
+    estimate = variables.sample.estimate
+    aliased = set(estimate.sums.aliased)
+    if estimate.objective and not estimate.penalty:
+        aliased = set(estimate.projection.factorisation.dependent)
     return [name for name, features in variables.terms.items() if not aliased.issuperset(features)]
 
 
 def _name_of(variables: Variables, term: str) -> str:
     """The variable that `term` is, or is made from."""
-    inputs = variables.sample.model._fit.inputs
+    inputs = variables.sample.estimate.inputs
     spellings = list(zip(inputs.terms, inputs.owners, strict=True))[inputs.intercept :]
     features = {j for j, pair in enumerate(spellings, 1) if term in pair}
     known, fitted = list(variables.terms), fitted_names(variables)
@@ -76,16 +77,19 @@ def _name_of(variables: Variables, term: str) -> str:
     return found[0]
 
 
-def _predicted(model: Model, rows: Floats, kind: str | None = None, level: float = 0.0) -> Floats:
+def _predicted(
+    model: Model, rows: Floats, kind: IntervalKind | None = None, level: float = 0.0
+) -> Floats:
     """The fit at rows of features; with `kind`, the ends of that interval."""
-    fit = model._fit
-    if fit.objective and not fit.penalty:  # dependent columns follow the ones that they copy
-        rows = rows.copy()
-        rows[:, fit.factor.dependent] -= rows @ fit.factor.null_space
+    estimate = estimate_of(model)
+    if estimate.objective and not estimate.penalty:
+        # Dependent columns follow the ones that they copy.
+        solved, rows = estimate.projection.factorisation, rows.copy()
+        rows[:, solved.dependent] -= rows @ solved.null_space
     block = block_of(rows[:, 1:], None)
     if kind:
-        return np.asarray(interval_task(fit, model._statistics, kind, level)(block)[1:3])
-    return np.asarray(Predictor(fit.line, None).fitted(block)[0])
+        return Interval.of(estimate, kind, level)(block)[1:3]
+    return estimate.line.predictions(block)
 
 
 def _on_axis(variables: Variables, name: str, values: Floats) -> Array:
@@ -113,10 +117,12 @@ def effect(variables: Variables, name: str, level: float = 0.95) -> Chart:
     curve = _predicted(model, rows)
     heights = np.interp(values, grid, curve) + sample.residuals[sample.shown]
     heights = sample.target[sample.shown] if whole else heights
-    kinds = ["confidence"] * bool(has_errors(model) and model.df_resid)
-    if kinds and whole and not levels and not model._fit.inputs.weighted:
+    has_errors = not sample.estimate.errors_withheld and model.df_resid
+    kinds: list[IntervalKind] = ["confidence"] if has_errors else []
+    if kinds and whole and not levels and not sample.estimate.inputs.weighted:
         kinds.insert(0, "prediction")
     bands = {f"{100 * level:g}% {kind}": _predicted(model, rows, kind, level) for kind in kinds}
+    bands = {title: ends for title, ends in bands.items() if not np.isnan(ends).all()}
 
     figure = style.blank(name, model.target + ("" if whole else ", adjusted"))
     if levels:

@@ -12,6 +12,7 @@ import plotly.graph_objects as go
 from plumbfit.arrays import Floats
 from plumbfit.checks import check_count
 from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.rows import Block
 from plumbfit.design.roles import Roles
 from plumbfit.errors import InputError
 from plumbfit.fitting.from_arrays import array_problem
@@ -23,7 +24,7 @@ from plumbfit.views.lab_runs import EPOCHS, SOLVERS, Experiment, sgd_epochs
 from plumbfit.views.landscape import Landscape, choose_axes
 from plumbfit.views.page import Page, plain, render
 from plumbfit.views.runs import excess_of
-from plumbfit.views.sample import Sample, columns_of
+from plumbfit.views.sample import Sample
 
 MOST_ROWS = 1_000_000
 """The solvers get a random sample of a larger table."""
@@ -56,7 +57,7 @@ def lab(
     problem = _Slice.of(sample, whole, seed)
     page = render(
         "lab",
-        model._fit.inputs.title,
+        sample.estimate.inputs.title,
         {
             "rows": plain(problem.rows_figure()),
             "solvers": [
@@ -72,7 +73,7 @@ def lab(
         rows=model.n,
         names=problem.names,
         slice_notes=whole.notes(),
-        notes=[*model._fit.inputs.notes(), *sample.notes(), *problem.notes()],
+        notes=[*sample.estimate.inputs.notes(), *sample.notes(), *problem.notes()],
     )
     if path is not None:
         page.save(path)
@@ -92,9 +93,9 @@ class _Slice:
 
     @classmethod
     def of(cls, sample: Sample, whole: Landscape, seed: int) -> Self:
-        intercept = sample.model._fit.inputs.intercept
+        intercept = sample.estimate.inputs.intercept
         axes = sorted(whole.axes) if intercept and 0 in whole.axes else whole.axes
-        task = partial(columns_of, places=[axis + (not intercept) for axis in axes])
+        task = partial(Block.matrix, columns=[axis + (not intercept) for axis in axes])
         columns = np.asarray(sample.rows.map(task))[:, sample.positions].T
         names = [whole.names[axis] for axis in axes]
         if not columns.any():
@@ -157,7 +158,7 @@ class _Slice:
     def _standardised(self) -> tuple[Floats, Floats]:
         """The columns with unit variance, centred if the model has an intercept; their optimum."""
         varies = np.ptp(self.columns, axis=0) > 0
-        means = self._mean(self.columns) * varies * self.sample.model._fit.inputs.intercept
+        means = self._mean(self.columns) * varies * self.sample.estimate.inputs.intercept
         scales = np.sqrt(self._mean((self.columns - means) ** 2))
         scales[scales == 0] = 1.0
         optimum = self.optimum * scales
@@ -169,7 +170,7 @@ class _Slice:
         rows = rng.choice(len(sample), MOST_ROWS, False) if len(sample) > MOST_ROWS else slice(None)
         X = np.ascontiguousarray(columns[rows, self.intercept :])
         y = (sample.residuals + columns @ optimum)[rows]
-        weights = sample.weights[rows] if sample.model._fit.inputs.weighted else None
+        weights = sample.weights[rows] if sample.estimate.inputs.weighted else None
         objective = array_problem(X, y, Roles(weights), self.intercept, Penalty()).objective
         assert isinstance(objective, LeastSquares)
         return objective

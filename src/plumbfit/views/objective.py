@@ -13,7 +13,7 @@ from plumbfit.core.objective import LeastSquares
 from plumbfit.core.quadratic import Quadratic
 from plumbfit.errors import InputError
 from plumbfit.fitting.comparison import Comparison
-from plumbfit.model import Model
+from plumbfit.model import Model, estimate_of
 from plumbfit.views import style
 from plumbfit.views.landscape import Landscape, choose_axes
 from plumbfit.views.runs import Run, runs_of
@@ -66,7 +66,7 @@ def objective(
 
 def _function_of(source: Any) -> tuple[Quadratic, list[str], Floats | None]:
     if isinstance(source, Model):
-        if source._fit.objective is None:
+        if estimate_of(source).objective is None:
             raise InputError(
                 "The model has no moments, so it has no objective to draw. Refit it, with fewer "
                 "terms if it is past the limit."

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from plumbfit.inference.dependencies import linear_text
+from plumbfit.inference.estimate import Estimate
 from plumbfit.model import Model
 from plumbfit.text import summary
 from plumbfit.views import diagnostics
@@ -31,24 +32,24 @@ def report(
     `data` is what the model was fitted on. Only the columns that the model uses are read.
     """
     sample = Sample.of(model, data, y, weights)
-    variables = Variables.of(sample)
+    estimate, variables = sample.estimate, Variables.of(sample)
     names = fitted_names(variables)
     effects = [effect(variables, name) for name in names[:_MOST_EFFECTS]]
     effect_notes = [*(effects[0].notes if effects else ()), *sample.notes()]
     if len(names) > _MOST_EFFECTS:
         effect_notes.append(f"These are the first {_MOST_EFFECTS} of {len(names):,} columns.")
     sizes = []
-    if len(model.terms) > 1 + model._fit.inputs.intercept:
-        sizes.append(coefficient_chart(model, scaled=model._fit.objective is not None))
+    if len(model.terms) > 1 + estimate.inputs.intercept:
+        sizes.append(coefficient_chart(model, scaled=estimate.objective is not None))
     panels = diagnostics.panels(sample)
     page = render(
         "report",
-        model._fit.inputs.title,
+        estimate.inputs.title,
         [plain(chart.figure) for chart in (*sizes, *effects, *panels)],
-        equation=_equation(model),
-        fit_lines=summary.fit_lines(model),
-        findings=summary.findings(model) + diagnostics.influence_findings(sample),
-        table=summary.coefficient_rows(model),
+        equation=_equation(estimate),
+        fit_lines=summary.fit_lines(estimate),
+        findings=summary.findings(estimate) + diagnostics.influence_findings(sample),
+        table=summary.coefficient_rows(estimate),
         sizes=sizes,
         effects=effects,
         effect_notes=effect_notes,
@@ -60,14 +61,14 @@ def report(
     return page
 
 
-def _equation(model: Model) -> list[str]:
+def _equation(estimate: Estimate) -> list[str]:
     """In pieces, between which a line may break."""
-    intercept = model._fit.inputs.intercept
-    names = [""] * intercept + model.terms[intercept:]
-    parts = [(v, n) for v, n in zip(np.nan_to_num(model.coef).tolist(), names, strict=True) if v]
+    intercept = estimate.inputs.intercept
+    names = [""] * intercept + estimate.inputs.terms[intercept:]
+    parts = [(v, n) for v, n in zip(np.nan_to_num(estimate.coef).tolist(), names, strict=True) if v]
     pieces = [
         f"{'−' if value < 0 else '+'} {linear_text([(abs(value), name)], 1, 5)}"
         for value, name in parts[:_MOST_IN_EQUATION]
     ] or ["0"]
     more = ["+ …"] * (len(parts) > _MOST_IN_EQUATION)
-    return [f"{model.target} ≈", pieces[0].removeprefix("+ "), *pieces[1:], *more]
+    return [f"{estimate.inputs.target} ≈", pieces[0].removeprefix("+ "), *pieces[1:], *more]

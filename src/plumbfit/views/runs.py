@@ -11,7 +11,7 @@ from plumbfit.core.objective import LeastSquares
 from plumbfit.core.quadratic import Quadratic
 from plumbfit.errors import InputError
 from plumbfit.fitting.comparison import Comparison
-from plumbfit.model import Model
+from plumbfit.model import Model, estimate_of
 from plumbfit.solvers.solution import History, Solution
 
 
@@ -50,15 +50,15 @@ def runs_of(given: Any, name: str | None = None) -> list[Run]:
             for key, s in given.solutions.items()
         ]
     if isinstance(given, Model):
-        fit = given._fit
+        run, objective = estimate_of(given).run, estimate_of(given).objective
         return [
             Run(
-                name or fit.solver,
+                name or run.solver,
                 given.history,
-                fit.status,
-                fit.tried,
-                fit.exact,
-                fit.objective,
+                run.status,
+                run.tried,
+                run.exact,
+                objective,
                 given.terms,
             )
         ]

@@ -14,7 +14,8 @@ from plumbfit.design.inputs import Rows
 from plumbfit.design.roles import Purpose, Roles
 from plumbfit.errors import InputError
 from plumbfit.inference import prediction
-from plumbfit.model import Model
+from plumbfit.inference.estimate import Estimate
+from plumbfit.model import Model, estimate_of
 
 MOST_POINTS = 3000
 _KEPT_SHARE = 30  # each measure of influence claims one point in this many
@@ -27,16 +28,9 @@ def require_model(model: Any) -> None:
         )
 
 
-def columns_of(block: Block, places: list[int]) -> Floats:
-    """Some of a block's columns: 0 is the ones, and −1 the target."""
-    picks = np.zeros((len(places), block.size))
-    picks[np.arange(len(places)), places] = 1.0
-    return block.combine(picks, np.zeros(block.size), np.ones(block.size))
-
-
 def _measure(task: Callable[[Block], Floats], block: Block) -> Floats:
     weights = np.ones(block.rows) if block.weights is None else block.weights
-    return np.vstack([columns_of(block, [-1]), weights, task(block)])
+    return np.vstack([block.matrix([-1]), weights, task(block)])
 
 
 @dataclass(frozen=True)
@@ -57,15 +51,15 @@ class Sample:
         cls, model: Model, data: Any, y: Any = None, weights: Any = None, most: int = MOST_POINTS
     ) -> Self:
         require_model(model)
-        fit, statistics = model._fit, model._statistics
-        rows = fit.inputs.rows(data, y, Purpose.FITTED, Roles(weights))
+        estimate = estimate_of(model)
+        rows = estimate.inputs.rows(data, y, Purpose.FITTED, Roles(weights))
         if isinstance(rows, FormulaRows):
             rows.batches.require_rereadable("A picture")
-        inference = not statistics.refusal and statistics.df_resid > 1 and statistics.variance > 0
+        inference = not estimate.refusal and estimate.df_resid > 1 and estimate.mean_square > 0
         task = (
-            prediction.diagnostics_task(fit, statistics)
+            prediction.diagnostics_task(estimate)
             if inference
-            else prediction.Predictor.of(fit).residuals
+            else prediction.Predictor.of(estimate).residuals
         )
         results = np.asarray(rows.map(partial(_measure, task)))
         positions = np.flatnonzero(np.isfinite(results[2]) & (results[1] > 0))
@@ -75,6 +69,10 @@ class Sample:
         # Leverage and its kin have a meaning only for the rows that were fitted.
         influence = results[3:6] if inference and len(positions) == model.n else None
         return cls(model, rows, positions, results[0], results[1], results[2], influence, most)
+
+    @property
+    def estimate(self) -> Estimate:
+        return estimate_of(self.model)
 
     def __len__(self) -> int:
         return len(self.positions)

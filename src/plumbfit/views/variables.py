@@ -56,7 +56,7 @@ class Variables(ABC):
 
     @cached_property
     def _means(self) -> Floats:
-        if objective := self.sample.model._fit.objective:
+        if objective := self.sample.estimate.objective:
             moments = objective.moments
             return np.asarray(
                 moments.sums[0, :, 0] / moments.weight / moments.scale + moments.shift
@@ -96,7 +96,7 @@ def _matrix_of(block: Block) -> Any:
 class _Matrix(Variables):
     def __init__(self, sample: Sample) -> None:
         super().__init__(sample)
-        inputs = sample.model._fit.inputs
+        inputs = sample.estimate.inputs
         self.terms = {name: [j] for j, name in enumerate(inputs.terms[inputs.intercept :], 1)}
         blocks = _picked(sample.rows.blocks(), sample.positions[sample.shown])
         self._matrix = sparse.vstack(list(map(_matrix_of, blocks)), format="csr")[:, :-1]
@@ -116,7 +116,7 @@ class _Matrix(Variables):
 class _Table(Variables):
     def __init__(self, sample: Sample) -> None:
         super().__init__(sample)
-        inputs, rows = sample.model._fit.inputs, sample.rows
+        inputs, rows = sample.estimate.inputs, sample.rows
         assert isinstance(inputs, FormulaInputs)
         assert isinstance(rows, FormulaRows)
         self._inputs, self._encoder = inputs, inputs.encoder(RoleColumns(), target=False)

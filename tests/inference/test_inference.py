@@ -113,8 +113,9 @@ def test_errors_that_cannot_be_computed(cars):
     cars.loc[0, "make"] = "Yew"
     with pytest.warns(PlumbfitWarning, match="leverage 1"):
         model = fit(FORMULA, cars, cov="HC3")
+    assert np.isnan(model.se).tolist() == [term == "make[T.Yew]" for term in model.terms]
     with pytest.raises(UnavailableError, match="leverage 1"):
-        _ = model.se
+        model.test("make")
 
 
 def test_without_an_intercept_r2_is_uncentred(cars):

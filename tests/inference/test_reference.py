@@ -10,6 +10,18 @@ from oracles import DEPENDENT, DROPPED, REFERENCE, quietly, reference_cases
 import plumbfit
 
 CASES = reference_cases("real/expected.json")
+FEW_CLUSTERS = {
+    "used_cars_log_price": [
+        "Cylinder",
+        "Make[T.Cadillac]",
+        "Make[T.Chevy]",
+        "Make[T.Saab]",
+        "Make[T.Saturn]",
+        "Make[T.Pontiac]",
+        "Body[T.hatchback]",
+        "Body[T.wagon]",
+    ]
+}
 READERS = {
     "path": str,
     "pandas": pd.read_csv,
@@ -28,7 +40,7 @@ def test_figures(name, case, reader):
     data = READERS[reader](REFERENCE / "real" / case["data"])
 
     def fit(**options):
-        with quietly(DEPENDENT, DROPPED):
+        with quietly(DEPENDENT, DROPPED, "No standard error is given"):
             return plumbfit.fit(case["formula"], data, weights=case["weights"], **options)
 
     model = fit()
@@ -54,7 +66,10 @@ def test_figures(name, case, reader):
     for k in range(4):
         check(fit(cov=f"HC{k}").se, case[f"se_hc{k}"])
     if case["cluster"]:
-        check(fit(cov=plumbfit.Cluster(case["cluster"])).se, case["se_cluster"])
+        expected = np.where(
+            np.isin(model.terms, FEW_CLUSTERS.get(name, [])), None, case["se_cluster"]
+        )
+        check(fit(cov=plumbfit.Cluster(case["cluster"])).se, expected)
     if case["newey_west_lag"]:
         check(fit(cov=plumbfit.NeweyWest(case["newey_west_lag"])).se, case["se_newey_west"])
     rows, diagnostics = case["first_rows"], model.diagnostics(data)
@@ -63,7 +78,7 @@ def test_figures(name, case, reader):
     check(model.predict(data)[rows[:3]], case["fitted"])
     check(model.score(data), case["r2"])
     for kind, prefix in (("confidence", "conf"), ("prediction", "pred")):
-        interval = model.interval(data, kind)
+        interval = model.interval(data, kind, noise="even")
         assert not interval["extrapolated"][rows].any()
         for end in ("lower", "upper"):
             check(interval[end][rows[:3]], case[f"{prefix}_{end}"])

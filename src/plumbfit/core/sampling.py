@@ -1,0 +1,75 @@
+"""A bounded sample of rows, spread evenly over a table that arrives in parts."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from typing import Generic, Protocol, Self, TypeVar
+
+import numpy as np
+
+from plumbfit.arrays import Integers
+
+SAMPLE_ROWS = 16_384
+"""Enough to hold a 95% interval's coverage within a point, in each fifth of the fitted values."""
+
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+class Takes(Protocol):
+    @property
+    def rows(self) -> int: ...
+
+    def take(self, rows: Integers, /) -> Self: ...
+
+
+Rows = TypeVar("Rows", bound=Takes)
+Result = TypeVar("Result")
+
+
+def spread_over(rows: int, count: int) -> Integers:
+    """A position in each of `count` equal runs. It varies, so as not to beat with any period."""
+    edges = np.arange(count + 1) * rows // max(count, 1)
+    offsets = np.arange(count) * _GOLDEN
+    positions: Integers = edges[:-1] + ((offsets - np.floor(offsets)) * np.diff(edges)).astype(int)
+    return positions
+
+
+@dataclass(frozen=True)
+class Sample(Generic[Rows]):
+    """Parts of a table, each with the number of rows that it stands for. Samples add."""
+
+    parts: tuple[tuple[Rows, int], ...] = ()
+
+    @classmethod
+    def of(cls, rows: Rows, most: int = SAMPLE_ROWS) -> Self:
+        """It holds a copy."""
+        return cls(((rows.take(spread_over(rows.rows, min(rows.rows, most))), rows.rows),))
+
+    @property
+    def rows(self) -> int:
+        return sum(part.rows for part, _ in self.parts)
+
+    def __add__(self, other: Self) -> "Sample[Rows]":
+        both = Sample(self.parts + other.parts)
+        return both.thinned() if both.rows > 2 * SAMPLE_ROWS else both
+
+    def thinned(self) -> "Sample[Rows]":
+        """At most `SAMPLE_ROWS`, shared among the parts by the rows that they stand for."""
+        seen = np.cumsum([0, *(count for _, count in self.parts)])
+        if seen[-1] <= SAMPLE_ROWS:
+            return self
+        shares = np.diff(seen * SAMPLE_ROWS // seen[-1])
+        kept = np.flatnonzero(shares)  # each also stands for the dropped parts before it
+        parts = []
+        for k, count in zip(kept, np.diff(seen[kept + 1], prepend=0).tolist(), strict=True):
+            part = self.parts[k][0]
+            parts.append((part.take(spread_over(part.rows, min(part.rows, shares[k]))), count))
+        return Sample(tuple(parts))
+
+    def blocks(self) -> Iterator[Rows]:
+        return (part for part, _ in self.thinned().parts)
+
+    def fold(
+        self, task: Callable[[Rows], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        return reduce(merge, map(task, self.blocks()))

@@ -1,0 +1,158 @@
+"""Clustered errors in one way or several, and which terms the clusters can support."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import Self
+
+import numpy as np
+
+from plumbfit.arrays import Flags, Floats
+from plumbfit.core.labels import Labels
+from plumbfit.errors import InputError
+from plumbfit.inference import jackknife
+from plumbfit.inference.cluster_tables import ByCluster, Cells, Tables
+from plumbfit.inference.covariance import Covariance
+from plumbfit.inference.estimate import Estimate
+from plumbfit.inference.scores import Scores, Sweep
+from plumbfit.kernels.products import add_by_group
+
+_FEWEST_EFFECTIVE = 2.5  # below 3, so that three clusters of nearly one size are enough
+_MOST_UNSEEN = 0.25  # of a term's variance; beyond it, a 5% test would reject near 10% of the time
+
+_REPAIRED = (
+    "The covariance from several ways of clustering was not positive. In each direction where it "
+    "was not, the largest variance from any one way is used."
+)
+
+
+def cluster_sums(sweep: Sweep, ways: Sequence[Labels]) -> list[ByCluster]:
+    """For each way and then each crossing of ways, tables with a row a cluster.
+
+    The first is the sum of its scores. A single way also has each partialled-out column's sum of
+    squares and then, if the model could hold an indicator for every cluster, the sums of the
+    whitened columns and of the weights.
+    """
+    scorer, rank = sweep.scorer, sweep.scorer.whitening.rank
+    crossings = [Cells.of(chosen) for chosen in _subsets(ways)]
+    tables = [[np.zeros((cells.size, rank))] for cells in crossings]
+    for cells, arrays in zip(crossings[: len(ways)], tables, strict=False):
+        widths = [scorer.shares.rank, rank, 1] if cells.size <= rank else [scorer.shares.rank]
+        arrays += [np.zeros((cells.size, width)) for width in widths]
+
+    def addends(scores: Scores) -> list[tuple[Floats, Floats]]:
+        columns, weights = scores.columns.T, scores.weights
+        if scores.block.sparse:
+            shares = scorer.shares.columns(scores.block, by_row=True).T
+        else:
+            shares = columns @ scorer.partialled.T
+        shares *= shares
+        ones = np.ones((len(weights), 1))
+        return [(columns, scores.factors), (shares, weights), (columns, weights), (ones, weights)]
+
+    done = 0
+
+    def add(slice_: list[tuple[Floats, Floats]]) -> None:
+        nonlocal done
+        start, done = done, done + len(slice_[0][1])
+        for cells, arrays in zip(crossings, tables, strict=True):
+            for table, (rows, factors) in zip(arrays, slice_, strict=False):
+                add_by_group(table, cells.codes[start:done], rows, factors)
+
+    sweep.in_turn(addends, add)
+    return [ByCluster((Tables(c.keys, t),)) for c, t in zip(crossings, tables, strict=True)]
+
+
+def _subsets(ways: Sequence[Labels]) -> list[tuple[Labels, ...]]:
+    return [chosen for size in range(len(ways)) for chosen in combinations(ways, size + 1)]
+
+
+def unsupported_by(tables: Tables, estimate: Estimate, clusters: str) -> dict[int, str]:
+    """The features whose error these clusters cannot give, each with the reason."""
+    _, shares, *totals = tables.arrays
+    concentration = np.einsum("ij,ij->j", shares, shares)
+    reasons = {}
+    if totals and len(shares) <= estimate.rank:
+        # A cluster that has an indicator has residuals that sum to zero, so they show nothing of
+        # the noise in its mean.
+        means = totals[0] / np.sqrt(totals[1])
+        indicated = means[np.square(means).sum(axis=1) > 1 - 1e-6]
+        unseen = np.square(indicated @ estimate.projection.partialled.T).sum(axis=0)
+        reason = f"rest on the means of {clusters} that the model fits exactly"
+        reasons = _each(unseen > _MOST_UNSEEN, reason)
+    reason = f"rest on fewer than about three effective {clusters}"
+    return reasons | _each(concentration * _FEWEST_EFFECTIVE > 1, reason)
+
+
+def _each(features: Flags, reason: str) -> dict[int, str]:
+    return dict.fromkeys(np.flatnonzero(features).tolist(), reason)
+
+
+@dataclass(frozen=True)
+class ClusterMeat:
+    """By inclusion and exclusion: each way, less each pair crossed, plus all three crossed."""
+
+    label: str
+    ways: int
+    sums: list[ByCluster]
+    roots: list[ByCluster]  # for the jackknife; otherwise empty
+
+    @classmethod
+    def of(cls, label: str, ways: int, leave_out: bool, sweep: Sweep) -> Self:
+        if len(sweep.block.clusters) != ways:
+            raise InputError(f"These rows cannot be clustered in {ways} ways. Use a formula.")
+        sums = cluster_sums(sweep, sweep.block.clusters)
+
+        def roots_of(scores: Scores) -> list[ByCluster]:
+            rows = jackknife.rows_of(scores, sweep.scorer.typical)
+            return [jackknife.roots(chosen, rows) for chosen in _subsets(scores.block.clusters)]
+
+        return cls(label, ways, sums, sweep.fold(roots_of, _add_each) if leave_out else [])
+
+    def __add__(self, other: Self) -> Self:
+        sums, roots = _add_each(self.sums, other.sums), _add_each(self.roots, other.roots)
+        return replace(self, sums=sums, roots=roots)
+
+    def finish(self, estimate: Estimate) -> Covariance:
+        tables = [sums.merged() for sums in self.sums]
+        counts = [len(way.arrays[0]) for way in tables[: self.ways]]
+        if (fewest := min(counts)) < 2:
+            raise InputError(
+                "Clustered errors need at least two clusters, but all rows are in one."
+            )
+        meats, unsupported = [], dict[int, str]()
+        for roots in self.roots:
+            meat, lost = jackknife.meat(roots.merged(), estimate)
+            meats.append(meat)
+            unsupported |= _each(lost, "have no estimate once one of the clusters is left out")
+        if not self.roots:
+            factor = fewest / (fewest - 1) * (estimate.n - 1) / estimate.df_resid
+            meats = [factor * (table.arrays[0].T @ table.arrays[0]) for table in tables]
+        for way in tables[: self.ways]:
+            unsupported |= unsupported_by(way, estimate, "clusters")
+        signs = [1 if len(table.keys) % 2 else -1 for table in tables]
+        meat = np.tensordot(signs, meats, axes=1)
+        label = f"{self.label}, {' and '.join(f'{count:,}' for count in counts)} clusters"
+        covariance = Covariance(label, meat, fewest - 1, unsupported=unsupported)
+        return _repaired(covariance, meats[: self.ways], estimate) if self.ways > 1 else covariance
+
+
+def _add_each(first: list[ByCluster], second: list[ByCluster]) -> list[ByCluster]:
+    return list(map(operator.add, first, second))
+
+
+def _repaired(covariance: Covariance, one_way: list[Floats], estimate: Estimate) -> Covariance:
+    """Positive, among the terms that have an error, so that the others cannot disturb them.
+
+    The usual repair, a variance of zero, would claim certainty just where the estimate failed.
+    """
+    kept = estimate.projection.factorisation.pivots != 0
+    kept[list(covariance.unsupported)] = False
+    basis = np.linalg.qr(estimate.projection.partialled[kept].T)[0]
+    values, vectors = np.linalg.eigh(basis.T @ covariance.meat @ basis)
+    directions, rounding = basis @ vectors, 1e-12 * np.abs(values).max(initial=0.0)
+    largest = np.max([((meat @ directions) * directions).sum(axis=0) for meat in one_way], axis=0)
+    failed = values < -rounding
+    meat = (directions * np.where(failed, largest, values)) @ directions.T
+    return replace(covariance, meat=meat, notes=(_REPAIRED,) if failed.any() else ())

@@ -1,0 +1,166 @@
+"""Whether the noise is even and, if not, how it varies: learned from a sample when first needed."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Protocol
+
+import numpy as np
+
+from plumbfit.arrays import Floats
+from plumbfit.core.factor import Factorisation, Line
+from plumbfit.core.moments import Moments
+from plumbfit.core.projection import Projection
+from plumbfit.core.rows import Block, RowSource
+from plumbfit.core.sampling import SAMPLE_ROWS, Sample, spread_over
+from plumbfit.inference.distributions import chi_square_tail
+from plumbfit.inference.spread import FEWEST_ROWS, Spread
+
+UNEVEN_FROM_ROWS, _UNEVEN_BELOW = 500, 0.001
+_MOST_POOLED = 32
+
+# A condensed row has its fitted value as the one feature, and its residual as the target.
+_CONDENSED = Line(np.zeros(2), np.zeros(2), 0.0)
+
+
+@dataclass(frozen=True)
+class VarianceTest:
+    """Koenker's form of the Breusch-Pagan test: n·R² from regressing squared residuals on X."""
+
+    statistic: float
+    df: int
+    p: float
+    n: int
+
+    @property
+    def rejects(self) -> bool:
+        """Firmly enough to change a prediction interval."""
+        return self.n >= UNEVEN_FROM_ROWS and self.p < _UNEVEN_BELOW
+
+
+def variance_test(rows: RowSource, line: Line, sigma: float) -> VarianceTest:
+    """`sigma` keeps the squares in range. If it is zero or NaN, there is nothing to test."""
+    task = partial(_squared_residuals, line, sigma if sigma > 0 else math.inf)
+    factorisation = Factorisation(rows.fold(task, Moments.__add__), intercept=True)
+    n, df, total = factorisation.moments.n, factorisation.rank - 1, factorisation.spreads[-1]
+    statistic = n * (1 - factorisation.residual_sum() / float(total)) if total > 0 else math.nan
+    return VarianceTest(statistic, df, chi_square_tail(statistic, df), n)
+
+
+def _squared_residuals(line: Line, sigma: float, block: Block) -> Moments:
+    block = block.counted()
+    scaled = line.residuals(block) * np.sqrt(weights_of(block)) / sigma
+    return Moments.of(block.with_target(scaled * scaled))
+
+
+def weights_of(block: Block) -> Floats:
+    return np.ones(block.rows) if block.weights is None else block.weights.astype(float)
+
+
+class NoiseSource(Protocol):
+    @property
+    def test(self) -> VarianceTest | None: ...
+
+    @property
+    def noise(self) -> "Noise": ...
+
+
+@dataclass(frozen=True)
+class Noise:
+    """It holds no row, so it may be saved."""
+
+    test: VarianceTest | None = None  # on a sample of the rows of this very fit
+    uneven: bool = False
+    spread: Spread | None = None
+
+    @property
+    def noise(self) -> "Noise":
+        return self
+
+
+UNKNOWN = Noise()
+
+
+def condensed(line: Line, block: Block) -> Sample[Block]:
+    """A sample of a block's fitted values and residuals, with nothing else of its rows."""
+    block, seen = replace(block, clusters=(), panel=None, times=None, groups=None), block.rows
+    step = (1 << 17) // block.lines + 1  # so that wide rows are never copied all at once
+    positions, parts = spread_over(seen, min(seen, SAMPLE_ROWS)), []
+    for chosen in np.split(positions, range(step, len(positions), step)):
+        part = (block if len(chosen) == seen else block.take(chosen)).counted()
+        parts.append([line.predictions(part), line.residuals(part), weights_of(part)])
+    fitted, residuals, weights = np.concatenate(parts, axis=1)
+    return Sample(((Block(len(fitted), 3, (fitted, residuals), weights), seen),))
+
+
+@dataclass(frozen=True)
+class NoiseSample:
+    """Some of the rows of a fit."""
+
+    rows: RowSource
+    projection: Projection
+    is_condensed: bool = False  # see `condensed`
+
+    @property
+    def _sigma(self) -> float:
+        df = self.projection.n - self.projection.rank
+        return self.projection.sigma(df) if df else 0.0
+
+    @property
+    def _line(self) -> Line:
+        return _CONDENSED if self.is_condensed else self.projection.line
+
+    @cached_property
+    def test(self) -> VarianceTest | None:
+        return variance_test(self.rows, self._line, self._sigma) if self._sigma else None
+
+    @cached_property
+    def noise(self) -> Noise:
+        if not (test := self.test):
+            return UNKNOWN
+        n, df = self.projection.n, self.projection.n - self.projection.rank
+        blocks, line, sigma = list(self.rows.blocks()), self._line, self._sigma
+        if not self.is_condensed:
+            blocks = [part for block in blocks for part in condensed(line, block).blocks()]
+        fitted, residuals, weights = np.hstack([[*b.dense, weights_of(b)] for b in blocks])
+        if min(len(fitted), df) < FEWEST_ROWS:
+            return Noise(test)
+        # The residuals of a fit are smaller than the noise by what the fit took up.
+        spread = Spread.of(fitted, residuals * math.sqrt(n / df), weights, sigma)
+        return Noise(test, test.rejects, spread)
+
+
+@dataclass(frozen=True)
+class NoisePool:
+    """The noise of a model that was updated or merged: that of its parts, by their rows."""
+
+    parts: tuple[tuple[NoiseSource, int], ...]
+    test = None  # a part's test is not a test of the whole
+
+    @classmethod
+    def of(cls, sides: Sequence[tuple[NoiseSource, int]]) -> "NoisePool":
+        parts = []
+        for source, rows in sides:
+            inner = source.parts if isinstance(source, NoisePool) else ((source, rows),)
+            total = sum(count for _, count in inner)
+            parts += [(part, count * rows // total) for part, count in inner]
+        while len(parts) > _MOST_POOLED:  # the larger of the smallest neighbours stands for both
+            k = min(range(len(parts) - 1), key=lambda k: parts[k][1] + parts[k + 1][1])
+            pair = parts[k : k + 2]
+            parts[k : k + 2] = [(max(pair, key=lambda part: part[1])[0], pair[0][1] + pair[1][1])]
+        return cls(tuple(parts))
+
+    @cached_property
+    def noise(self) -> Noise:
+        known = [(spread, rows) for part, rows in self.parts if (spread := part.noise.spread)]
+        uneven = any(part.noise.uneven for part, _ in self.parts)
+        if len(known) < 2:
+            return Noise(None, uneven, known[0][0] if known else None)
+        total = sum(rows for _, rows in known)
+        count = min(total, SAMPLE_ROWS)
+        fitted, residuals = np.hstack([s.imitation(rows * count // total) for s, rows in known])
+        sigma = math.hypot(*(spread.sigma * math.sqrt(rows / total) for spread, rows in known))
+        imitation = Sample(((Block(len(fitted), 3, (fitted, residuals)), len(fitted)),))
+        uneven = uneven or variance_test(imitation, _CONDENSED, sigma).rejects
+        return Noise(None, uneven, Spread.of(fitted, residuals, np.ones(len(fitted)), sigma))

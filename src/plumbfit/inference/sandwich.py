@@ -1,0 +1,110 @@
+"""Robust covariances, by a second pass over the rows.
+
+Each is (XᵀX)⁻¹·M·(XᵀX)⁻¹ for some sum M, the meat, of products of scores w·e·x. M is summed over
+whitened columns, where XᵀX is the identity, so that float64 is enough.
+"""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from plumbfit.arrays import Floats
+from plumbfit.core.rows import Block, RowSource
+from plumbfit.errors import InputError
+from plumbfit.inference.clusters import ClusterMeat
+from plumbfit.inference.covariance import (
+    Cluster,
+    Covariance,
+    DriscollKraay,
+    Heteroskedastic,
+    NeweyWest,
+    Robust,
+)
+from plumbfit.inference.estimate import Estimate
+from plumbfit.inference.scores import NO_ROOM, Audit, Meat, Scorer, Scores, Sweep
+from plumbfit.inference.serial import DriscollKraayMeat, newey_west_meat
+
+_LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
+_LONE_ROW = (
+    "rest on a row of leverage 1, such as the only row of a level, whose residual says nothing of "
+    "its noise"
+)
+
+
+def sandwich(estimate: Estimate, cov: Robust, rows: RowSource, verify: bool) -> Covariance:
+    """With `verify`, refuse rows whose residuals are not those of the fit."""
+    if not estimate.df_resid:
+        reason = "there are as many terms as rows, so no residual is left"
+        return Covariance(str(cov), withheld=reason)
+    meat, audit = rows.fold(partial(_of_block, Scorer.of(estimate), _starter(cov)), _add_pairs)
+    _require_fitted_rows(estimate, audit, verify)
+    covariance = meat.finish(estimate)
+    lone = dict.fromkeys(np.flatnonzero(audit.lone_shares > NO_ROOM).tolist(), _LONE_ROW)
+    return replace(covariance, unsupported={**lone, **covariance.unsupported})
+
+
+def _starter(cov: Robust) -> Callable[[Sweep], Meat]:
+    match cov:
+        case Cluster():
+            # The ids themselves come with the rows, and need not travel to each worker.
+            return partial(ClusterMeat.of, str(cov), len(cov.ways), cov.jackknife)
+        case NeweyWest():
+            return partial(newey_west_meat, cov)
+        case DriscollKraay():
+            return partial(DriscollKraayMeat.of, cov)
+    return partial(_RowMeat.of, cov)
+
+
+def _of_block(scorer: Scorer, start: Callable[[Sweep], Meat], block: Block) -> tuple[Meat, Audit]:
+    sweep = Sweep(scorer, block)
+    return start(sweep), sweep.audit
+
+
+def _add_pairs(a: tuple[Meat, Audit], b: tuple[Meat, Audit]) -> tuple[Meat, Audit]:
+    return a[0] + b[0], a[1] + b[1]
+
+
+def _require_fitted_rows(estimate: Estimate, audit: Audit, verify: bool) -> None:
+    if audit.rows != estimate.n:
+        raise InputError(
+            f"Robust errors need the {estimate.n:,} rows that were fitted, but the data now has "
+            f"{audit.rows:,}. Pass all of them, unchanged."
+        )
+    if not verify:
+        return
+    projection = estimate.projection
+    least, rounding = projection.factorisation.residual_sum(), projection.residual_rounding
+    slack = 1e-6 * projection.total_sum + estimate.n * rounding**2
+    if not abs(audit.residual_sum - least) <= slack:
+        raise InputError("These are not the rows that were fitted: their R² differs. Pass those.")
+
+
+@dataclass(frozen=True)
+class _RowMeat:
+    """Each row on its own."""
+
+    kind: Heteroskedastic
+    total: Floats
+
+    @classmethod
+    def of(cls, kind: Heteroskedastic, sweep: Sweep) -> Self:
+        def of_slice(scores: Scores) -> Floats:
+            columns, factors = scores.columns, scores.factors
+            if power := _LEVERAGE_POWERS[kind]:
+                room = 1 - scores.weights * np.einsum("ij,ij->j", columns, columns)
+                factors /= np.where(room > NO_ROOM, room, np.inf) ** (power / 2)
+            columns *= factors
+            return columns @ columns.T
+
+        return cls(kind, sweep.fold(of_slice, operator.add, by_row=False))
+
+    def __add__(self, other: Self) -> Self:
+        return replace(self, total=self.total + other.total)
+
+    def finish(self, estimate: Estimate) -> Covariance:
+        factor = estimate.n / estimate.df_resid if self.kind == "HC1" else 1
+        return Covariance(self.kind, factor * self.total)

@@ -1,0 +1,119 @@
+"""Each row's score, a slice at a time, and what is noticed of the rows on the way."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
+
+from plumbfit.arrays import Floats
+from plumbfit.core.rows import Block
+from plumbfit.core.threads import fold
+from plumbfit.core.whitening import Whitening
+from plumbfit.inference.covariance import Covariance
+from plumbfit.inference.estimate import Estimate
+
+Result = TypeVar("Result")
+
+NO_ROOM = 1e-10
+"""A leverage this near to 1 is taken as 1."""
+
+
+class Scores(NamedTuple):
+    """Row i's score is weights[i]·residuals[i]·columns[:, i]."""
+
+    block: Block
+    columns: Floats  # whitened; rank × rows
+    residuals: Floats
+    weights: Floats
+
+    @property
+    def factors(self) -> Floats:
+        return self.weights * self.residuals
+
+
+class Meat(Protocol):
+    """A covariance under way. A `Sweep` of one block starts it, and those of adjacent rows add."""
+
+    def __add__(self, other: Self) -> Self: ...
+
+    def finish(self, estimate: Estimate) -> Covariance: ...
+
+
+@dataclass(frozen=True)
+class Audit:
+    rows: int
+    residual_sum: float
+    lone_shares: Floats  # of each partialled-out column's sum of squares, in rows of leverage 1
+
+    def __add__(self, other: Self) -> "Audit":
+        sums = self.residual_sum + other.residual_sum, self.lone_shares + other.lone_shares
+        return Audit(self.rows + other.rows, *sums)
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """What turns rows into scores. It travels to a cluster's workers."""
+
+    whitening: Whitening
+    partialled: Floats  # see `Projection.partialled`
+    shares: Whitening  # its columns are the partialled-out ones
+    typical: float  # residual, times the root of its weight
+    tiny: float  # the same, at most, for a row of leverage 1
+
+    @classmethod
+    def of(cls, estimate: Estimate) -> Self:
+        projection = estimate.projection
+        whitening, partialled = projection.whitening, projection.partialled
+        typical = (projection.residual_sum / estimate.n) ** 0.5
+        tiny = 10 * NO_ROOM**0.5 * typical + projection.residual_rounding
+        return cls(whitening, partialled, whitening.mixed(partialled), typical or 1.0, tiny)
+
+    def scores(self, block: Block, by_row: bool) -> tuple[Scores, Audit]:
+        whitening = self.whitening
+        residuals, weights = whitening.residuals(block), whitening.weights(block)
+        columns, squares = whitening.columns(block, by_row), weights * residuals * residuals
+        # A row of leverage 1 has no residual, so few rows need their leverage worked out.
+        suspects = np.flatnonzero(squares <= self.tiny**2)
+        whitened = columns[:, suspects] * np.sqrt(weights[suspects])
+        lone = whitened[:, np.square(whitened).sum(axis=0) >= 1 - NO_ROOM]
+        audit = Audit(
+            block.rows, float(squares.sum()), np.square(self.partialled @ lone).sum(axis=1)
+        )
+        return Scores(block, columns, residuals, weights), audit
+
+
+class Sweep:
+    """One block's scores, on several threads. After a `fold`, `audit` covers the block."""
+
+    audit: Audit
+
+    def __init__(self, scorer: Scorer, block: Block) -> None:
+        self.scorer, self.block = scorer, block.counted()
+
+    def fold(
+        self,
+        task: Callable[[Scores], Result],
+        merge: Callable[[Result, Result], Result],
+        by_row: bool = True,
+    ) -> Result:
+        def of_slice(part: Block) -> tuple[Result, Audit]:
+            scores, audit = self.scorer.scores(part, by_row)
+            return task(scores), audit
+
+        result, self.audit = fold(
+            of_slice,
+            self.scorer.whitening.slices(self.block),
+            lambda a, b: (merge(a[0], b[0]), a[1] + b[1]),
+        )
+        return result
+
+    def in_turn(self, task: Callable[[Scores], Result], use: Callable[[Result], None]) -> None:
+        """Hand each slice's result to `use`, one at a time and in order."""
+
+        def merge(earlier: list[Result], later: list[Result]) -> list[Result]:
+            for result in earlier + later:
+                use(result)
+            return []
+
+        merge(self.fold(lambda scores: [task(scores)], merge), [])

@@ -1,0 +1,134 @@
+"""How an estimate is made: from an objective, from others, or with another covariance."""
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from numpy.typing import ArrayLike
+
+from plumbfit.core.moments import Moments
+from plumbfit.core.objective import LeastSquares
+from plumbfit.core.projection import Projection, Totals
+from plumbfit.core.rows import RowSource
+from plumbfit.core.wide import WideLeastSquares
+from plumbfit.design.inputs import Inputs
+from plumbfit.design.roles import Purpose, Role, Roles
+from plumbfit.errors import InputError, warn
+from plumbfit.inference.covariance import CLASSICAL, Cov, Covariance, Robust, checked, cluster_ids
+from plumbfit.inference.dependencies import claim_order
+from plumbfit.inference.estimate import Estimate, Run
+from plumbfit.inference.noise import UNKNOWN, NoisePool, NoiseSample, condensed
+from plumbfit.inference.sandwich import sandwich
+from plumbfit.solvers.choice import best_for
+from plumbfit.solvers.closed_form import ClosedForm
+from plumbfit.solvers.driver import Solver
+
+
+def solve(
+    inputs: Inputs,
+    objective: LeastSquares | WideLeastSquares,
+    solver: Solver | None,
+    sample: RowSource | None = None,
+) -> Estimate:
+    """Minimise, and give the warnings that are due. The noise is learned from `sample`."""
+    solver = solver or best_for(objective)
+    solution = solver.solve(objective)
+    solution.report()
+    exact, minimum_norm = solution.exact, solution.minimum_norm
+    run = Run(solver.name, exact, minimum_norm, solution.status, solution.history, solution.tried)
+    line = solution.line or objective.line(solution.coef)
+    if isinstance(objective, WideLeastSquares):
+        mse, spread = objective.mse(solution.coef), objective.target_spread
+        r2 = 1 - mse / spread / spread if spread else math.nan
+        return Estimate(inputs, line, objective.penalty, run, Totals(objective.block.rows, mse, r2))
+    objective.rows = None  # a model holds no data
+    projection = Projection(objective, line, exact, minimum_norm)
+    if projection.drops_dependent and not projection.factorisation.full_rank:
+        projection = projection.without_dependent(claim_order(inputs))
+    line = projection.line
+    source = UNKNOWN if sample is None else NoiseSample(sample, projection)
+    estimate = Estimate(inputs, line, objective.penalty, run, projection, CLASSICAL, source)
+    if not minimum_norm:
+        for note in estimate.dependence_notes():
+            warn(note)
+    return estimate
+
+
+def with_cov(
+    estimate: Estimate, cov: Cov, data: object, y: ArrayLike | None, roles: Roles
+) -> Estimate:
+    """The same fit with another covariance, from rows that should be those that were fitted."""
+    if (cov := checked(cov)) == "classical":
+        return replace(estimate, covariance=CLASSICAL)
+    estimate.require("A covariance")
+    if data is None:
+        raise InputError("Robust errors are computed from the rows, so pass the data as well.")
+    rows = estimate.inputs.rows(data, y, Purpose.FITTED, replace(roles, clusters=cluster_ids(cov)))
+    estimate = with_robust(estimate, cov, rows, verify=True)
+    has_own_sample = isinstance(estimate.noise_source, NoiseSample)
+    return estimate if has_own_sample else with_noise_from(estimate, rows)
+
+
+def with_robust(estimate: Estimate, cov: Robust, rows: RowSource, verify: bool = False) -> Estimate:
+    """With `verify`, refuse rows whose residuals are not those of the fit."""
+    if reason := estimate.refusal:
+        return replace(estimate, covariance=Covariance(str(cov), withheld=reason))
+    estimate = replace(estimate, covariance=sandwich(estimate, cov, rows, verify))
+    for note in estimate.covariance_notes():
+        warn(note)
+    return estimate
+
+
+def with_noise_from(estimate: Estimate, rows: RowSource) -> Estimate:
+    """Learn the noise from a pass over the rows, which keeps only fitted values and residuals."""
+    sample = rows.fold(partial(condensed, estimate.line), operator.add)
+    return replace(estimate, noise_source=NoiseSample(sample, estimate.projection, True))
+
+
+def update(
+    estimate: Estimate,
+    data: object,
+    y: ArrayLike | None,
+    weights: Role | None,
+    na: str | Sequence[str] | None,
+) -> Estimate:
+    moments = estimate.need_projection("update").objective.moments
+    inputs, moments = estimate.inputs.updated(moments, data, y, weights, na)
+    if dropped := inputs.n_dropped - estimate.inputs.n_dropped:
+        rows = "row" if dropped == 1 else "rows"
+        warn(f"The new data has {dropped:,} incomplete {rows}. In all: {inputs.notes()[0]}")
+    return _refit(inputs, moments, estimate)
+
+
+def merge(first: Estimate, second: Estimate) -> Estimate:
+    mine, theirs = (side.need_projection("Merging").objective.moments for side in (first, second))
+    if first.penalty != second.penalty:
+        raise InputError(
+            f"These models cannot merge: their penalties differ, {first.penalty} and "
+            f"{second.penalty}."
+        )
+    return _refit(*first.inputs.merged(mine, second.inputs, theirs), first, second)
+
+
+def _refit(inputs: Inputs, moments: Moments, *sides: Estimate) -> Estimate:
+    """Always exact: the rows that an iterative solver might want are gone."""
+    objective = LeastSquares(moments, inputs.intercept, sides[0].penalty)
+    solver = ClosedForm(minimum_norm=True) if sides[0].run.minimum_norm else None
+    estimate, covariance = solve(inputs, objective, solver), CLASSICAL
+    for side in sides:
+        if side.covariance.is_robust:
+            reason = (
+                "robust errors need every row, and this model was updated or merged. Call "
+                'with_cov(cov, all_the_data), or with_cov("classical")'
+            )
+            covariance = Covariance(side.covariance.label, withheld=reason)
+    return replace(
+        estimate,
+        covariance=covariance,
+        noise_source=NoisePool.of(
+            [(UNKNOWN if side.penalty else side.noise_source, side.n) for side in sides]
+        ),
+        keep_moments=all(side.keep_moments for side in sides),
+    )
