@@ -20,6 +20,7 @@ needs_reference = pytest.mark.needs_reference  # conftest.py skips these, or fai
 DEPENDENT = "Some columns depend on"
 NEARLY_DEPENDENT = "Some columns are nearly dependent"
 DROPPED = r"Dropped [\d,]+ rows? with missing cells"
+SEEN_BEFORE = "has seen (this row|these [\\d,]+ rows) before"
 UNCONVERGED = "did not converge"
 
 

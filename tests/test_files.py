@@ -288,7 +288,8 @@ def test_a_model_remembers_how_its_file_spelt_the_columns(tmp_path):
 def test_an_update_reads_levels_as_the_model_spells_them(cars, tmp_path):
     cars["k"] = cars.mileage % 3
     model = fit("price ~ k + make", cars.astype({"k": "category"}))
-    assert_allclose(model.update(written(tmp_path, cars.to_csv())).coef, model.coef)
+    with pytest.warns(PlumbfitWarning, match="seen these 240 rows"):
+        assert_allclose(model.update(written(tmp_path, cars.to_csv())).coef, model.coef)
     with pytest.raises(InputError, match="letter case"):
         model.update(written(tmp_path, cars.to_csv().replace("Birch", "BIRCH")))
 

@@ -14,7 +14,7 @@ import pytest
 from oracles import CARS, quietly
 
 from plumbfit import PlumbfitError, fit, load
-from plumbfit.export.saving import checksum
+from plumbfit.export.schema import checksum
 
 ANY_WARNING = ".*"  # random input may deserve any of them
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "300"))

@@ -55,6 +55,9 @@ def test_json_and_warnings_keep_to_their_streams():
     ("flags", "options"),
     [
         ("--cluster body --weights age", {"cov": plumbfit.Cluster("body"), "weights": "age"}),
+        ("--cluster sold --cluster age", {"cov": plumbfit.Cluster("sold", "age")}),
+        ("--cluster age --jackknife", {"cov": plumbfit.Cluster("age", jackknife=True)}),
+        ("--driscoll-kraay 3 --order sold", {"cov": plumbfit.DriscollKraay(3), "order": "sold"}),
         ("--newey-west 3", {"cov": plumbfit.NeweyWest(3)}),
         ("--solver sgd --seed 3 --l2 0.1", {"solver": plumbfit.solvers.SGD(seed=3), "l2": 0.1}),
         ("--l1 0.01 --positive", {"l1": 0.01, "positive": True}),
@@ -65,6 +68,25 @@ def test_options_mirror_python(flags, options):
         json.loads(run("fit", FORMULA, CARS, "--json", *flags.split()).stdout)
         == plumbfit.fit(FORMULA, CARS, **options).to_dict()
     )
+
+
+def test_newey_west_within_a_panel(cars):
+    table = cars.assign(year=cars.groupby("make").cumcount())
+    flags = "--newey-west", 2, "--order", "year", "--json"
+    found = run("fit", FORMULA, "-", *flags, "--panel", "make", stdin=table.to_csv(index=False))
+    model = plumbfit.fit(FORMULA, table, cov=plumbfit.NeweyWest(2), order="year", panel="make")
+    assert json.loads(found.stdout)["se"] == model.se.tolist()
+    assert "panel" in run("fit", FORMULA, "-", *flags, stdin=table.to_csv(), code=2).stderr
+
+
+@pytest.mark.parametrize(("noise", "kind"), [("auto", "uneven"), ("even", "even")])
+def test_predict_follows_the_noise_unless_told_not_to(tmp_path, noise, kind):
+    model, path = plumbfit.fit("price ~ age", CARS, cov="HC1"), tmp_path / "m.json"
+    model.save(path)
+    result = run("predict", path, CARS, "--interval", "prediction", "--noise", noise)
+    found = pl.read_csv(io.StringIO(result.stdout))
+    assert set(found["noise"]) == {kind}
+    assert_allclose(found["upper"], model.interval(CARS, noise=noise)["upper"], rtol=1e-14)
 
 
 def check_refused(message, *arguments):
@@ -85,6 +107,10 @@ def check_refused(message, *arguments):
         ("--folds 3", "--folds goes with --cv"),
         ("--window wide", "whole number of 1 or more, not 'wide'"),
         ("--cov HC1 --cluster body", "Choose one of --cov"),
+        ("--newey-west 1 --driscoll-kraay 1", "Choose one of --cov"),
+        ("--cluster age --cluster body --cluster make --cluster sold", "at most three ways"),
+        ("--jackknife", "--jackknife goes with --cluster"),
+        ("--driscoll-kraay 2", "order"),
     ],
 )
 def test_a_bad_option_exits_2_with_its_cause(flags, message):
@@ -96,6 +122,9 @@ def test_bad_arguments_exit_2_with_their_cause(saved, tmp_path):
     check_refused("There is no file absent.csv", "fit", FORMULA, "absent.csv")
     check_refused("is not a plumbfit model", "show", CARS)
     check_refused("Unknown dialect 'klingon'", "sql", saved, "--dialect", "klingon")
+    check_refused("--noise goes with", "predict", saved, CARS, "--noise", "even")
+    check_refused("--level goes with", "predict", saved, CARS, "--level", 0.9)
+    check_refused("'loud'", "predict", saved, CARS, "--interval", "prediction", "--noise", "loud")
     check_refused("two models or more", "merge", saved)
     check_refused("go with --output", "merge", saved, saved, "--moments")
     check_refused("Cannot read", "update", tmp_path / "absent.json", CARS)
@@ -214,12 +243,50 @@ def test_explain_prints_the_normal_equations(tmp_path):
 
 
 def test_update_merge_and_sql(saved, tmp_path):
-    run("merge", saved, saved, "-o", tmp_path / "merged.json")
-    run("update", saved, CARS)
+    for arguments in (
+        ("merge", saved, saved, "-o", tmp_path / "merged.json"),
+        ("update", saved, CARS),
+    ):
+        assert "warning: The model has seen these 240 rows before" in run(*arguments).stderr
     assert plumbfit.load(saved).n == plumbfit.load(tmp_path / "merged.json").n == 480
     assert run("sql", saved, "--dialect", "mysql").stdout.strip() == plumbfit.load(saved).to_sql(
         "mysql"
     )
+
+
+@pytest.mark.parametrize("weights", [None, "age"])
+def test_update_says_how_well_the_new_rows_were_predicted(cars, tmp_path, weights):
+    cars["price"] += 1e12
+    old, new, path = (
+        plumbfit.fit("price ~ age + make", cars[:150], weights=weights),
+        cars[150:],
+        tmp_path / "m.json",
+    )
+    old.save(path)
+    w = new[weights] if weights else None
+    mse = np.average(old.residuals(new) ** 2, weights=w)
+    r2 = 1 - mse / np.cov(new.price - 1e12, aweights=w, ddof=0)
+    result = run("update", path, "-", "-o", tmp_path / "new.json", stdin=new.to_csv(index=False))
+    assert result.stdout.startswith(
+        f"The old model predicted the 90 new rows with RMSE {mse**0.5:.6g} and R² {r2:.4f}."
+    )
+    assert not result.stderr
+    result = run(
+        "update", path, "-", "--json", stdin=new.replace("Birch", "Yew").to_csv(index=False)
+    )
+    assert json.loads(result.stdout)["n"] == 240
+    assert "cannot be scored on the 90 new rows, as some have a level" in result.stderr
+
+
+def test_update_stops_rather_than_reveal_a_row_or_lose_the_moments(saved, tmp_path):
+    (new := tmp_path / "new.csv").write_text("price,mileage,make\n9876,54321,Yew\n")
+    before = saved.read_bytes()
+    check_refused("make = 'Yew' has only one or two rows", "update", saved, new)
+    assert saved.read_bytes() == before
+    run("update", saved, new, "--moments")
+    run("update", saved, "-", stdin="price,mileage,make\n9000,50000,Alder\n")
+    assert plumbfit.load(saved).n == 242
+    assert np.isfinite(plumbfit.load(saved).se).all()
 
 
 def test_sql_keeps_its_levels_whatever_the_consoles_encoding(cars, tmp_path):

@@ -25,7 +25,7 @@ def start(setup, *arguments):
 
 @pytest.fixture
 def saved(tmp_path):
-    plumbfit.fit("price ~ age + make", CARS).update(CARS).save(tmp_path / "model.json")
+    plumbfit.fit("price ~ age + make", [CARS, CARS]).save(tmp_path / "model.json")
     return tmp_path / "model.json"
 
 

@@ -7,6 +7,7 @@ from oracles import (
     DEPENDENT,
     NEARLY_DEPENDENT,
     REFERENCE,
+    SEEN_BEFORE,
     conditioned,
     digits,
     exact_fit,
@@ -131,7 +132,8 @@ def test_the_route_for_wide_data_keeps_the_promise(rng, mixing, intercept, weigh
         plumbfit.fit_arrays(X, y, weights, intercept=intercept, l2=l2, solver=s)
         for s in ("auto", "closed-form")
     )
-    merged = model + model
+    with quietly(SEEN_BEFORE):
+        merged = model + model
     lengths = np.linalg.norm(np.c_[np.ones(4500), X][:, 1 - intercept :], axis=0)
     assert model.objective.moments.grade == ("refined" if mixing < 1 else "exact")
     assert scaled_digits(model.coef, exact.coef, lengths) >= 15

@@ -1,7 +1,6 @@
 """Commands that fit."""
 
 import inspect
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,11 +8,11 @@ from typer import Option
 
 import plumbfit
 from plumbfit.cli import options
-from plumbfit.cli.terminal import check_model_path, print_model, print_table, protect
+from plumbfit.cli.terminal import check_model_path, print_model, print_preface, print_table, protect
 from plumbfit.errors import InputError
 from plumbfit.tables.options import Files
 
-_INFERENCE = {"cov", "cluster", "newey_west", "solver", "minimum_norm"}
+_INFERENCE = {"cov", "cluster", "newey_west", "driscoll_kraay", "solver", "minimum_norm"}
 _ONE_MODEL = {"save", "report", "l2", "l1", "positive", "cv"} | _INFERENCE
 _UNUSED = {
     "by": _ONE_MODEL,
@@ -25,7 +24,9 @@ _NEEDS = {
     "folds": ["cv"],
     "se": ["by", "window"],
     "moments": ["save"],
-    "order": ["newey_west", "window"],
+    "jackknife": ["cluster"],
+    "order": ["newey_west", "driscoll_kraay", "window"],
+    "panel": ["newey_west", "driscoll_kraay"],
 }
 
 
@@ -41,13 +42,23 @@ def fit(
         str, Option(help="Standard errors: classical, HC0, HC1, HC2 or HC3.")
     ] = "classical",
     cluster: Annotated[
-        str | None, Option(help="Cluster the errors by this column.", metavar="COLUMN")
+        list[str] | None,
+        Option(help="Cluster the errors by this column. Repeat for up to three.", metavar="COLUMN"),
     ] = None,
+    jackknife: Annotated[
+        bool, Option("--jackknife", help="For --cluster: leave out each cluster in turn (CR3).")
+    ] = False,
     newey_west: Annotated[
         int | None, Option(help="Newey-West errors with this many lags.", metavar="LAGS")
     ] = None,
+    driscoll_kraay: Annotated[
+        int | None, Option(help="Driscoll-Kraay errors with this many lags.", metavar="LAGS")
+    ] = None,
     order: Annotated[
-        str | None, Option(help="The column that orders the rows.", metavar="COLUMN")
+        str | None, Option(help="The column of times, which orders the rows.", metavar="COLUMN")
+    ] = None,
+    panel: Annotated[
+        str | None, Option(help="The column of units that each have a series.", metavar="COLUMN")
     ] = None,
     l2: Annotated[float, Option(help="The ridge penalty.")] = 0.0,
     l1: Annotated[float, Option(help="The lasso penalty.")] = 0.0,
@@ -115,7 +126,7 @@ def fit(
         points=points,
         samples=samples,
     )
-    errors = options.cov_from(cov, cluster, newey_west)
+    errors = options.cov_from(cov, cluster, jackknife, newey_west, driscoll_kraay)
     penalties: dict[str, Any] = {"l2": l2, "l1": l1, "positive": positive}
     with options.client_at(scheduler) as client:
         common: dict[str, Any] = {"weights": weights, "na": na}
@@ -139,7 +150,7 @@ def fit(
                 **penalties,
                 **common,
             )
-            print(f"{path.summary()}\n", file=sys.stderr if as_json else sys.stdout)
+            print_preface(str(path.summary()), as_json)
             model = path.model
         else:
             model = plumbfit.fit(
@@ -148,6 +159,7 @@ def fit(
                 cov=errors,
                 solver=chosen,
                 order=order,
+                panel=panel,
                 client=client,
                 **penalties,
                 **common,

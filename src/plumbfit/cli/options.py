@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 from typer.core import TyperCommand, TyperOption
@@ -14,6 +14,9 @@ from typer.core import TyperCommand, TyperOption
 from plumbfit.cli.terminal import refuse
 from plumbfit.errors import InputError, import_extra
 from plumbfit.tables.options import Files
+
+if TYPE_CHECKING:
+    from plumbfit.inference.covariance import Cov
 
 Formula = Annotated[str, Argument(help='Such as "log(price) ~ mileage + make".', metavar="FORMULA")]
 Paths = Annotated[
@@ -30,7 +33,8 @@ Moments = Annotated[
     bool | None,
     Option(
         "--moments/--no-moments",
-        help="Save the moments, or never; by default, unless they would reveal a row.",
+        help="Save the moments, or never; by default, unless they would reveal a row. "
+        "The file remembers --moments.",
     ),
 ]
 Weights = Annotated[str | None, Option(help="The column of weights.", metavar="COLUMN")]
@@ -104,12 +108,25 @@ def solver_from(name: str, **settings: Any) -> Any:
     return dataclasses.replace(solver, **given) if solver else name
 
 
-def cov_from(cov: str, cluster: str | None, lags: int | None) -> Any:
-    from plumbfit.inference.covariance import Cluster, NeweyWest
+def cov_from(
+    cov: str,
+    clusters: list[str] | None,
+    jackknife: bool,
+    newey_west: int | None,
+    driscoll_kraay: int | None,
+) -> "Cov":
+    from plumbfit.inference.covariance import Cluster, DriscollKraay, NeweyWest, checked
 
-    if (cov != "classical") + (cluster is not None) + (lags is not None) > 1:
-        raise InputError("Choose one of --cov, --cluster and --newey-west.")
-    return Cluster(cluster) if cluster is not None else NeweyWest(lags) if lags is not None else cov
+    chosen: list[Cov] = [] if cov == "classical" else [checked(cov)]
+    if clusters:
+        chosen.append(Cluster(*clusters, jackknife=jackknife))
+    if newey_west is not None:
+        chosen.append(NeweyWest(newey_west))
+    if driscoll_kraay is not None:
+        chosen.append(DriscollKraay(driscoll_kraay))
+    if len(chosen) > 1:
+        raise InputError("Choose one of --cov, --cluster, --newey-west and --driscoll-kraay.")
+    return chosen[0] if chosen else "classical"
 
 
 def client_at(address: str | None) -> AbstractContextManager[Any]:

@@ -8,10 +8,18 @@ from typer import Argument, Option
 
 import plumbfit
 from plumbfit.cli import options
-from plumbfit.cli.terminal import check_model_path, print_model, protect, whole_output
-from plumbfit.errors import InputError, warn
+from plumbfit.cli.terminal import (
+    check_model_path,
+    print_model,
+    print_preface,
+    protect,
+    whole_output,
+)
+from plumbfit.errors import InputError
 from plumbfit.output import locked, printable
 from plumbfit.tables.options import Files
+
+_LEVEL = 0.95
 
 
 def predict(
@@ -24,17 +32,27 @@ def predict(
     interval: Annotated[
         str | None, Option(help="Add an interval: prediction or confidence.", metavar="KIND")
     ] = None,
-    level: Annotated[float, Option(help="The interval's coverage.")] = 0.95,
+    level: Annotated[float, Option(help="The interval's coverage.")] = _LEVEL,
+    noise: Annotated[
+        str,
+        Option(
+            help="For a prediction interval: auto follows uneven noise; even is the textbook's."
+        ),
+    ] = "auto",
     na: options.Missing = None,
 ) -> None:
     """Copy files' rows, with a prediction added to each."""
     from plumbfit.export.loading import read
     from plumbfit.export.scoring import write_predictions
 
+    if level != _LEVEL and not interval:
+        raise InputError("--level goes with --interval.")
+    if noise != "auto" and interval != "prediction":
+        raise InputError("--noise goes with --interval prediction.")
     protect([model, *files.paths], output)
     estimate = read(model)
     with whole_output(output) as file:
-        write_predictions(estimate, files, na, interval, level, file, output)
+        write_predictions(estimate, files, na, interval, level, noise, file, output)
 
 
 def update(
@@ -47,12 +65,17 @@ def update(
     moments: options.Moments = None,
     na: options.Missing = None,
 ) -> None:
-    """Add rows to a saved model."""
+    """Add rows to a saved model, and say how well it predicted them."""
+    from plumbfit.model import estimate_of
+    from plumbfit.text.forecast import forecast_note
+
     protect(files.paths, output)
     check_model_path(output)
     with locked(output or model):
-        updated = plumbfit.load(model).update(files, na=na)
+        earlier = plumbfit.load(model)
+        updated = earlier.update(files, na=na)
         updated.save(output or model, moments)
+    print_preface(forecast_note(estimate_of(earlier), estimate_of(updated)), as_json)
     print_model(updated, as_json)
 
 
@@ -70,8 +93,6 @@ def merge(
     if moments is not None and not output:
         raise InputError("--moments and --no-moments go with --output.")
     check_model_path(output)
-    if len({model.resolve() for model in models}) < len(models):
-        warn("A model is listed twice, so its rows count twice.")
     with locked(output):
         merged = sum(map(plumbfit.load, models[1:]), plumbfit.load(models[0]))
         if output:

@@ -69,6 +69,11 @@ def print_model(model: "Model", as_json: bool) -> None:
     print(json.dumps(model.to_dict(), allow_nan=False) if as_json else model.summary())
 
 
+def print_preface(text: str, as_json: bool) -> None:
+    """Text that comes before a model. It goes to stderr when stdout must be one JSON object."""
+    print(f"{text}\n", file=sys.stderr if as_json else sys.stdout)
+
+
 @contextmanager
 def whole_output(path: Path | None) -> Iterator[IO[bytes]]:
     """A seekable file, which goes to the path, or to stdout, only once it is complete."""

@@ -1,6 +1,6 @@
 """The relations among dependent columns, as a test of new rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -22,20 +22,33 @@ class Constraints:
 
     @classmethod
     def of(cls, solved: Factorisation) -> Self:
-        moments, features = solved.moments, solved.features
-        relations = solved.remainders(solved.dependent)[0]
-        spreads = np.sqrt(np.maximum(solved.spreads[:features], 0))
-        # The rank rule bounds the gaps' root mean square; one row's may be many times that.
-        rounding = 64 * moments.tolerances[:features] * solved.lengths[:features]
-        slack = (1e-8 * spreads + rounding) / np.sqrt(moments.weight)
-        tolerances = np.abs(relations[:, 1:]) @ slack[1:]
-        return cls(
-            solved.dependent,
-            relations,
-            tolerances,
-            moments.shift[:features],
-            moments.scale[:features],
-        )
+        relations, moments = solved.remainders(solved.dependent)[0], solved.moments
+        frame = moments.shift[: solved.features], moments.scale[: solved.features]
+        return cls(solved.dependent, relations, _tolerances(solved, relations), *frame)
+
+    def within(self, solved: Factorisation, columns: Integers, stricter: Floats) -> Self:
+        """Without any coefficient but ±1 on these columns, as it may be a rare row's value.
+
+        `stricter` has a relation for each column, with a one there. Those that are needed are
+        added, so that a row which breaks the old constraints breaks the new ones.
+        """
+        spreads = np.sqrt(np.maximum(solved.spreads[: solved.features], 0))
+        shares = np.abs(self.relations) * spreads
+        involved = shares[:, columns] > 1e-9 * shares.max(axis=1, keepdims=True)
+        telling = involved & ~np.isclose(np.abs(self.relations[:, columns]), 1, rtol=1e-9, atol=0)
+        changed = telling.any(axis=1)
+        if not changed.any():
+            return self
+        needed = involved[changed].any(axis=0)
+        rest = self.relations.copy()
+        rest[changed] -= rest[changed][:, columns[needed]] @ stricter[needed]
+        kept = ~changed | ((np.abs(rest) * spreads).max(axis=1) > 1e-7 * shares.max(axis=1))
+        relations = np.vstack([rest[kept], stricter[needed]])
+        # A tolerance is in proportion to its columns' lengths, so it is rounded too.
+        fractions, exponents = np.frexp(_tolerances(solved, relations))
+        tolerances = np.ldexp(np.ceil(fractions), exponents)
+        columns = np.append(self.columns[kept], columns[needed])
+        return replace(self, columns=columns, relations=relations, tolerances=tolerances)
 
     def broken(self, block: Block) -> Flags:
         count, extra = len(self.columns), block.size - len(self.shift)
@@ -48,3 +61,13 @@ class Constraints:
             gaps, sizes = np.abs(part.combine(matrix, *frame)).reshape(2, count, part.rows)
             flags.append((gaps > self.tolerances[:, None] + 1e-8 * sizes).any(axis=0))
         return np.concatenate(flags)
+
+
+def _tolerances(solved: Factorisation, relations: Floats) -> Floats:
+    moments, features = solved.moments, solved.features
+    spreads = np.sqrt(np.maximum(solved.spreads[:features], 0))
+    # The rank rule bounds the gaps' root mean square; one row's may be many times that.
+    rounding = 64 * moments.tolerances[:features] * solved.lengths[:features]
+    slack = (1e-8 * spreads + rounding) / np.sqrt(moments.weight)
+    tolerances: Floats = np.abs(relations[:, 1:]) @ slack[1:]
+    return tolerances

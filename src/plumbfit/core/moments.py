@@ -109,6 +109,12 @@ class Moments:
     def __add__(self, other: Self) -> "Moments":
         return _absorb(self.copy(), other.copy())
 
+    def __sub__(self, part: Self) -> "Moments":
+        """Without some of their rows. The ranges stay those of all."""
+        negated = replace(part.copy(), n=-part.n, log_weights=-part.log_weights)
+        negated.sums *= -1
+        return _absorb(self.copy(), negated)
+
     def symmetric(self) -> Floats:
         """The sums with both triangles."""
         both = self.sums.copy()

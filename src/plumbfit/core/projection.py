@@ -1,7 +1,7 @@
 """A line beside the moments that it was fitted to, and all that follows from the two."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -24,10 +24,7 @@ class Totals:
     r2: float
     rank: int | None = None
     constraints: Constraints | None = None
-
-    @property
-    def aliased(self) -> Integers:
-        return self.constraints.columns if self.constraints else np.empty(0, int)
+    aliased: Integers = field(default_factory=lambda: np.empty(0, int))
 
 
 class Projection:

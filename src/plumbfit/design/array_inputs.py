@@ -1,7 +1,7 @@
 """X, y and weights as arrays: checked, named x0, x1…, and never copied whole."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -15,7 +15,7 @@ from plumbfit.core.matrices import block_of
 from plumbfit.core.moments import BadValueError, Moments
 from plumbfit.core.rows import Block, InMemory
 from plumbfit.core.times import Times
-from plumbfit.design.inputs import Rows, widened
+from plumbfit.design.inputs import Cell, Rows, widened
 from plumbfit.design.roles import NO_ROLES, Purpose, Roles
 from plumbfit.errors import InputError
 from plumbfit.kernels.packing import readable
@@ -78,6 +78,12 @@ class ArrayInputs:
                 f"{self.width}." + " For one row, pass [row]." * (width == 1)
             )
         return replace(rows, ranges=self.ranges)
+
+    def all_columns(self, moments: Moments) -> tuple[Sequence[Hashable], Moments]:
+        return [*range(self.width + 1), None], moments
+
+    def cells(self) -> list[Cell]:
+        return []
 
     def updated(
         self, moments: Moments, data: Any, y: Any, weights: Any, na: Any

@@ -1,7 +1,7 @@
 """A formula's inputs: its columns, their levels, and the rows of any table that has them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
@@ -12,7 +12,7 @@ from plumbfit.arrays import Floats
 from plumbfit.core.labels import Labels
 from plumbfit.core.moments import Moments
 from plumbfit.core.rows import Block
-from plumbfit.design.inputs import widened
+from plumbfit.design.inputs import Cell, widened
 from plumbfit.design.level_checks import refuse_twins
 from plumbfit.design.roles import NO_ROLES, Purpose, Roles
 from plumbfit.errors import InputError
@@ -176,6 +176,26 @@ class FormulaInputs:
         return Encoder(
             self.design, self.levels, self.ranges, self.keys if target else self.keys[:-1], roles
         )
+
+    def all_columns(self, moments: Moments) -> tuple[Sequence[Hashable], Moments]:
+        assert self.tally is not None
+        return [None if key == TARGET else key for key in self.tally.keys], self.tally.moments
+
+    def cells(self) -> list[Cell]:
+        assert self.tally is not None
+        keys, counts = self.tally.keys, self.tally.census.counts
+        totals = dict(zip(keys, self.tally.moments.sums[0, :, 0].tolist(), strict=True))
+        rows = {key.levels: counts[key] for key in keys if key.levels}
+        columns = Counter(key.levels for key in keys)
+        return [
+            Cell(
+                ", ".join(f"{name} = {level!r}" for name, level in levels),
+                count,
+                columns[levels],
+                totals.get(Key((), levels), 0.0),
+            )
+            for levels, count in rows.items()
+        ]
 
     def updated(
         self, moments: Moments, data: Any, y: Any, weights: Any, na: Any

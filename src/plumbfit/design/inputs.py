@@ -1,7 +1,7 @@
 """What a model knows about its inputs, whether they are arrays or a formula's columns."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol, Self
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -17,6 +17,15 @@ class Rows(RowSource, Protocol):
 
         With `outside`, one more result flags the rows beyond the ranges that were fitted.
         """
+
+
+class Cell(NamedTuple):
+    """A level, or a combination of levels, that has columns of its own."""
+
+    name: str
+    rows: int
+    columns: int
+    weight: float  # in the moments' units; 0 where it has no indicator
 
 
 class Inputs(Protocol):
@@ -60,6 +69,14 @@ class Inputs(Protocol):
     def rows(self, data: Any, y: Any, purpose: Purpose, roles: Roles = NO_ROLES) -> Rows:
         """New rows, or the fitted ones again. The model's own weights need not be named."""
 
+    def all_columns(self, moments: Moments) -> tuple[Sequence[Hashable], Moments]:
+        """From the terms' moments to those that are kept, which have each baseline's column too.
+
+        Each column has a label that an update leaves as it is. The target's is None.
+        """
+
+    def cells(self) -> list[Cell]: ...
+
     def updated(
         self, moments: Moments, data: Any, y: Any, weights: Any, na: Any
     ) -> tuple[Self, Moments]: ...
@@ -67,9 +84,9 @@ class Inputs(Protocol):
     def merged(self, moments: Moments, other: Any, others: Moments) -> tuple[Self, Moments]: ...
 
 
-def widened(ranges: Floats) -> Floats:
-    """Ranges rounded outward by up to a thousandth of their span, so they are no row's values."""
+def widened(ranges: Floats, bits: int = 10) -> Floats:
+    """Ranges rounded outward by up to 2^-bits of their span, so they are no row's values."""
     with np.errstate(all="ignore"):
-        unit = np.ldexp(1.0, np.frexp(ranges[1] / 2 - ranges[0] / 2)[1] - 10)
+        unit = np.ldexp(1.0, np.frexp(ranges[1] / 2 - ranges[0] / 2)[1] - bits)
         rounded = np.array([np.floor(ranges[0] / unit), np.ceil(ranges[1] / unit)]) * unit
     return np.where(np.isfinite(rounded) & (ranges[0] < ranges[1]), rounded, ranges)

@@ -1,51 +1,155 @@
-"""Whether a model's moments would give away a row."""
+"""What a model's file may hold without giving a row away. `core.exposure` has the mathematics."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from plumbfit.arrays import Floats
+from plumbfit.core.constraints import Constraints
+from plumbfit.core.exposure import FEW, Exposure
+from plumbfit.core.lone_rows import NEARLY_ALL
 from plumbfit.core.moments import Moments
+from plumbfit.design.inputs import Inputs
+from plumbfit.errors import InputError, warn
 from plumbfit.inference.estimate import Estimate
+from plumbfit.inference.provenance import Origin
 
-_FEW = 2  # rows whose sums reveal them
+_CONSENT = "save with moments=True (--moments)"
 
 
-def exposure(fit: Estimate) -> str | None:
-    """What has so few rows that its sums are as good as the rows."""
-    if fit.n <= _FEW:
-        return "the data"
-    tally = getattr(fit.inputs, "tally", None)
-    if tally is None:
-        names = ["", *fit.inputs.terms[fit.inputs.intercept :], fit.inputs.target]
-        moments, sizes = fit.projection.factorisation.moments, [fit.n] * len(names)
-    else:
-        moments, names, sizes = tally.moments, [], []
-        for key in tally.keys:
-            level = ", ".join(f"{name} = {value!r}" for name, value in key.levels)
-            if key.levels and tally.census.counts[key] <= _FEW:
-                return f"the level {level}"
-            numbers = ":".join(
-                fit.inputs.target if name == "~" else name for name, _ in key.numbers
+@dataclass(frozen=True)
+class Disclosure:
+    """What goes into the file beside the coefficients."""
+
+    moments: bool  # and with them the covariance and the noise's spread
+    constraints: Constraints | None
+    history: bool = True
+    consent: bool = False
+    cause: str | None = None  # why moments that were not declined are left out
+
+    def report(self) -> None:
+        if self.cause:
+            warn(
+                f"Saved without moments and covariance, as {self.cause}, which the sums would "
+                "reveal; a coefficient may still show a row's target. The file predicts, but "
+                f"cannot update, merge or give standard errors. To keep them, {_CONSENT}."
             )
-            names.append(numbers and numbers + f" where {level}" * bool(level))
-            sizes.append(tally.census.counts[key] if key.levels else fit.n)
-    high = _rows_at_the_higher_value(moments)
-    rare = [
-        (counts > 0.01) & (counts < _FEW + 0.5) for counts in (high, fit.n - high, sizes - high)
-    ]
-    return next(
-        (f"a value of {names[j]}" for j in np.flatnonzero(np.any(rare, axis=0)) if names[j]), None
-    )
 
 
-def _rows_at_the_higher_value(moments: Moments) -> Floats:
-    """For each column with just two values, which is a category too; NaN for the others.
-
-    Rows are counted by their weights.
-    """
-    low, high = (moments.ranges - moments.shift) * moments.scale
-    sums, squares, total = moments.sums[0, :, 0], moments.sums[0].diagonal(), moments.weight
-    with np.errstate(all="ignore"):
-        two_valued = np.abs(squares - (low + high) * sums + low * high * total) <= 1e-12 * squares
-        return np.where(
-            two_valued & (low < high), (sums / total - low) / (high - low) * moments.n, np.nan
+def disclosure(estimate: Estimate, moments: bool | None) -> Disclosure:
+    """Apply the `moments` option. Raises where leaving them out would be a loss, or no help."""
+    if moments not in (None, True, False):
+        raise InputError(f"moments must be True, False or None, not {moments!r}.")
+    provenance, constraints = estimate.provenance, estimate.sums.constraints
+    if moments or (moments is None and provenance.consent):
+        estimate.need_projection("Saving moments")
+        return Disclosure(True, constraints, consent=True)
+    if not estimate.objective:
+        return Disclosure(False, constraints)
+    if moments is None and estimate.n <= FEW:
+        raise InputError(
+            f"Nothing was saved, as a model of one or two rows shows them. If they are no secret, "
+            f"{_CONSENT}."
         )
+    audit = _Audit(estimate)
+    if not (cause := audit.cause()):
+        return Disclosure(moments is None, constraints)
+    if moments is None and (provenance.origin or provenance.saved_rows):
+        raise InputError(
+            f"Nothing was saved, as {cause}, which the sums would reveal. Add more rows first; or, "
+            f"if those are no secret, {_CONSENT}; or with moments=False (--no-moments), after "
+            "which the model cannot be updated."
+        )
+    # Each step of a history is a gradient, which is made of the same sums.
+    cause = cause if moments is None else None
+    return Disclosure(False, audit.constraints(), history=False, cause=cause)
+
+
+@dataclass(frozen=True)
+class _Audit:
+    estimate: Estimate
+
+    def cause(self) -> str | None:
+        """What would give a row away, in words."""
+        estimate, provenance = self.estimate, self.estimate.provenance
+        added = estimate.n - provenance.saved_rows
+        if provenance.saved_rows and 0 < added <= FEW and not self._in_levels():
+            rows = "1 new row" if added == 1 else f"{added} new rows"
+            return f"this file would differ from the earlier one by just {rows}"
+        if provenance.cleared:
+            return self._in_covariance()
+        if estimate.n < estimate.rank + FEW:
+            return f"there are only {estimate.n:,} rows for {len(estimate.inputs.terms):,} terms"
+        return (
+            self._in_levels()
+            or _in_columns(estimate.inputs, self._exposure)
+            or self._in_covariance()
+        )
+
+    def _in_levels(self) -> str | None:
+        for cell in self.estimate.inputs.cells():
+            if cell.rows <= FEW:
+                return f"the level {cell.name} has only one or two rows"
+            if cell.rows < cell.columns + FEW:
+                return f"the level {cell.name} has only {cell.rows} rows for {cell.columns} terms"
+        return None
+
+    def _in_covariance(self) -> str | None:
+        """The meat is a sum of squares of scores. If it is nearly one square, that is a row."""
+        meat = self.estimate.covariance.meat
+        if meat is None or len(meat) < 2 or not meat.any():
+            return None
+        if np.linalg.norm(meat / meat.trace()) < NEARLY_ALL:
+            return None
+        return "one row or cluster makes up nearly all of the robust covariance"
+
+    @cached_property
+    def _exposure(self) -> Exposure:
+        inputs, provenance = self.estimate.inputs, self.estimate.provenance
+        moments = self.estimate.projection.factorisation.moments
+        exposure = _exposure_of(Origin(inputs, moments, provenance.sample, False))
+        if origin := provenance.origin:
+            return replace(exposure, cleared=_witness(origin, inputs))
+        return exposure
+
+    def constraints(self) -> Constraints | None:
+        """Stricter if need be: on a level of one row, x:level is that row's x times level."""
+        constraints = self.estimate.sums.constraints
+        if not constraints:
+            return None
+        solved = self.estimate.projection.factorisation
+        return constraints.within(solved, *self._exposure.lost_relations())
+
+
+def _exposure_of(origin: Origin) -> Exposure:
+    blocks = list(origin.sample.blocks()) if origin.sample else []
+    crowds = [cell.weight for cell in origin.inputs.cells() if cell.rows > FEW]
+    return Exposure(origin.moments, blocks, crowds=crowds)
+
+
+def _in_columns(inputs: Inputs, exposure: Exposure) -> str | None:
+    column = exposure.column()
+    if column == 0:
+        return "one row has nearly all of the weight"
+    if column is not None:
+        return f"{_features(inputs)[column]} singles out one or two rows"
+    if exposure.of_target().column() is not None:
+        return f"a value of {inputs.target} singles out one or two rows"
+    return None
+
+
+def _witness(origin: Origin, inputs: Inputs) -> Moments | None:
+    """The moments of the origin's rows that do not stand out, in these inputs' columns."""
+    exposure = _exposure_of(origin)
+    safe = origin.cleared or not _in_columns(origin.inputs, exposure)
+    moments = origin.moments if safe else exposure.common_moments()
+    if not moments:
+        return None
+    # A former baseline's column stays empty, which only makes it a suspect.
+    positions = {name: position for position, name in enumerate(_features(inputs))}
+    places = [positions.get(name, -1) for name in _features(origin.inputs)]
+    return moments.arranged(np.array([*places, len(positions)]), len(positions) + 1)
+
+
+def _features(inputs: Inputs) -> list[str | None]:
+    return [None, *inputs.terms[inputs.intercept :]]

@@ -1,116 +1,119 @@
-"""Write a model as JSON. docs/model-format.md describes each field; `loading` reads them."""
+"""Write an estimate as JSON."""
 
-import hashlib
 import json
 import os
-from dataclasses import asdict, fields
-from typing import Any
 
+import msgspec
 import numpy as np
 
-from plumbfit.core.moments import Moments
+from plumbfit.core.constraints import Constraints
+from plumbfit.core.exposure import FEW
 from plumbfit.design.array_inputs import ArrayInputs
-from plumbfit.design.inputs import widened
-from plumbfit.errors import warn
-from plumbfit.export.privacy import exposure
+from plumbfit.design.inputs import Inputs, widened
+from plumbfit.export import schema
+from plumbfit.export.fields import figures
+from plumbfit.export.formula_schema import SavedFormula
+from plumbfit.export.privacy import Disclosure, disclosure
+from plumbfit.inference.covariance import Covariance
 from plumbfit.inference.estimate import Estimate
 from plumbfit.output import replacing
-from plumbfit.text.figures import plain
+from plumbfit.solvers.solution import History
 
-FORMAT, VERSION = "plumbfit-model", 1
+_TARGET_BITS = 2  # the target's range serves only to choose its units, so it can be coarse
 
 
-def save(fit: Estimate, path: str | os.PathLike[str], moments: bool | None) -> None:
-    if moments:
-        fit.need_projection("Saving moments")
-    exposed = (
-        None if moments is not None or fit.keep_moments or not fit.objective else exposure(fit)
-    )
-    content = plain(_content(fit, bool(fit.objective) and moments is not False and not exposed))
-    document = {"format": FORMAT, "version": VERSION, **content, "checksum": checksum(content)}
-    lines = (
-        f" {json.dumps(key)}: {json.dumps(value, allow_nan=False)}"
-        for key, value in document.items()
-    )
+def save(estimate: Estimate, path: str | os.PathLike[str], moments: bool | None) -> None:
+    allowed = disclosure(estimate, moments)
+    content = msgspec.to_builtins(_saved_model(estimate, allowed))
+    heading = {"format": schema.FORMAT, "version": schema.VERSION}
+    document = heading | content | {"checksum": schema.checksum(content)}
+    lines = (f' "{name}": {json.dumps(value, allow_nan=False)}' for name, value in document.items())
     with replacing(path) as file:
         file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
-    if exposed:
-        warn(
-            f"Saved without moments and covariance, as {exposed} has only one or two rows, which "
-            "its sums would reveal; a coefficient may still show their target. The file "
-            "predicts, but cannot update, merge or give standard errors. To keep them, save with "
-            "moments=True (--moments)."
-        )
+    allowed.report()
 
 
-def checksum(content: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+def _saved_model(estimate: Estimate, allowed: Disclosure) -> schema.SavedModel:
+    line, sums, run, penalty = estimate.line, estimate.sums, estimate.run, estimate.penalty
+    covariance = estimate.covariance if allowed.moments else Covariance(estimate.covariance.label)
+    return schema.SavedModel(
+        inputs=_inputs(estimate.inputs, allowed.moments),
+        terms=estimate.inputs.terms,
+        line=schema.SavedLine(line.coef.tolist(), line.shift.tolist(), float(line.level)),
+        scores=schema.SavedScores(sums.n, figures(sums.mse), figures(sums.r2), sums.rank),
+        aliased=sums.aliased.tolist(),
+        constraints=_constraints(allowed.constraints) if allowed.constraints else None,
+        penalty=schema.SavedPenalty(penalty.l2, penalty.l1, bool(penalty.positive)),
+        solver=schema.SavedSolver(run.solver, bool(run.exact), bool(run.minimum_norm), run.status),
+        history=_history(run.history) if run.history and allowed.history else None,
+        covariance=_covariance(covariance),
+        noise=_noise(estimate, allowed.moments),
+        moments=_moments(estimate, allowed.consent) if allowed.moments else None,
+    )
 
 
-def _content(fit: Estimate, with_moments: bool) -> dict[str, Any]:
-    constraints, variance, history = fit.sums.constraints, fit.variance_test, fit.run.history
-    errors = {field.name: getattr(fit.covariance, field.name) for field in fields(fit.covariance)}
-    errors["unsupported"] = list(fit.covariance.unsupported.items())
-    spread = fit.noise.spread if with_moments else None
-    return {
-        "inputs": _inputs(fit.inputs, with_moments),
-        "terms": fit.inputs.terms,
-        "line": {"coef": fit.line.coef, "shift": fit.line.shift, "level": fit.line.level},
-        "scores": {"n": fit.n, "mse": fit.sums.mse, "r2": fit.sums.r2, "rank": fit.sums.rank},
-        "constraints": constraints and asdict(constraints),
-        "penalty": asdict(fit.penalty),
-        "solver": {
-            "name": fit.run.solver,
-            "exact": fit.run.exact,
-            "minimum_norm": fit.run.minimum_norm,
-            "status": fit.run.status,
-        },
-        # Steps within an epoch are left out: one step of SGD is one row.
-        "history": history
-        and {name: values[history.epoch % 1 == 0] for name, values in vars(history).items()},
-        "errors": errors if with_moments else {"label": errors["label"]},
-        "order": fit.projection.order if with_moments else None,
-        "uneven": fit.noise.uneven,
-        "spread": spread and asdict(spread),
-        "variance_test": variance and asdict(variance),
-        "moments": _moments(fit) if with_moments else None,
-    }
-
-
-def _inputs(inputs: Any, with_moments: bool) -> dict[str, Any]:
+def _inputs(inputs: Inputs, with_moments: bool) -> schema.SavedArrays | SavedFormula:
     if isinstance(inputs, ArrayInputs):
-        return asdict(inputs) | {
-            "ranges": None if inputs.ranges is None else widened(inputs.ranges)
-        }
-    design, census = inputs.design, inputs.census
-    return {
-        "formula": design.formula.text,
-        "dot": design.formula.dot or (),
-        "kinds": {name: kind.value for name, kind in design.kinds.items()},
-        "states": {key: asdict(state) for key, state in design.states.items()},
-        "levels": dict(inputs.levels),
-        "ordered": list(census.orders),
-        "ranges": list(inputs.ranges.items()),
-        "aliases": dict(inputs.aliases),
-        "weights": inputs.weights,
-        "na": inputs.na,
-        "dropped": census.dropped,
-        "missing": dict(census.missing),
-        "keys": inputs.tally.keys if with_moments else None,
-        "counts": [census.counts[key] for key in inputs.tally.keys] if with_moments else None,
-    }
+        ranges = None if inputs.ranges is None else widened(inputs.ranges).tolist()
+        return schema.SavedArrays(bool(inputs.intercept), inputs.weighted, inputs.names, ranges)
+    from plumbfit.export.formula_fields import saved_formula
+
+    return saved_formula(inputs, with_moments)
 
 
-def _moments(fit: Estimate) -> dict[str, Any]:
-    tally = getattr(fit.inputs, "tally", None)
-    moments: Moments = tally.moments if tally else fit.projection.objective.moments
+def _constraints(kept: Constraints) -> schema.SavedConstraints:
+    arrays = kept.columns, kept.relations, kept.tolerances, kept.shift, kept.scale
+    return schema.SavedConstraints(*(array.tolist() for array in arrays))
+
+
+def _history(history: History) -> schema.SavedHistory:
+    whole = history.epoch % 1 == 0  # within an epoch, one step of SGD is one row
+    series = {name: figures(values[whole]) for name, values in vars(history).items()}
+    return schema.SavedHistory(**series)
+
+
+def _covariance(covariance: Covariance) -> schema.SavedCovariance:
+    return schema.SavedCovariance(
+        covariance.label,
+        None if covariance.meat is None else covariance.meat.tolist(),
+        None if covariance.df is None else int(covariance.df),
+        covariance.withheld,
+        tuple((int(feature), reason) for feature, reason in covariance.unsupported.items()),
+        covariance.notes,
+    )
+
+
+def _noise(estimate: Estimate, with_spread: bool) -> schema.SavedNoise:
+    noise, test, spread = estimate.noise, None, None
+    if found := noise.test:
+        test = schema.SavedVarianceTest(
+            figures(found.statistic), found.df, figures(found.p), found.n
+        )
+    if with_spread and noise.spread:
+        spread = schema.SavedSpread(**{k: figures(v) for k, v in vars(noise.spread).items()})
+    return schema.SavedNoise(test, bool(noise.uneven), spread)
+
+
+def _moments(estimate: Estimate, consent: bool) -> schema.SavedMoments:
+    projection, inputs = estimate.projection, estimate.inputs
+    labels, moments = inputs.all_columns(projection.objective.moments)
     high, low = moments.sums[:, *np.tril_indices(moments.size)]
-    frame = np.vstack([moments.frame[:2], widened(moments.frame[2:])])
-    return {
-        "frame": frame,
-        "high": high,
-        "low": low,
-        "log_weights": moments.log_weights,
-        "grade": moments.grade.value,
-        "float32": sorted(moments.float32),
-    }
+    shift, scale, *ends = moments.frame
+    ranges, target = widened(np.array(ends)), labels.index(None)
+    ranges[:, target] = widened(moments.ranges[:, target], _TARGET_BITS)
+    known = estimate.provenance.completed(inputs, projection.objective.moments).fingerprints
+    return schema.SavedMoments(
+        shift=shift.tolist(),
+        scale=scale.tolist(),
+        lowest=figures(ranges[0]),
+        highest=figures(ranges[1]),
+        high=high.tolist(),
+        low=low.tolist(),
+        log_weights=float(moments.log_weights),
+        grade=moments.grade,
+        float32=tuple(sorted(map(int, moments.float32))),
+        order=None if projection.order is None else tuple(projection.order.tolist()),
+        privacy="waived" if consent else "checked",
+        # Guesses at a row or two could be tried against their fingerprint.
+        fingerprints=[(key, rows) for key, rows in known.items() if consent or rows > FEW],
+    )

@@ -29,13 +29,18 @@ def write_predictions(
     na: list[str] | None,
     interval: str | None,
     level: float,
+    noise_choice: str,
     output: IO[bytes],
     name: Path | None,
 ) -> None:
     """`output` must be seekable. The suffix of its `name` chooses the format."""
     predictor = prediction.Predictor.of(estimate)
-    kind = cast(prediction.IntervalKind, interval)  # it is checked there
-    task = prediction.Interval.of(estimate, kind, level) if interval else predictor.fitted
+    # Interval checks both.
+    kind, choice = (
+        cast(prediction.IntervalKind, interval),
+        cast(prediction.NoiseChoice, noise_choice),
+    )
+    task = prediction.Interval.of(estimate, kind, level, choice) if interval else predictor.fitted
     reader, per_row = _reader(estimate, files, na, interval)
     first, count = reader.source.first, 3 if interval else 1
     added = [f"predicted_{estimate.inputs.target}", "lower", "upper", "extrapolated"][

@@ -17,6 +17,7 @@ from plumbfit.inference.covariance import CLASSICAL, Covariance
 from plumbfit.inference.dependencies import dependence_notes
 from plumbfit.inference.distributions import f_tail, ratio, t_quantile
 from plumbfit.inference.noise import UNKNOWN, Noise, NoiseSource, VarianceTest
+from plumbfit.inference.provenance import Provenance
 from plumbfit.solvers.solution import History, Status, Step
 
 _WITHOUT_MOMENTS = (
@@ -25,6 +26,7 @@ _WITHOUT_MOMENTS = (
 )
 _FAR = 0.1  # standard errors from the optimum
 _MOST_NAMED = 8
+_NO_PROVENANCE = Provenance()
 
 
 class Run(NamedTuple):
@@ -53,11 +55,11 @@ class Estimate:
     covariance: Covariance = CLASSICAL
     noise_source: NoiseSource = UNKNOWN
     absorbed: int = 0  # degrees of freedom spent on effects that are not among the terms
-    keep_moments: bool = False  # it came from a file that had them
+    provenance: Provenance = _NO_PROVENANCE
 
     def without_rows(self) -> "Estimate":
         """With what its sample of rows shows in place of the sample."""
-        return replace(self, noise_source=self.noise)
+        return replace(self, noise_source=self.noise, provenance=self.provenance.without_rows())
 
     # What is there, and what applies
 

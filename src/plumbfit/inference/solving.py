@@ -8,8 +8,9 @@ from functools import partial
 
 from numpy.typing import ArrayLike
 
+from plumbfit.core.factor import Factorisation
 from plumbfit.core.moments import Moments
-from plumbfit.core.objective import LeastSquares
+from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.projection import Projection, Totals
 from plumbfit.core.rows import RowSource
 from plumbfit.core.wide import WideLeastSquares
@@ -20,6 +21,7 @@ from plumbfit.inference.covariance import CLASSICAL, Cov, Covariance, Robust, ch
 from plumbfit.inference.dependencies import claim_order
 from plumbfit.inference.estimate import Estimate, Run
 from plumbfit.inference.noise import UNKNOWN, NoisePool, NoiseSample, condensed
+from plumbfit.inference.provenance import Provenance, fingerprint
 from plumbfit.inference.sandwich import sandwich
 from plumbfit.solvers.choice import best_for
 from plumbfit.solvers.closed_form import ClosedForm
@@ -49,7 +51,16 @@ def solve(
         projection = projection.without_dependent(claim_order(inputs))
     line = projection.line
     source = UNKNOWN if sample is None else NoiseSample(sample, projection)
-    estimate = Estimate(inputs, line, objective.penalty, run, projection, CLASSICAL, source)
+    estimate = Estimate(
+        inputs,
+        line,
+        objective.penalty,
+        run,
+        projection,
+        CLASSICAL,
+        source,
+        provenance=Provenance(sample),
+    )
     if not minimum_norm:
         for note in estimate.dependence_notes():
             warn(note)
@@ -94,12 +105,28 @@ def update(
     weights: Role | None,
     na: str | Sequence[str] | None,
 ) -> Estimate:
-    moments = estimate.need_projection("update").objective.moments
-    inputs, moments = estimate.inputs.updated(moments, data, y, weights, na)
+    earlier = estimate.inputs, estimate.need_projection("update").objective.moments
+    inputs, moments = estimate.inputs.updated(earlier[1], data, y, weights, na)
     if dropped := inputs.n_dropped - estimate.inputs.n_dropped:
         rows = "row" if dropped == 1 else "rows"
         warn(f"The new data has {dropped:,} incomplete {rows}. In all: {inputs.notes()[0]}")
-    return _refit(inputs, moments, estimate)
+    added = fingerprint(inputs, moments, earlier)
+    return _refit(inputs, moments, estimate.provenance.completed(*earlier).updated(added), estimate)
+
+
+def forecast_scores(earlier: Estimate, updated: Estimate) -> tuple[float, float] | None:
+    """The MSE and R² of a model on the rows of an update; None unless it determines them all."""
+    if earlier.inputs.terms != updated.inputs.terms or updated.n == earlier.n:
+        return None
+    if earlier.sums.constraints and earlier.rank != updated.rank:
+        return None
+    added = updated.projection.objective.moments - earlier.projection.objective.moments
+    intercept = earlier.inputs.intercept
+    errors = LeastSquares(added, intercept, Penalty())
+    mse = errors.mse(earlier.terms_of(earlier.line.coef))
+    total = Factorisation(added.selected([0, -1]), intercept).spreads[-1]
+    varies = total > 1e-20 * updated.projection.total_sum
+    return mse, 1 - mse / errors.mean_square(float(total)) if varies else math.nan
 
 
 def merge(first: Estimate, second: Estimate) -> Estimate:
@@ -109,10 +136,13 @@ def merge(first: Estimate, second: Estimate) -> Estimate:
             f"These models cannot merge: their penalties differ, {first.penalty} and "
             f"{second.penalty}."
         )
-    return _refit(*first.inputs.merged(mine, second.inputs, theirs), first, second)
+    inputs, moments = first.inputs.merged(mine, second.inputs, theirs)
+    provenance = first.provenance.completed(first.inputs, mine)
+    provenance = provenance.merged(second.provenance.completed(second.inputs, theirs))
+    return _refit(inputs, moments, provenance, first, second)
 
 
-def _refit(inputs: Inputs, moments: Moments, *sides: Estimate) -> Estimate:
+def _refit(inputs: Inputs, moments: Moments, provenance: Provenance, *sides: Estimate) -> Estimate:
     """Always exact: the rows that an iterative solver might want are gone."""
     objective = LeastSquares(moments, inputs.intercept, sides[0].penalty)
     solver = ClosedForm(minimum_norm=True) if sides[0].run.minimum_norm else None
@@ -130,5 +160,5 @@ def _refit(inputs: Inputs, moments: Moments, *sides: Estimate) -> Estimate:
         noise_source=NoisePool.of(
             [(UNKNOWN if side.penalty else side.noise_source, side.n) for side in sides]
         ),
-        keep_moments=all(side.keep_moments for side in sides),
+        provenance=provenance,
     )

@@ -1,25 +1,21 @@
-"""Updating, merging, saving, and SQL."""
+"""Updating, merging and saving."""
 
 import json
 import os
 import pickle
-import sqlite3
-from pathlib import Path
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pytest
-import sqlglot
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import DEPENDENT, quietly
 
 import plumbfit
 from plumbfit import InputError, PlumbfitWarning, UnavailableError, fit, fit_arrays, load
-from plumbfit.export.saving import VERSION, checksum
+from plumbfit.export.schema import VERSION, checksum
+from plumbfit.inference.provenance import MOST_FINGERPRINTS
 
 FORMULA = "log(price) ~ mileage * make + I(age**2) + body + sold"
-SAVED = Path(__file__).with_name("saved_models")
 
 
 @pytest.mark.parametrize("weights", [None, "age"])
@@ -112,44 +108,6 @@ def test_a_file_holds_no_rows_and_no_unused_columns(rng, tmp_path):
     assert sum(np.float64(value).tobytes() in pickled for value in table.x) <= 2  # its range
 
 
-@pytest.mark.parametrize("formula", ["price ~ age + make", "price ~ age + I(make == 'Yew')"])
-def test_a_rare_level_is_not_revealed(cars, tmp_path, formula):
-    cars.loc[:1, "make"] = "Yew"
-    model, path = fit(formula, cars), tmp_path / "m.json"
-    with pytest.warns(PlumbfitWarning, match="Yew.*one or two rows"):
-        model.save(path)
-    assert json.loads(path.read_text())["moments"] is None
-    assert_array_equal(load(path).predict(cars), model.predict(cars))
-    assert "no moments" in load(path).summary()
-    with pytest.raises(UnavailableError, match="moments=True"):
-        load(path).update(cars)
-    model.save(path, moments=True)
-    load(path).save(path)
-    assert_array_equal(load(path).se, model.se)
-
-
-@pytest.mark.parametrize(
-    "formula", ["rare ~ age", "price ~ age + body * odd", "price ~ age + body * I(1 - odd)"]
-)
-def test_a_rare_target_or_cell_is_not_revealed(cars, tmp_path, formula):
-    cars["rare"] = cars.index == 5
-    cars["odd"] = np.where(cars.body == cars.body[5], cars.rare, cars.index % 2)
-    with pytest.warns(PlumbfitWarning, match="a value of .*one or two rows"):
-        fit(formula, cars).save(tmp_path / "m.json")
-
-
-def test_sql_knows_missing_codes_and_durations(cars):
-    cars["wait"] = pd.to_timedelta(cars.mileage, "s")
-    model = fit(
-        "price ~ age + wait + I(sold > '2025-06-30')",
-        cars := cars.astype({"sold": "M8[s]"}),
-        na=["-999"],
-    )
-    cars.loc[0, "age"] = -999
-    assert np.isnan(model.predict(cars)[0])
-    assert_allclose(run_sql(model, cars, "duckdb"), model.predict(cars), rtol=1e-12)
-
-
 def test_damaged_and_newer_files(cars, tmp_path):
     path = tmp_path / "m.json"
     fit("price ~ age", cars).save(path)
@@ -184,77 +142,72 @@ def test_a_failed_save_loses_nothing(cars, tmp_path, monkeypatch):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["before"]
 
 
-SAVED_FITS = {
-    "formula": lambda cars: fit(
-        "log(price) ~ poly(age, 2) + mileage * make + sold", cars, weights="age", cov="HC3"
-    ),
-    "arrays": lambda cars: fit_arrays(cars[["age", "mileage"]], cars["price"], solver="gd", l2=0.5),
-    "no_moments": lambda cars: fit("price ~ age + I(12 * age) + body", cars),
-}
-
-
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
-@pytest.mark.parametrize("name", SAVED_FITS)
-def test_every_format_version_opens(cars, version, name):
-    """The files are what each version wrote. They are never written again."""
-    model = load(SAVED / f"version_{version}_{name}.json")
-    with quietly(DEPENDENT):
-        fresh = SAVED_FITS[name](cars)
-    assert model.terms == fresh.terms
-    assert_allclose(model.predict(cars), fresh.predict(cars), rtol=1e-9)
-    assert model.r2 == pytest.approx(fresh.r2)
-    if name == "formula":
-        assert_allclose(model.se, fresh.se, rtol=1e-9)
-        assert_allclose(model.update(cars).coef, fresh.coef, rtol=1e-9)
-
-
-def run_sql(model, table, dialect):
-    query = f"SELECT {model.to_sql(dialect)} FROM t"
-    if dialect == "duckdb":
-        rows = duckdb.connect().register("t", table).execute(query).fetchall()
-    else:
-        table.to_sql("t", connection := sqlite3.connect(":memory:"))
-        rows = connection.execute(query).fetchall()
-    return np.array(rows, float)[:, 0]
-
-
-@pytest.mark.parametrize("dialect", ["duckdb", "sqlite"])
 @pytest.mark.parametrize(
-    "formula",
+    ("field", "value", "message"),
     [
-        FORMULA,
-        "price ~ 0 + make:body + flag + C(flag):age",
-        "price ~ poly(age, 4) + scale(mileage) + I(mileage / whole) + I(-age**-2) + I(2**whole)",
-        "price ~ log2(age) + log1p(age / 1e7) + sqrt(mileage) + abs(cos(age)) + I(age >= 5) + "
-        "I(make != 'Alder')",
-        "price ~ C(whole) + C(age > 3) + poly(mileage, 2, raw=True)",
-        "price ~ age + I(2 * age) + `we\"ird'; --` + stamp",
+        (("scores", "n"), "240", r"Expected `int`, got `str` - at `\$.scores.n`"),
+        (("solver", "status"), "bored", r"Invalid enum value 'bored'"),
+        (("line", "colour"), 1, "unknown field `colour`"),
+        (("line", "coef"), [1.0], r"line.coef has the shape \(1,\), not \(2,\)"),
+        (("line", "coef"), [1.0, None], r"Expected `float`, got `null`"),
+        (("moments", "scale"), [3.0] * 4, "other than powers of two"),
+        (("moments", "order"), [1, 1], "its order is impossible"),
+        (("inputs", "formula"), "price ~ age + I(age > 1)", "not those of its formula"),
     ],
 )
-def test_sql_equals_predict(cars, dialect, formula):
-    cars = cars.assign(
-        whole=cars.mileage % 3 + 1, flag=cars.mileage % 2 == 0, sold=pd.to_datetime(cars.sold)
-    )
-    cars["stamp"] = cars.sold + pd.to_timedelta(cars.mileage * 250, "ms")
-    cars["we\"ird'; --"] = cars.body.replace({"estate": "it's \\\" ; DROP TABLE t; --"})
-    with quietly(DEPENDENT):
-        model = fit(formula, cars)
-    cars.loc[0, ["age", "make"]] = np.nan, None
-    assert_allclose(run_sql(model, cars, dialect), model.predict(cars), rtol=1e-12)
-    for other in ("postgres", "mysql", "bigquery", "snowflake", "tsql", "spark"):
-        assert len(sqlglot.parse(f"SELECT {model.to_sql(other)}", other)) == 1
+def test_a_bad_field_is_named(cars, tmp_path, field, value, message):
+    fit("price ~ age", cars).save(path := tmp_path / "m.json")
+    content = json.loads(path.read_text())
+    heading = {name: content.pop(name) for name in ("format", "version", "checksum")}
+    content[field[0]][field[1]] = value
+    path.write_text(json.dumps(content | heading | {"checksum": checksum(content)}))
+    with pytest.raises(InputError, match=f"is damaged: .*{message}"):
+        load(path)
 
 
-@pytest.mark.parametrize("dialect", ["duckdb", "sqlite"])
-def test_sql_scores_null_for_what_it_cannot_know(cars, rng, dialect):
-    with quietly(DEPENDENT):
-        model = fit("price ~ make + age + months", cars.assign(months=12 * cars.age))
-    new = pd.DataFrame({"make": ["Yew", "Alder", "Alder"], "age": 1.0, "months": [12, 12, 13]})
-    assert np.isnan(run_sql(model, new, dialect)).tolist() == [True, False, True]
-    X = rng.random((1500, 1100))
-    wide = fit_arrays(X, X.sum(axis=1), l2=0.1)
-    assert_allclose(
-        run_sql(wide, pd.DataFrame(X[:2], columns=wide.terms[1:]), dialect),
-        wide.predict(X[:2]),
-        rtol=1e-12,
-    )
+def test_a_file_survives_being_reformatted(cars, tmp_path):
+    model, path = fit(FORMULA, cars), tmp_path / "m.json"
+    model.save(path)
+    text = json.dumps(json.loads(path.read_text()), indent=4, sort_keys=True)
+    path.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert load(path).to_dict() == model.to_dict()
+
+
+@pytest.mark.parametrize("formula", [FORMULA, "I(price > 15000) ~ make", "far ~ 0 + mileage:body"])
+@pytest.mark.parametrize("weights", [None, "age"])
+def test_rows_that_were_seen_before_are_noticed(cars, tmp_path, formula, weights):
+    cars = cars.assign(far=1e12 + cars.price).sort_values("make", ascending=False)
+    first, second, third = cars[:80], cars[80:160], cars[160:]  # the baseline changes twice
+    first.sample(frac=1, random_state=0).to_csv(again := tmp_path / "again.csv", index=False)
+    model = fit(formula, first, weights=weights).update(second).update(third)
+    model.save(tmp_path / "m.json")
+    for copy in (model, load(tmp_path / "m.json"), pickle.loads(pickle.dumps(model))):
+        for rows in (again, second[::-1], [third[:7], third[7:]]):
+            with pytest.warns(PlumbfitWarning, match="seen these 80 rows before"):
+                assert copy.update(rows).n == 320
+        with pytest.warns(PlumbfitWarning, match="seen these 80 rows before"):
+            copy + fit(formula, second, weights=weights)
+        copy.update(second[1:])
+        copy.update(pd.concat([second[1:], third[-1:]]))
+
+
+def test_arrays_that_were_seen_before_are_noticed(arrays):
+    X, y = arrays
+    model = fit_arrays(X[:600] * 1e150, y[:600])
+    for row in range(600, 700):
+        model = model.update(X[[row]] * 1e150, y[[row]])
+    with pytest.warns(PlumbfitWarning, match="seen this row before"):
+        model.update(X[[650]] * 1e150, y[[650]])
+    with pytest.warns(PlumbfitWarning, match="seen these 600 rows before"):
+        model.update(X[:600] * 1e150, y[:600])
+    model.update(X[:600] * 1e150, y[:600][::-1])
+
+
+def test_the_first_fits_fingerprint_outlasts_any_number_of_updates(rng):
+    X, y = rng.random((MOST_FINGERPRINTS + 20, 1)), rng.random(MOST_FINGERPRINTS + 20)
+    model = fit_arrays(X[:10], y[:10])
+    for row in range(10, len(y)):
+        model = model.update(X[[row]], y[[row]])
+    model.update(X[[10]], y[[10]])
+    with pytest.warns(PlumbfitWarning, match="seen these 10 rows before"):
+        model.update(X[:10], y[:10])

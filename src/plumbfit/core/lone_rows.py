@@ -1,0 +1,74 @@
+"""The rows that some combination of the columns singles out, alone or in pairs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from plumbfit.arrays import Flags, Floats
+from plumbfit.core.factor import Factorisation
+from plumbfit.core.rows import Block
+
+NEARLY_ALL = 0.999
+"""A row with this share of a sum of squares shows through it, to 3% of the others' spread."""
+
+_ROUNDING = 1e-7
+_VALUES_AT_ONCE = 1 << 20
+
+
+@dataclass(frozen=True)
+class KnownRows:
+    """Rows, and the factorisation of moments that include them."""
+
+    factor: Factorisation
+    blocks: list[Block]
+
+    def _whitened(self, block: Block) -> Floats:
+        """rank × rows. The product of two rows' columns is their entry of the hat matrix."""
+        moments = self.factor.moments
+        whitener = np.pad(self.factor.whitener, ((0, 0), (0, 1)))
+        weights = 1.0 if block.weights is None else block.weights.astype(float)
+        roots: Floats = np.sqrt(weights * moments.weight_scale)
+        return block.combine(whitener, moments.shift, moments.scale) * roots
+
+    def _slices(self, block: Block) -> Iterator[Floats]:
+        return map(self._whitened, block.slices(1 + _VALUES_AT_ONCE // self.factor.rank))
+
+    @cached_property
+    def _leverages(self) -> list[Floats]:
+        return [
+            np.concatenate([(part**2).sum(axis=0) for part in self._slices(block)])
+            for block in self.blocks
+        ]
+
+    @cached_property
+    def lone(self) -> list[Flags]:
+        """For each block, the rows that a combination singles out, alone or with one other."""
+        lone = [leverage >= NEARLY_ALL for leverage in self._leverages]
+        # A pair's leverages add up to one or more, and their residuals determine each other.
+        halves = [(h >= 0.5 - _ROUNDING) & (h < NEARLY_ALL) for h in self._leverages]
+        if not any(chosen.any() for chosen in halves):
+            return lone
+        pairs = zip(self.blocks, halves, strict=True)
+        leaders = np.hstack([self._whitened(block.take(chosen)) for block, chosen in pairs])
+        rooms, paired = 1 - (leaders**2).sum(axis=0), np.zeros(leaders.shape[1], bool)
+        starts = np.cumsum([0, *map(np.count_nonzero, halves)])
+        for k, block in enumerate(self.blocks):
+            hat = np.hstack([leaders.T @ part for part in self._slices(block)])
+            hat[np.arange(starts[k], starts[k + 1]), np.flatnonzero(halves[k])] = 0.0
+            tied = (hat**2 >= (1 - _ROUNDING) * np.outer(rooms, 1 - self._leverages[k])) & ~lone[k]
+            paired |= tied.any(axis=1)
+            lone[k] |= tied.any(axis=0)
+        for k, chosen in enumerate(halves):
+            lone[k][chosen] |= paired[starts[k] : starts[k + 1]]
+        return lone
+
+    def column(self) -> int | None:
+        """The column that does most to single out a lone row."""
+        for block, lone in zip(self.blocks, self.lone, strict=True):
+            if lone.any():
+                row = self._whitened(block.take(np.flatnonzero(lone)[:1]))[:, 0]
+                spreads = np.sqrt(np.maximum(self.factor.spreads[:-1], 0))
+                return int(np.argmax(np.abs(row @ self.factor.whitener) * spreads))
+        return None

@@ -1,0 +1,352 @@
+"""What a file gives away, found by trying to get a row back out of it."""
+
+import json
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from oracles import DEPENDENT, quietly
+from scipy import sparse
+
+import plumbfit
+from plumbfit import InputError, PlumbfitWarning, UnavailableError, fit, fit_arrays, load
+from plumbfit.core.exposure import Exposure
+from plumbfit.core.moments import Moments
+from plumbfit.core.rows import Block
+
+ROW, AGE, SALARY = 7, 61.375, 87654.32
+WITHHELD = "Saved without moments"
+SMALL, LARGE = 400, 150_000  # all of the rows are in a model's sample; few of them are
+
+
+def staff(rng, n):
+    columns = {
+        "age": rng.uniform(20, 70, n),
+        "kids": rng.integers(2, size=n).astype(float),
+        "team": rng.choice(list("bcd"), n),
+        "salary": rng.uniform(2e4, 9e4, n),
+        "w": rng.lognormal(size=n),
+    }
+    table = pd.DataFrame(columns).assign(rare=0.0)
+    table.loc[ROW, ["age", "salary", "rare"]] = AGE, SALARY, 1.0
+    return table
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.json"
+
+
+def saved_sums(path):
+    """Σ w·z zᵀ for z = (1, terms, target), unshifted, from nothing but the file."""
+    model = load(path)
+    moments = model.objective.moments.reframed(0.0, np.ones(len(model.terms) + 1))
+    return moments.symmetric().sum(axis=0)
+
+
+def recovered_row(path, combination):
+    """Σ w·u·z / Σ w·u, where u is a combination of the terms."""
+    products = np.append(combination, 0.0) @ saved_sums(path)
+    return products / products[0]
+
+
+def numbers_in(node):
+    if isinstance(node, dict | list):
+        children = node.values() if isinstance(node, dict) else node
+        return [number for child in children for number in numbers_in(child)]
+    return [node] if isinstance(node, float) else []
+
+
+def check_secret_is_kept(model, path, *secrets):
+    with pytest.warns(PlumbfitWarning, match=WITHHELD + r".*moments=True \(--moments\)"):
+        model.save(path)
+    content = json.loads(path.read_text())
+    assert content["moments"] is content["history"] is content["covariance"]["meat"] is None
+    for secret in secrets:
+        assert not np.isclose(np.abs(numbers_in(content)), secret, rtol=1e-6).any()
+    with pytest.raises(UnavailableError, match="moments=True"):
+        saved_sums(path)
+
+
+# How the row stands out, the terms, and the combination that is zero on every other row.
+LEAKS = {
+    "a lone level": (
+        lambda t: t.assign(team=t.team.mask(t.rare > 0, "z")),
+        "team",
+        {"team[T.z]": 1},
+    ),
+    "a lone baseline": (
+        lambda t: t.assign(team=t.team.mask(t.rare > 0, "a")),
+        "team",
+        {"Intercept": 1, "team[T.b]": -1, "team[T.c]": -1, "team[T.d]": -1},
+    ),
+    "a flag": (lambda t: t, "rare", {"rare": 1}),
+    "a flag that is rarely off": (
+        lambda t: t.assign(on=7 - 5 * t.rare),
+        "on",
+        {"Intercept": 7, "on": -1},
+    ),
+    "a square": (
+        lambda t: t.assign(kids=t.kids.mask(t.rare > 0, 2)),
+        "kids + I(kids ** 2)",
+        {"kids": -1, "I(kids ** 2)": 1},
+    ),
+    "a value in the middle": (
+        lambda t: t.assign(kids=(4 * t.kids).mask(t.rare > 0, 1)),
+        "kids + I(kids ** 2)",
+        {"kids": 4, "I(kids ** 2)": -1},
+    ),
+    "a cell": (
+        lambda t: t.assign(
+            kids=t.kids.mask(t.team == "d", 0).mask(t.rare > 0, 1),
+            team=t.team.mask(t.rare > 0, "d"),
+        ),
+        "kids * team",
+        {"kids:team[T.d]": 1},
+    ),
+    "a cell of two flags": (
+        lambda t: t.assign(
+            kids=t.kids * (1 - t.rare), old=((t.age > 40) | (t.kids == 0)) * (1 - t.rare)
+        ),
+        "kids * old",
+        {"Intercept": 1, "kids": -1, "old": -1, "kids:old": 1},
+    ),
+    "two columns that differ once": (
+        lambda t: t.assign(paid=t.age + 50.5 * t.rare),
+        "paid",
+        {"paid": 1, "age": -1},
+    ),
+    "an outlier": (
+        lambda t: t.assign(wealth=np.sin(t.index) + 1e12 * t.rare),
+        "wealth",
+        {"wealth": 1},
+    ),
+}
+
+
+@pytest.mark.parametrize("n", [SMALL, LARGE])
+@pytest.mark.parametrize("weight", [None, 1e-3, 40.0])
+@pytest.mark.parametrize("leak", LEAKS)
+def test_a_row_that_could_be_recovered_is_kept_out(rng, path, leak, weight, n):
+    change, terms, parts = LEAKS[leak]
+    table = change(staff(rng, n))
+    table.loc[ROW, "w"] = weight or 1.0
+    model = fit(f"salary ~ age + {terms}", table, weights=weight and "w")
+
+    model.save(path, moments=True)
+    row = recovered_row(path, [parts.get(term, 0) for term in model.terms])
+    assert_allclose(row[[1, -1]], [AGE, SALARY], rtol=1e-4)
+
+    check_secret_is_kept(model, path, AGE, SALARY)
+    assert_array_equal(load(path).predict(table[:20]), model.predict(table[:20]))
+
+
+@pytest.mark.parametrize("store", [np.array, np.float32, sparse.csr_array])
+@pytest.mark.parametrize("n", [SMALL, LARGE])
+@pytest.mark.parametrize("level", ["a", "z"])
+def test_arrays_of_indicators(rng, path, store, n, level):
+    table = staff(rng, n)
+    X = pd.get_dummies(table[["age", "team"]], dtype=float)
+    fit_arrays(store(X.iloc[:, :-1]), table.salary, table.w).save(path)
+    table.loc[ROW, "team"] = level
+    X = pd.get_dummies(table[["age", "team"]], drop_first=True, dtype=float)
+    check_secret_is_kept(fit_arrays(store(X), table.salary, table.w), path, AGE, SALARY)
+
+
+@pytest.mark.parametrize("n", [SMALL, LARGE])
+@pytest.mark.parametrize("rows", [1, 2, 3])
+@pytest.mark.parametrize(
+    "formula",
+    ["salary ~ age + C(rare)", "salary ~ age + rare", "rare ~ age", "salary ~ age + I(age + rare)"],
+)
+def test_two_rows_are_too_few_and_three_are_not(rng, path, formula, rows, n):
+    table = staff(rng, n)
+    table.loc[ROW : ROW + rows - 1, "rare"] = 1.0
+    model = fit(formula, table)
+    if rows < 3:
+        check_secret_is_kept(model, path)
+    else:
+        model.save(path)
+        assert_array_equal(load(path).se, model.se)
+
+
+@pytest.mark.parametrize("n", [SMALL, LARGE])
+def test_two_rows_that_a_cubic_singles_out(rng, path, n):
+    table = staff(rng, n)
+    table.loc[[ROW, ROW + 1], "kids"] = 2, 3
+    check_secret_is_kept(fit("salary ~ age + poly(kids, 3)", table), path)
+
+
+def test_a_row_with_nearly_all_the_weight(rng, path):
+    table = staff(rng, LARGE)
+    table.loc[ROW, "w"] = 1e13
+    model = fit("salary ~ age", table, weights="w")
+    model.save(path, moments=True)
+    assert_allclose(recovered_row(path, [1, 0]), [1, AGE, SALARY], rtol=1e-6)
+    check_secret_is_kept(model, path, AGE, SALARY)
+
+
+def test_too_few_rows_for_the_terms(rng, path):
+    X, y = rng.standard_normal((7, 4)), rng.standard_normal(7)
+    fit_arrays(X, y).save(path)
+    check_secret_is_kept(fit_arrays(X[:6], y[:6]), path)
+    check_secret_is_kept(fit_arrays(X[:3], y[:3], l2=1), path)
+    table = staff(rng, LARGE)
+    table.loc[:2, "team"] = "z"
+    check_secret_is_kept(fit("salary ~ age * team", table), path)
+
+
+def test_the_rule_is_that_of_brute_force(rng):
+    """A row or two are singled out exactly when the rank falls without them."""
+    verdicts = []
+    for _ in range(150):
+        X = rng.choice([0.0, 1, 2], (rng.integers(7, 14), 3), p=[0.5, 0.4, 0.1])
+        full = np.c_[np.ones(len(X)), X]
+        rank = np.linalg.matrix_rank(full)
+        pairs = combinations(range(len(X)), 2)
+        verdicts.append(any(np.linalg.matrix_rank(np.delete(full, p, 0)) < rank for p in pairs))
+        block = Block(len(X), 5, (X, np.zeros(len(X))), rng.uniform(1, 3, len(X)))
+        found = Exposure(Moments.of(block), list(block.slices(5))).column()
+        assert (found is not None) == verdicts[-1]
+    assert 30 < sum(verdicts) < 120
+
+
+@pytest.mark.parametrize("n", [60, SMALL, LARGE])
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_ordinary_models_keep_their_moments(rng, path, n, weights):
+    table = staff(rng, n).assign(income=rng.lognormal(size=n), far=1e15 + np.arange(n))
+    table["town"] = np.where(table.index < 5, "hamlet", "city")
+    table["claim"] = np.where(table.index < 12, rng.standard_normal(n), 0)
+    for formula in (
+        "salary ~ poly(age, 3) + kids * team",
+        "income ~ age * town + far",
+        "kids ~ claim + log(income) + I(age + claim)",
+        "salary ~ 0 + income + team + I(2 * income)",
+    ):
+        with quietly(DEPENDENT):
+            model = fit(formula, table, weights=weights, cov="classical")
+        model.save(path)
+        assert_array_equal(load(path).se, model.se)
+
+
+@pytest.mark.parametrize("n", [SMALL, LARGE])
+@pytest.mark.parametrize("level", ["a", "z"])
+@pytest.mark.parametrize("moments", [None, False])
+def test_relations_among_columns_hold_no_rows_values(rng, path, n, level, moments):
+    """On a level of one row, age:team is that row's age times team."""
+    table = staff(rng, n)
+    table.loc[ROW, "team"] = level
+    with quietly(DEPENDENT, WITHHELD):
+        model = fit("salary ~ age * team + I(2 * age)", table)
+        model.save(path, moments=True)
+        relations = json.loads(path.read_text())["constraints"]["relations"]
+        assert np.isclose(np.abs(relations), AGE).any()
+        model.save(path, moments)
+    assert not np.isclose(np.abs(numbers_in(json.loads(path.read_text()))), AGE).any()
+    assert_array_equal(load(path).coef, model.coef)
+    assert_array_equal(load(path).predict(table[:ROW]), model.predict(table[:ROW]))
+    with pytest.warns(PlumbfitWarning, match="cannot determine"):
+        assert np.isnan(load(path).predict({"age": [AGE, 0, 30], "team": [level] * 3})).all()
+
+
+def test_a_history_goes_with_the_moments(rng, path):
+    """From zero, the first step of gradient descent is a multiple of Xᵀy."""
+    table = staff(rng, SMALL)
+    solver = plumbfit.solvers.GradientDescent(1e-4, max_epochs=2)
+    with quietly("did not converge"):
+        model = fit("salary ~ age + rare", table, solver=solver)
+    assert model.history.coef[1, -1] * SMALL / 2e-4 == pytest.approx(SALARY)
+    check_secret_is_kept(model, path)
+
+
+def test_a_robust_covariance_that_is_one_rows_score(rng, path):
+    table = staff(rng, LARGE)
+    table["salary"] = 1000 * table.age + 1e-3 * rng.standard_normal(LARGE) + 5000 * table.rare
+    fit("salary ~ age", table).save(path)
+    model = fit("salary ~ age", table, cov="HC0")
+    model.save(path, moments=True)
+    sums = saved_sums(path)[:-1, :-1]
+    meat = sums @ load(path).covariance @ sums
+    assert meat[0, 1] / meat[0, 0] == pytest.approx(AGE, rel=1e-3)
+    check_secret_is_kept(model, path)
+
+
+def test_ranges_and_shifts_are_no_rows_values(rng, path):
+    table = pd.DataFrame({"y": 5 + rng.random(50), "x": 1e6 + rng.random(50), "secret": "hush"})
+    fit("y ~ . - secret", table).save(path)
+    assert "hush" not in path.read_text()
+    numbers = np.array(numbers_in(json.loads(path.read_text())))[:, None]
+    assert np.abs(numbers - table[["x", "y"]].to_numpy().ravel()).min() > 1e-7
+    lowest, highest = load(path).objective.moments.ranges[:, -1]
+    assert (lowest * 8 % 1, highest * 8 % 1) == (0, 0)
+
+
+def check_stops(model, path, cause):
+    before = path.read_bytes()
+    with pytest.raises(InputError, match=cause + r".*moments=True \(--moments\).*moments=False"):
+        model.save(path)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("n", [SMALL, LARGE])
+@pytest.mark.parametrize("level", ["a", "z"])
+def test_an_update_stops_at_a_lone_level_until_it_has_company(rng, path, n, level):
+    fit("salary ~ age + team", staff(rng, SMALL)).save(path)
+    new = staff(rng, n)
+    new.loc[ROW, "team"] = level
+    updated = load(path).update(new)
+    check_stops(updated, path, f"team = '{level}'")
+    check_stops(load(path) + fit("salary ~ age + team", new), path, f"team = '{level}'")
+    updated.update(staff(rng, 3).dropna()[:2].assign(team=level)).save(path)
+    assert load(path).n == SMALL + n + 2
+
+
+@pytest.mark.parametrize("n", [SMALL, LARGE])
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("early", [True, False])
+def test_an_update_stops_at_a_value_that_a_power_singles_out(rng, path, n, weights, early):
+    plain, odd = staff(rng, n), staff(rng, n)
+    odd.loc[ROW, "kids"] = 2
+    plain["team"] = plain.team.replace("b", "a")  # so that the baseline changes
+    path.write_text("before")
+    with quietly(DEPENDENT):
+        model = fit("salary ~ kids + I(kids**2) + team", odd if early else plain, weights=weights)
+    if not early:
+        model.save(path)
+        model = load(path)
+    check_stops(model.update(plain if early else odd), path, "kids")
+
+
+def test_an_update_of_a_row_or_two_would_show_in_the_difference_of_two_files(rng, path):
+    table = staff(rng, SMALL)
+    fit("salary ~ age", table[10:]).save(path)
+    before, loaded = saved_sums(path), load(path)
+    check_stops(loaded.update(table[ROW : ROW + 1]), path, "1 new row")
+    check_stops(loaded.update(table[:1]).update(table[1:2]), path, "2 new rows")
+    loaded.update(table[:1]).update(table[1:3]).save(path)
+    loaded.update(table[ROW : ROW + 1]).save(path, moments=True)
+    assert_allclose((saved_sums(path) - before)[0], [1, AGE, SALARY])
+
+
+def test_consent_is_remembered_and_only_when_it_was_given(rng, path):
+    table, formula = staff(rng, SMALL), "salary ~ age + team"
+    lone = table[:1].assign(team="z")
+    fit(formula, table).save(path, moments=True)
+    for _ in range(2):
+        load(path).update(lone.assign(age=rng.random())).save(path)
+    trusted = load(path)
+    assert trusted.n == SMALL + 2
+    check_stops(trusted + fit(formula, table[:50]), path, "team = 'z'")
+    trusted.save(path, moments=False)
+    assert json.loads(path.read_text())["moments"] is None
+
+
+def test_no_fingerprint_is_saved_against_which_to_guess_a_row(rng, path):
+    table = staff(rng, SMALL)
+    fit("salary ~ age", table[10:]).update(table[:2]).update(table[2:10]).save(path)
+    assert len(json.loads(path.read_text())["moments"]["fingerprints"]) == 2
+    load(path).update(table[:2])
+    with pytest.warns(PlumbfitWarning, match="seen these"):
+        load(path).update(table[2:10])
