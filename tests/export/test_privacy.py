@@ -179,6 +179,14 @@ def test_two_rows_that_a_cubic_singles_out(rng, path, n):
     check_secret_is_kept(fit("salary ~ age + poly(kids, 3)", table), path)
 
 
+def test_light_flags_beside_a_heavy_row_are_told_from_a_pair(rng, path):
+    X, weights = (rng.random((2000, 40)) < 0.02) * 1.0, rng.uniform(1, 2, 2000)
+    weights[0], y = 200, rng.standard_normal(2000)
+    fit_arrays(sparse.csr_array(X), y, weights).save(path)
+    X[:, 0], X[5, :3], X[9, [0, 2, 3]] = 0, 1, 1
+    check_secret_is_kept(fit_arrays(sparse.csr_array(X), y, weights), path)
+
+
 def test_a_row_with_nearly_all_the_weight(rng, path):
     table = staff(rng, LARGE)
     table.loc[ROW, "w"] = 1e13

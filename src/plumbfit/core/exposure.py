@@ -104,7 +104,7 @@ class Exposure:
         """The columns that single out rows which are not at hand."""
         witness = self._witness
         suspects = set(witness.dependent.tolist() if witness else range(self.moments.size))
-        rare = (*self._rare_values(), *self._rare_baselines())
+        rare = (*self._rare_values(), *self._rare_baselines()) if suspects else ()
         yield from (column for column, _ in rare if column in suspects)
         yield from np.flatnonzero(self._outliers()).tolist()
         # A witness with barely more rows than columns keeps relations by chance.
@@ -127,8 +127,9 @@ class Exposure:
         low, high = np.multiply(self._weights, [1 - _ROUNDING, 1 + _ROUNDING])
         counts = np.arange(combinations, combinations + FEW)[:, None]
         fits = ((weight >= counts * low) & (weight <= counts * high)).any(axis=0)
-        counted = np.isclose(weight[:, None], self.crowds, rtol=_ROUNDING, atol=0).any(axis=1)
-        few: Flags = fits & (weight > 0) & ~counted
+        few: Flags = fits & (weight > 0)
+        if few.any():
+            few[few] = ~np.isclose(weight[few, None], self.crowds, _ROUNDING, 0).any(axis=1)
         return few
 
     def _sums(self, combinations: Floats) -> tuple[Floats, Floats]:
@@ -156,15 +157,26 @@ class Exposure:
                 relation[[0, column]] = -common[column], 1.0
                 (square,), (products,) = self._sums(relation[None])
                 # Only with two values are the squares as large as the range allows.
-                if square >= NEARLY_ALL * products[0] * gap[column] > 0:
+                two_valued = square >= NEARLY_ALL * products[0] * gap[column] > 0
+                if two_valued and not self._splits_many_ways(products):
                     yield column, relation
+
+    @cached_property
+    def _indicators(self) -> Flags:
+        sums, (low, high) = self.moments.sums[0], self._ends
+        indicators: Flags = (low == 0) & (high == 1) & (sums[:, 0] == sums.diagonal())
+        return indicators
+
+    def _splits_many_ways(self, products: Floats) -> bool:
+        """Whether indicators take more different shares of a set's weight than a few rows allow."""
+        shares = np.sort(products[self._indicators] / products[0])
+        return bool(np.count_nonzero(np.diff(shares) > _ROUNDING) >= 2**FEW)
 
     def _rare_baselines(self) -> Iterator[tuple[int, Floats]]:
         """Runs of indicators that exclude each other, and leave only a few rows with none."""
-        sums, (low, high) = self.moments.sums[0], self._ends
-        indicators = (low == 0) & (high == 1) & (sums[:, 0] == sums.diagonal())
+        sums = self.moments.sums[0]
         run: list[int] = []
-        for column in np.flatnonzero(indicators[:-1]).tolist():
+        for column in np.flatnonzero(self._indicators[:-1]).tolist():
             run = [column] if sums[column, run].any() else [*run, column]
             if run[1:] and self._could_be_few(sums[:1, 0] - sums[run, 0].sum())[0]:
                 relation = np.zeros(self.moments.size)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from plumbfit.arrays import Flags, Floats
+from plumbfit.arrays import Flags, Floats, Integers
 from plumbfit.core.factor import Factorisation
 from plumbfit.core.rows import Block
 
@@ -24,21 +24,29 @@ class KnownRows:
     factor: Factorisation
     blocks: list[Block]
 
+    @cached_property
+    def _whitener(self) -> Floats:
+        return np.column_stack([self.factor.whitener, np.zeros(self.factor.rank)])
+
     def _whitened(self, block: Block) -> Floats:
         """rank × rows. The product of two rows' columns is their entry of the hat matrix."""
         moments = self.factor.moments
-        whitener = np.pad(self.factor.whitener, ((0, 0), (0, 1)))
+        columns = block.combine(self._whitener, moments.shift, moments.scale)
         weights = 1.0 if block.weights is None else block.weights.astype(float)
-        roots: Floats = np.sqrt(weights * moments.weight_scale)
-        return block.combine(whitener, moments.shift, moments.scale) * roots
+        columns *= np.sqrt(weights * moments.weight_scale)
+        return columns
 
-    def _slices(self, block: Block) -> Iterator[Floats]:
-        return map(self._whitened, block.slices(1 + _VALUES_AT_ONCE // self.factor.rank))
+    def _slices(self, block: Block) -> Iterator[tuple[Integers, Floats]]:
+        """Runs of rows: their positions, and their whitened columns."""
+        start = 0
+        for part in block.slices(1 + _VALUES_AT_ONCE // self.factor.rank):
+            yield np.arange(start, start + part.rows), self._whitened(part)
+            start += part.rows
 
     @cached_property
     def _leverages(self) -> list[Floats]:
         return [
-            np.concatenate([(part**2).sum(axis=0) for part in self._slices(block)])
+            np.concatenate([np.einsum("ij,ij->j", u, u) for _, u in self._slices(block)])
             for block in self.blocks
         ]
 
@@ -55,11 +63,14 @@ class KnownRows:
         rooms, paired = 1 - (leaders**2).sum(axis=0), np.zeros(leaders.shape[1], bool)
         starts = np.cumsum([0, *map(np.count_nonzero, halves)])
         for k, block in enumerate(self.blocks):
-            hat = np.hstack([leaders.T @ part for part in self._slices(block)])
-            hat[np.arange(starts[k], starts[k + 1]), np.flatnonzero(halves[k])] = 0.0
-            tied = (hat**2 >= (1 - _ROUNDING) * np.outer(rooms, 1 - self._leverages[k])) & ~lone[k]
-            paired |= tied.any(axis=1)
-            lone[k] |= tied.any(axis=0)
+            room = np.where(lone[k], np.inf, 1 - self._leverages[k])
+            own_rows = np.full(len(rooms), -1)
+            own_rows[starts[k] : starts[k + 1]] = np.flatnonzero(halves[k])
+            for rows, part in self._slices(block):
+                tied = (leaders.T @ part) ** 2 >= (1 - _ROUNDING) * np.outer(rooms, room[rows])
+                tied &= own_rows[:, None] != rows
+                paired |= tied.any(axis=1)
+                lone[k][rows] |= tied.any(axis=0)
         for k, chosen in enumerate(halves):
             lone[k][chosen] |= paired[starts[k] : starts[k + 1]]
         return lone
