@@ -1,18 +1,18 @@
 """A user's own function as an objective."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from plumbfit.arrays import Floats
+from plumbfit.arrays import Floats, Function, PerPoint
+from plumbfit.core.capabilities import Capability
 from plumbfit.errors import InputError
 
 
-def number_from(function: Callable[..., Any], point: Floats, *example: Any) -> float:
+def number_from(function: Function, point: Floats, *example: object) -> float:
     """Call a function that should give one number. Overflow gives infinity."""
     try:
         with np.errstate(all="ignore"):
@@ -25,7 +25,7 @@ def number_from(function: Callable[..., Any], point: Floats, *example: Any) -> f
     return float(value.item())
 
 
-def number_or_nan(function: Callable[..., Any], point: Floats, *example: Any) -> float:
+def number_or_nan(function: Function, point: Floats, *example: object) -> float:
     """The same at a point that we chose, which may lie outside the function's domain."""
     try:
         return number_from(function, point, *example)
@@ -39,23 +39,33 @@ def number_or_nan(function: Callable[..., Any], point: Floats, *example: Any) ->
 class UserFunction:
     """f(θ), or with `examples` the mean of f(θ, example) over them."""
 
-    function: Callable[..., Any]
-    derivative: Callable[..., Any] | None
+    function: Function
+    derivative: Function | None
     start: Floats
-    examples: Sequence[Any] | None = None
+    examples: Sequence[object] | None = None
 
     @property
     def size(self) -> int:
         return len(self.start)
 
-    def _arguments(self, picks: Any = None) -> list[tuple[Any, ...]]:
+    @property
+    def capabilities(self) -> Capability:
+        own = Capability.SMOOTH | Capability.FUNCTION
+        return own if self.examples is None else own | Capability.EXAMPLES
+
+    def sizes(self, point: Floats) -> Floats:
+        """A guess at each variable's scale, near a point."""
+        sizes = np.maximum(np.abs(point), np.abs(self.start))
+        return np.where(sizes > 0, np.maximum(sizes, sizes.max() / 1e3), 1.0)
+
+    def _arguments(self, picks: Sequence[int] | None = None) -> list[tuple[object, ...]]:
         if self.examples is None:
             return [()]
         return [
             (self.examples[i],) for i in (range(len(self.examples)) if picks is None else picks)
         ]
 
-    def value(self, at: ArrayLike) -> Any:
+    def value(self, at: ArrayLike) -> PerPoint:
         points = np.asarray(at, float)
         if points.ndim > 1:
             return np.array([self.value(point) for point in points])
@@ -65,17 +75,16 @@ class UserFunction:
 
     mse = value
 
-    def gradient(self, at: ArrayLike, picks: Any = None) -> Floats:
+    def gradient(self, at: ArrayLike, picks: Sequence[int] | None = None) -> Floats:
         """The mean gradient, over all examples or those at the positions `picks`."""
         point = np.asarray(at, float)
         gradients = [self._gradient(point, example) for example in self._arguments(picks)]
         mean: Floats = np.mean(gradients, axis=0)
         return mean
 
-    def _gradient(self, point: Floats, example: tuple[Any, ...]) -> Floats:
+    def _gradient(self, point: Floats, example: tuple[object, ...]) -> Floats:
         if self.derivative is None:
-            sizes = np.maximum(np.abs(point), np.abs(self.start))
-            steps = np.diag(6e-6 * np.where(sizes > 0, np.maximum(sizes, sizes.max() / 1e3), 1.0))
+            steps = np.diag(6e-6 * self.sizes(point))
             ahead, behind = (
                 np.array([number_or_nan(self.function, point + step, *example) for step in side])
                 for side in (steps, -steps)

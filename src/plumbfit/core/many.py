@@ -12,8 +12,9 @@ from plumbfit.core.labels import Labels
 from plumbfit.core.moments import BadValueError, Moments, Pass, tolerances_of
 from plumbfit.core.rows import Block, placed
 from plumbfit.core.threads import for_each
+from plumbfit.core.weights import require_no_underflow
 from plumbfit.kernels import many, windows
-from plumbfit.kernels.frames import LOW, SCALE
+from plumbfit.kernels.frames import HIGH, LOW, SCALE
 from plumbfit.kernels.tiles import padded
 
 RANK, R2, FIRST_COEF = range(3)
@@ -105,6 +106,8 @@ class Stack:
     def solve(self, intercept: bool, errors: bool) -> Floats:
         size = self.sums.shape[-1]
         results = _results(len(self.ids), size, errors)
+        if (self.frames[:, HIGH, -1] > 0).any():
+            require_no_underflow(*self.part(slice(len(results)))[:2])
         for_each(
             lambda span: many.solve_stack(
                 self.part(span), intercept, results[span], _space(size, self.float32)

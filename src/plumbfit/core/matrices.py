@@ -155,7 +155,12 @@ def _are_far(columns: Array) -> Array:
     return np.asarray(within_two & np.isfinite(low))
 
 
-def shiftable(block: Block) -> Integers:
+def centrable(block: Block) -> Flags:
+    """Which features of a sparse block (X, y) can be centred, and leave it sparse."""
+    return np.isin(np.arange(block.size - 2), _far_features(block))
+
+
+def _far_features(block: Block) -> Integers:
     """The far columns of a sparse block, counting from the first feature."""
     assert block.places is not None
     return block.places[1 : block.lines - 1] - 1
@@ -165,7 +170,7 @@ def matrix_of(block: Block, origin: Floats) -> Matrix:
     """X − origin in float64, for a block (X, y). If it is sparse, only far columns may move."""
     if not block.sparse:
         return _dense_less(block, origin)
-    X, far = block.sparse.to_csr(block.rows), shiftable(block)
+    X, far = block.sparse.to_csr(block.rows), _far_features(block)
     if not far.size:
         return X
     values = _dense_less(block, origin[far]).ravel()

@@ -90,6 +90,11 @@ class Moments:
         return self.weight / self.weight_scale
 
     @property
+    def largest_weight(self) -> float:
+        """−∞ if no rows came with weights."""
+        return float(self.frame[HIGH, -1])
+
+    @property
     def ranges(self) -> Floats:
         """Each column's lowest and highest value. A sparse column's range includes zero."""
         return self.frame[LOW : HIGH + 1, :-1]
@@ -155,6 +160,13 @@ class Moments:
         places = np.full(self.size, -1)
         places[columns] = np.arange(len(columns))
         return self.arranged(places, len(columns))
+
+    def with_one_target(self, target: int, targets: int) -> "Moments":
+        """Without the others of the last `targets` columns."""
+        if targets == 1:
+            return self
+        features = self.size - targets
+        return self.selected([*range(features), features + target])
 
 
 class Pass:
@@ -228,6 +240,9 @@ def _stored_moments(block: Block, rough: bool) -> Moments:
 
 def _absorb(total: Moments, other: Moments) -> Moments:
     """total + other, in the memory of both."""
+    for side, weighted in ((total, other), (other, total)):
+        if side.n and side.largest_weight < 0 < weighted.largest_weight:
+            side.frame[LOW:, -1] = 1.0  # so that the weights' scale suits these rows too
     frames.merge(total.sums, total.frame, other.sums, other.frame, np.empty_like(total.frame))
     total.n, total.log_weights = total.n + other.n, total.log_weights + other.log_weights
     total.float32 |= other.float32

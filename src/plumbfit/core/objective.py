@@ -3,31 +3,42 @@
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from plumbfit.arrays import Floats
+from plumbfit.arrays import Flags, Floats, PerPoint
 from plumbfit.checks import check_number
+from plumbfit.core.capabilities import Capability
 from plumbfit.core.factor import Factorisation, Line
 from plumbfit.core.moments import Moments
 from plumbfit.core.quadratic import Minimisers, Quadratic
-from plumbfit.core.rows import RowSource
+from plumbfit.core.rows import InMemory, RowSource
+from plumbfit.core.shortest import shortest
+from plumbfit.core.spreads import Spreads, target_deviation
+from plumbfit.core.weights import are_uneven, require_light_rows_heard, require_no_underflow
 from plumbfit.errors import InputError, UnavailableError
 from plumbfit.kernels.factor import PERFECT_BELOW
 
+_ON_MOMENTS = Capability.LEAST_SQUARES | Capability.MOMENTS
+_SMOOTH_ON_MOMENTS = _ON_MOMENTS | Capability.SMOOTH | Capability.OPTIMUM
+_IN_MEMORY = Capability.ROWS | Capability.ARRAYS
+
 
 class Objective(Protocol):
-    """A function of `size` coefficients. Values and losses take one point or many."""
+    """A function of `size` coefficients. Values and losses take one point or many.
+
+    It may also have `capabilities`, a `Capability`.
+    """
 
     @property
     def size(self) -> int: ...
 
-    def value(self, at: ArrayLike) -> Any:
+    def value(self, at: ArrayLike) -> PerPoint:
         """What is minimised."""
 
-    def mse(self, at: ArrayLike) -> Any:
+    def mse(self, at: ArrayLike) -> PerPoint:
         """What a history records: the value less any penalty."""
 
     def gradient(self, at: ArrayLike) -> Floats: ...
@@ -55,7 +66,7 @@ class Penalty:
     def smooth(self) -> bool:
         return not (self.l1 or self.positive)
 
-    def value(self, slopes: Floats) -> Any:
+    def value(self, slopes: Floats) -> PerPoint:
         if not self:
             return 0.0
         return (slopes * self.l2 * slopes).sum(axis=-1) + self.l1 * np.abs(slopes).sum(axis=-1)
@@ -81,6 +92,13 @@ class LeastSquares(Quadratic):
         self._frame, self._divisor = moments.frame, moments.weight
         self._unit = float(moments.scale[-1])
 
+    @property
+    def capabilities(self) -> Capability:
+        own = _SMOOTH_ON_MOMENTS if self.penalty.smooth else _ON_MOMENTS
+        if self.rows is None:
+            return own
+        return own | (_IN_MEMORY if isinstance(self.rows, InMemory) else Capability.ROWS)
+
     @cached_property
     def _matrix(self) -> Floats:  # type: ignore[override]
         return self.moments.symmetric()
@@ -100,6 +118,41 @@ class LeastSquares(Quadratic):
 
     def with_penalty(self, penalty: Penalty) -> Self:
         return type(self)(self.moments, self.intercept, penalty, self.rows)
+
+    def restricted(self, kept: Flags) -> Self:
+        """The problem on some of the features, with a flag for each beside the ones."""
+        columns = np.flatnonzero(np.concatenate([[True], kept, [True]]))
+        return type(self)(self.moments.selected(columns), self.intercept, self.penalty)
+
+    def require_sound_weights(self) -> None:
+        """Refuse weights so uneven that the moments do not hold the fit."""
+        moments = self.moments
+        if moments.largest_weight > 0:
+            require_no_underflow(moments.sums, moments.frame)
+            if are_uneven(moments) and not self.penalty.l1:  # l1 settles what light rows leave
+                require_light_rows_heard(self.penalised_factor)
+
+    @property
+    def loss_underflows(self) -> bool:
+        return self._unit > 2.0**400
+
+    @property
+    def target_spread(self) -> float:
+        """The target's root mean square, about its mean if there is an intercept."""
+        return target_deviation(self.factor)
+
+    @property
+    def column_spreads(self) -> Spreads:
+        """Of the independent columns, with the l2 penalty counted as spread."""
+        factor = self.penalised_factor
+        return Spreads.of(factor, factor.pivots[1:] > 0)
+
+    def exact_line(self, minimum_norm: bool = False) -> Line:
+        """The minimiser of a smooth objective: the shortest, or with no dependent column."""
+        factor = self.penalised_factor
+        line = factor.line()
+        # An l2 that is lost in rounding has the shortest solution as its limit.
+        return shortest(line, factor) if minimum_norm or self.penalty.l2 else line
 
     def terms_of(self, features: Floats) -> Floats:
         """From one entry a feature, the ones always first, to one a term."""
@@ -121,7 +174,7 @@ class LeastSquares(Quadratic):
             gradients[:, self.intercept :] += penalty.gradient(slopes)
         return np.maximum(values, 0.0), gradients
 
-    def mse(self, at: ArrayLike) -> Any:
+    def mse(self, at: ArrayLike) -> PerPoint:
         """J alone, without the penalty."""
         points, shape = self._points(at)
         sums = self._form(points)[0]
@@ -150,7 +203,7 @@ class LeastSquares(Quadratic):
         self.require_smooth("The exact minimum")
         return self.mean_square(self.penalised_factor.residual_sum())
 
-    def excess(self, at: ArrayLike) -> Any:
+    def excess(self, at: ArrayLike) -> PerPoint:
         """value − minimum, computed without subtracting the two."""
         points, shape = self._points(at)
         values = self._evaluate(points - self.optimum, homogeneous=True)[0]
@@ -178,8 +231,9 @@ class LeastSquares(Quadratic):
         factor = self.penalised_factor
         directions = np.linalg.qr(self.terms_of(factor.null_space))[0]
         point = self.optimum - directions @ (self.optimum @ directions)
-        count: Any = "one" if factor.full_rank else "infinitely many"
-        return Minimisers(count, point, directions, self.minimum)
+        return Minimisers(
+            "one" if factor.full_rank else "infinitely many", point, directions, self.minimum
+        )
 
     @property
     def is_strictly_convex(self) -> bool:

@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from plumbfit.arrays import Floats
+from plumbfit.arrays import Floats, PerPoint
 from plumbfit.checks import check_choice, finite_array, finite_vector
 from plumbfit.core.moments import Moments
 from plumbfit.errors import InputError, UnavailableError
 from plumbfit.kernels import forms
+
+Layout: TypeAlias = Literal["denominator", "numerator"]
 
 _ROUNDING = 2.0**-52
 
@@ -27,7 +29,13 @@ class Minimisers:
 
 
 class Quadratic:
-    """f(z) = zᵀAz + uᵀz + c, for any square A. Its gradient is (A + Aᵀ)z + u."""
+    """f(z) = zᵀAz + uᵀz + c, for any square A. Its gradient is (A + Aᵀ)z + u.
+
+    Args:
+        A: A square matrix, which need not be symmetric.
+        u: The linear terms; zeros by default.
+        c: The constant.
+    """
 
     def __init__(self, A: ArrayLike, u: ArrayLike | None = None, c: float = 0.0) -> None:
         square = np.atleast_2d(finite_array("A", A))
@@ -78,7 +86,7 @@ class Quadratic:
             )
         return points.reshape(-1, self.size), points.shape[:-1]
 
-    def value(self, at: ArrayLike) -> Any:
+    def value(self, at: ArrayLike) -> PerPoint:
         """A float for one point; an array for many, with each point along the last axis."""
         points, shape = self._points(at)
         values = self._evaluate(points)[0]
@@ -86,13 +94,13 @@ class Quadratic:
 
     __call__ = value
 
-    def gradient(self, at: ArrayLike, layout: str | None = None) -> Floats:
+    def gradient(self, at: ArrayLike, layout: Layout | None = None) -> Floats:
         """A flat array; a column in `"denominator"` layout, or a row in `"numerator"` layout."""
         points, shape = self._points(at)
         gradients = self._evaluate(points)[1].reshape(*shape, self.size)
         if layout is None:
             return gradients
-        check_choice("layout", layout, ("denominator", "numerator"))
+        check_choice("layout", layout, get_args(Layout))
         return np.expand_dims(gradients, -1 if layout == "denominator" else -2)
 
     def hessian(self) -> Floats:
@@ -140,8 +148,9 @@ class Quadratic:
             )
         directions = np.linalg.qr(flat * scales[:, None])[0]
         point -= directions @ (point @ directions)
-        count: Any = "infinitely many" if flat.size else "one"
-        return Minimisers(count, point, directions, self.value(point))
+        return Minimisers(
+            "infinitely many" if flat.size else "one", point, directions, self.value(point)
+        )
 
     @cached_property
     def curvatures(self) -> tuple[float, float]:

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from plumbfit.arrays import Floats, Integers
+from plumbfit.arrays import Floats, Integers, PerPoint
+from plumbfit.core.capabilities import Capability
 from plumbfit.core.factor import Factorisation, Line
 from plumbfit.core.matrices import (
     Band,
@@ -22,7 +23,9 @@ from plumbfit.core.matrices import (
 from plumbfit.core.moments import BadValueError, Moments
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.rows import Block, InMemory
+from plumbfit.core.spreads import Spreads, target_deviation
 from plumbfit.core.threads import fold, for_each
+from plumbfit.core.weights import require_no_underflow
 from plumbfit.errors import InputError
 
 _OUT_OF_RANGE = "With this many columns, the squares of {} must fit in float64. Change its units."
@@ -36,6 +39,8 @@ class WideLeastSquares:
     intercept: bool
     penalty: Penalty
 
+    loss_underflows = False  # `of` refuses such a target
+
     @classmethod
     def of(cls, block: Block, intercept: bool, penalty: Penalty) -> Self:
         objective = cls(block.counted(), intercept, penalty)
@@ -47,6 +52,15 @@ class WideLeastSquares:
 
     def with_penalty(self, penalty: Penalty) -> Self:
         return replace(self, penalty=penalty)
+
+    @property
+    def capabilities(self) -> Capability:
+        own = Capability.LEAST_SQUARES | Capability.ROWS | Capability.ARRAYS | Capability.PRODUCTS
+        return own | Capability.SMOOTH if self.penalty.smooth else own
+
+    def require_sound_weights(self) -> None:
+        moments = self.target.moments
+        require_no_underflow(moments.sums, moments.frame)
 
     @property
     def rows(self) -> InMemory:
@@ -92,8 +106,13 @@ class WideLeastSquares:
     @property
     def target_spread(self) -> float:
         """The target's root mean square about `offset`."""
-        moments = self.target.moments
-        return float(np.sqrt(max(self.target.spreads[-1], 0) / moments.weight) / moments.scale[-1])
+        return target_deviation(self.target)
+
+    @property
+    def column_spreads(self) -> Spreads:
+        """With the l2 penalty counted as spread."""
+        squares = np.where(self.spreads > 0, self.spreads + self.penalty.l2, 0.0)
+        return Spreads(self.intercept, self.offset, self.means, np.sqrt(squares))
 
     @cached_property
     def averages(self) -> Floats:
@@ -170,9 +189,8 @@ class WideLeastSquares:
 
     def line(self, coef: Floats) -> Line:
         full = coef if self.intercept else np.append(0.0, coef)
-        best = (
-            self.intercept and coef[0] == self.with_intercept(coef[1:])[0]
-        )  # but for its rounding
+        # The best intercept's level is known without the rounding of the intercept itself.
+        best = self.intercept and coef[0] == self.with_intercept(coef[1:])[0]
         level = self.offset - full[1:] @ self.averages if best else full[0] + full[1:] @ self.origin
         return Line(full, np.append(0.0, self.origin), float(level))
 
@@ -192,13 +210,13 @@ class WideLeastSquares:
         curvatures = self.spreads + self.penalty.l2
         return float((slopes**2 / np.where(curvatures > 0, curvatures, np.inf)).max())
 
-    def mse(self, at: ArrayLike) -> Any:
+    def mse(self, at: ArrayLike) -> PerPoint:
         points = np.asarray(at, float)
         if points.ndim > 1:
             return np.array([self.mse(point) for point in points])
         return float(self.shares @ self._residuals(points) ** 2)
 
-    def value(self, at: ArrayLike) -> Any:
+    def value(self, at: ArrayLike) -> PerPoint:
         return self.mse(at) + self.penalty.value(np.asarray(at, float)[..., self.intercept :])
 
     def gradient(self, at: ArrayLike) -> Floats:
@@ -210,6 +228,20 @@ class WideLeastSquares:
 
 
 AnyLeastSquares = LeastSquares | WideLeastSquares
+
+
+def on_rows(problem: AnyLeastSquares) -> WideLeastSquares:
+    """A problem whose rows are arrays, in the form that multiplies by them."""
+    if isinstance(problem, WideLeastSquares):
+        return problem
+    assert isinstance(problem.rows, InMemory)
+    return WideLeastSquares.of(problem.rows.block, problem.intercept, problem.penalty)
+
+
+def target_variance(problem: AnyLeastSquares) -> float:
+    """About the target's mean, with or without an intercept."""
+    moments = moments_in(problem)
+    return LeastSquares(moments.selected([0, moments.size - 1]), True, Penalty()).minimum
 
 
 def moments_in(problem: AnyLeastSquares) -> Moments:

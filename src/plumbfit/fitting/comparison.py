@@ -11,7 +11,7 @@ import polars as pl
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.errors import InputError
 from plumbfit.fitting.from_formula import Table
-from plumbfit.solvers.choice import BY_NAME, best_for, named
+from plumbfit.solvers.choice import BY_NAME, best_for, named, solution_of
 from plumbfit.solvers.driver import Solver
 from plumbfit.solvers.solution import History, Solution, Step
 from plumbfit.text.display import frame_text
@@ -61,7 +61,7 @@ def run_all(objective: LeastSquares, terms: list[str], solvers: Any) -> Comparis
     for label, solver in _labelled(solvers, objective).items():
         started = time.perf_counter()
         try:
-            solution = solutions[label] = solver.solve(objective)
+            solution = solutions[label] = solution_of(solver, objective)
         except InputError as error:
             rows.append((label, *[np.nan] * 5, "refused", str(error)))
             continue

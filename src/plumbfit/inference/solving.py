@@ -23,7 +23,7 @@ from plumbfit.inference.estimate import Estimate, Run
 from plumbfit.inference.noise import UNKNOWN, NoisePool, NoiseSample, condensed
 from plumbfit.inference.provenance import Provenance, fingerprint
 from plumbfit.inference.sandwich import sandwich
-from plumbfit.solvers.choice import best_for
+from plumbfit.solvers.choice import best_for, solution_of
 from plumbfit.solvers.closed_form import ClosedForm
 from plumbfit.solvers.driver import Solver
 
@@ -36,7 +36,7 @@ def solve(
 ) -> Estimate:
     """Minimise, and give the warnings that are due. The noise is learned from `sample`."""
     solver = solver or best_for(objective)
-    solution = solver.solve(objective)
+    solution = solution_of(solver, objective)
     solution.report()
     exact, minimum_norm = solution.exact, solution.minimum_norm
     run = Run(solver.name, exact, minimum_norm, solution.status, solution.history, solution.tried)

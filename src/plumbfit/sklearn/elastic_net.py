@@ -12,7 +12,7 @@ from plumbfit.core.objective import Penalty
 from plumbfit.core.wide import AnyLeastSquares
 from plumbfit.sklearn.base import LinearModel, accepted, epochs
 from plumbfit.sklearn.data import Data
-from plumbfit.solvers.choice import best_for
+from plumbfit.solvers.choice import best_for, solution_of
 from plumbfit.solvers.closed_form import ClosedForm
 from plumbfit.solvers.coordinate_descent import CoordinateDescent
 
@@ -42,7 +42,9 @@ class Penalised(LinearModel):
         problems, solutions = [data.problem(k, penalty) for k in range(data.targets)], []
         for problem in problems:
             solver = best_for(problem) if data.wide else ClosedForm(minimum_norm=True)
-            solutions.append(accepted((solver if penalty.smooth else self._descent).solve(problem)))
+            solutions.append(
+                accepted(solution_of(solver if penalty.smooth else self._descent, problem))
+            )
         coefs, single = [solution.coef for solution in solutions], data.targets == 1
         self._keep(coefs, single)
         counts, gaps = list(map(epochs, solutions)), np.array(list(map(_dual_gap, problems, coefs)))

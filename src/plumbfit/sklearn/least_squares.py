@@ -12,11 +12,12 @@ from plumbfit.checks import finite_vector
 from plumbfit.core.factor import Factorisation
 from plumbfit.core.moments import TERM_LIMIT, Moments
 from plumbfit.core.objective import Penalty, with_ridge
+from plumbfit.core.shortest import shortest
 from plumbfit.errors import InputError
 from plumbfit.sklearn.base import LinearModel, accepted, epochs
 from plumbfit.sklearn.data import Data
-from plumbfit.solvers.choice import best_for
-from plumbfit.solvers.closed_form import ClosedForm, shortest
+from plumbfit.solvers.choice import best_for, solution_of
+from plumbfit.solvers.closed_form import ClosedForm
 from plumbfit.solvers.lsmr import LSMR
 
 _TOL = {"tol": [Interval(Real, 0, None, closed="left"), None]}
@@ -28,6 +29,7 @@ def ridge_coefs(
     """Each target's coefficients at its alpha, and the most iterations that any took."""
     weight = moments.total_weight if moments else data.total_weight
     if moments and not positive and (alphas == alphas[0]).all():  # one factorisation serves all
+        data.problem(0, Penalty(alphas[0] / weight), moments).require_sound_weights()
         penalised = (
             with_ridge(moments, alphas[0] / weight, data.intercept, data.targets)
             if alphas[0]
@@ -42,7 +44,7 @@ def ridge_coefs(
         solver = best_for(problem)
         if isinstance(solver, LSMR | ClosedForm):
             solver = iterative if data.wide else ClosedForm(minimum_norm=True)
-        solutions.append(accepted(solver.solve(problem)))
+        solutions.append(accepted(solution_of(solver, problem)))
     return [solution.coef for solution in solutions], max(map(epochs, solutions))
 
 

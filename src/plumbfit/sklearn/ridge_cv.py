@@ -78,6 +78,7 @@ class RidgeCV(LinearModel):
     def _leave_one_out(self, data: Data, y: Any, alphas: Floats, params: dict[str, Any]) -> Floats:
         """The score at each alpha, or targets × alphas."""
         rows, targets = data.y.shape
+        data.problem(0, Penalty(alphas.min() / data.total_weight)).require_sound_weights()
         if rows < 2:
             raise InputError("Leave-one-out needs two rows or more, but n_samples=1.")
         wanted = self.scoring is not None or self.store_cv_results

@@ -1,7 +1,10 @@
 """Ways to minimise an objective. Each takes an objective and gives a `Solution`."""
 
+from plumbfit.core.objective import Objective
+from plumbfit.solvers.choice import SolverName, SolverOption
 from plumbfit.solvers.closed_form import ClosedForm
 from plumbfit.solvers.coordinate_descent import CoordinateDescent
+from plumbfit.solvers.driver import Solver
 from plumbfit.solvers.gradient_descent import GradientDescent
 from plumbfit.solvers.lsmr import LSMR
 from plumbfit.solvers.search import GridSearch, RandomSearch
@@ -17,7 +20,11 @@ __all__ = [
     "GradientDescent",
     "GridSearch",
     "History",
+    "Objective",
     "RandomSearch",
     "Solution",
+    "Solver",
+    "SolverName",
+    "SolverOption",
     "Step",
 ]

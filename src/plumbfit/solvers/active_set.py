@@ -1,15 +1,12 @@
 """Penalised least squares on a matrix of correlations, for one penalty after another."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from plumbfit.arrays import Floats
-from plumbfit.core.coordinates import Coordinates
-from plumbfit.core.factor import Factorisation
-from plumbfit.core.moments import Moments
-from plumbfit.core.objective import Penalty
+from plumbfit.core.coordinates import StandardForm
+from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.kernels.descent import sweep
 
 _SWEEPS = 100  # between exact steps
@@ -22,36 +19,31 @@ class ActiveSet:
     on correlated columns. Each penalty starts from the last one's solution.
     """
 
-    def __init__(self, moments: Moments, intercept: bool) -> None:
-        centred = Factorisation(moments, intercept, targets=moments.size - 1)
-        scatter, moments = centred.scatter(), centred.moments
-        varies = scatter.diagonal() > (2.0**-46 * centred.lengths[1:]) ** 2
-        inverse = (varies / np.sqrt(np.where(varies, scatter.diagonal(), 1.0)))[:-1]
-        unit = math.sqrt(moments.weight) * float(moments.scale[-1])
-        self._matrix = scatter[:-1, :-1] * inverse * inverse[:, None]
-        np.fill_diagonal(self._matrix, 1.0)
-        self._vector = scatter[:-1, -1] * inverse / unit
-        self._spread = math.sqrt(max(scatter[-1, -1], 0.0)) / unit
-        means = centred.means / moments.scale + moments.shift
-        scales = inverse * math.sqrt(moments.weight) * moments.scale[1:-1]
-        self.coordinates = Coordinates(intercept, float(means[-1]), means[1:-1], scales)
-        self.u = np.zeros(len(scales))
+    def __init__(self, objective: LeastSquares) -> None:
+        form = StandardForm.of(objective)
+        self._matrix, self._vector, self._spread = form.matrix, form.vector, form.spread
+        self._coordinates = form.coordinates
+        self.u = np.zeros(len(form.vector))
         self.sweeps, self.converged = 0, False
 
     @property
     def coef(self) -> Floats:
-        return self.coordinates.to_coef(np.append(0.0, self.u))
+        return self._coordinates.to_coef(np.append(0.0, self.u))
+
+    def move_to(self, slopes: Floats) -> None:
+        coef = np.append(0.0, slopes) if self._coordinates.intercept else slopes
+        self.u = self._coordinates.from_coef(coef)[1:]
 
     def largest_l1(self, positive: bool) -> float:
         """The least l1 at which every slope is zero."""
-        scales = self.coordinates.scales
+        scales = self._coordinates.scales
         pulls = 2 * self._vector[scales > 0] / scales[scales > 0]
         return float((pulls if positive else np.abs(pulls)).max(initial=0.0))
 
     def rounds(self, penalty: Penalty, tol: float, most_sweeps: int) -> Iterator[None]:
         """Move `u` to the minimiser, pausing after each run of sweeps."""
-        l1 = penalty.l1 * self.coordinates.scales
-        l2 = self.coordinates.penalty_curvatures(penalty.l2)
+        l1 = penalty.l1 * self._coordinates.scales
+        l2 = self._coordinates.penalty_curvatures(penalty.l2)
         self.sweeps, self.converged = 0, False
         while self.sweeps < most_sweeps and not self.converged:
             if self.sweeps:

@@ -1,11 +1,13 @@
-"""From what the user passed as `solver` to a solver."""
+"""From what the user passed as `solver` to a solver, and to its solution."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Literal, TypeAlias
 
-from plumbfit.core.objective import LeastSquares, Objective
-from plumbfit.core.wide import WideLeastSquares
+import numpy as np
+
+from plumbfit.core.objective import Objective
 from plumbfit.errors import InputError
+from plumbfit.solvers import needs
 from plumbfit.solvers.closed_form import ClosedForm
 from plumbfit.solvers.coordinate_descent import CoordinateDescent
 from plumbfit.solvers.driver import Solver
@@ -14,8 +16,13 @@ from plumbfit.solvers.lsmr import LSMR
 from plumbfit.solvers.row_space import RowSpace
 from plumbfit.solvers.search import GridSearch, RandomSearch
 from plumbfit.solvers.sgd import SGD
+from plumbfit.solvers.solution import Solution
 
-BY_NAME: dict[str, Callable[..., Solver]] = {
+SolverName: TypeAlias = Literal["auto", "closed-form", "gd", "sgd", "grid", "random"]
+SolverOption: TypeAlias = SolverName | Solver
+"""What `solver=` takes: a name, or an instance such as `SGD(learning_rate=0.01)`."""
+
+BY_NAME: dict[SolverName, Callable[..., Solver]] = {
     "closed-form": ClosedForm,
     "gd": GradientDescent,
     "sgd": SGD,
@@ -24,26 +31,48 @@ BY_NAME: dict[str, Callable[..., Solver]] = {
 }
 
 
-def named(solver: Any) -> Solver | None:
+def named(solver: str | Solver) -> Solver | None:
     """The solver that was asked for; None for "auto"."""
     if isinstance(solver, str):
         if solver == "auto":
             return None
-        if solver in BY_NAME:
-            return BY_NAME[solver]()
-    elif not isinstance(solver, type) and hasattr(solver, "solve"):
-        return solver  # type: ignore[no-any-return]
+        for name, kind in BY_NAME.items():
+            if name == solver:
+                return kind()
+    elif not isinstance(solver, type) and hasattr(solver, "solve") and hasattr(solver, "name"):
+        return solver
     raise InputError(
-        f"solver must be 'auto', {', '.join(map(repr, BY_NAME))} or an instance such as "
-        f"plumbfit.solvers.SGD(), not {solver!r}."
+        f"solver must be 'auto', {', '.join(map(repr, BY_NAME))} or an instance with a name and a "
+        f"solve method, such as plumbfit.solvers.SGD(), not {solver!r}."
     )
 
 
 def best_for(objective: Objective) -> Solver:
-    if not isinstance(objective, LeastSquares | WideLeastSquares):
-        return GradientDescent()
-    if not objective.penalty.smooth:
-        return CoordinateDescent()
-    if isinstance(objective, LeastSquares):
+    if needs.OPTIMUM.of(objective):
         return ClosedForm()
-    return RowSpace() if RowSpace.suits(objective) else LSMR()
+    if not needs.SMOOTH.of(objective):
+        return CoordinateDescent()
+    if needs.PRODUCTS.of(objective):
+        return RowSpace() if RowSpace.suits(objective) else LSMR()
+    return GradientDescent()
+
+
+def solution_of(solver: Solver, objective: Objective) -> Solution:
+    """Solve, with the checks that hold whichever the solver, the user's own included."""
+    if problem := needs.LEAST_SQUARES.of(objective):
+        problem.require_sound_weights()
+    solution = solver.solve(objective)
+    if not isinstance(solution, Solution):
+        raise InputError(
+            f"The solver {solver.name!r} must return a plumbfit.solvers.Solution, not "
+            f"{solution!r:.60}."
+        )
+    if solution.line is None:  # a line comes from a factorisation, and is sound
+        solution.coef = np.asarray(solution.coef, float)
+        finite = solution.status == "diverged" or np.isfinite(solution.coef).all()
+        if solution.coef.shape != (objective.size,) or not finite:
+            raise InputError(
+                f"The solver {solver.name!r} must give {objective.size} finite coefficients, but "
+                f"gave {solution.coef!r:.60}."
+            )
+    return solution

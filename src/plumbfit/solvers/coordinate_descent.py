@@ -11,7 +11,7 @@ from plumbfit.core.moments import TERM_LIMIT, Moments
 from plumbfit.core.objective import LeastSquares, Objective, Penalty
 from plumbfit.core.wide import WideLeastSquares
 from plumbfit.errors import InputError
-from plumbfit.solvers import driver
+from plumbfit.solvers import driver, needs
 from plumbfit.solvers.active_set import ActiveSet
 from plumbfit.solvers.solution import Solution, Step
 
@@ -22,6 +22,11 @@ class CoordinateDescent:
 
     It stops when no standardised coefficient moves by more than `tol` of the target's spread.
     Past the term limit it works on the few columns that matter, and checks the rest on the rows.
+
+    Args:
+        max_epochs: The most sweeps.
+        tol: The largest move that counts as none, as above.
+        callback: Sees each `Step`. Returning true stops the run.
     """
 
     name: ClassVar[str] = "coordinate descent"
@@ -34,20 +39,20 @@ class CoordinateDescent:
         check_number("tol", self.tol)
 
     def solve(self, objective: Objective) -> Solution:
-        if isinstance(objective, LeastSquares):
-            steps = self._on_moments(objective)
-        elif isinstance(objective, WideLeastSquares):
-            steps = self.on_working_set(objective, np.zeros(objective.size - objective.intercept))
+        if on_moments := needs.MOMENTS.of(objective):
+            steps = self._on_moments(on_moments)
         else:
-            raise InputError("Coordinate descent solves only least squares. Use gradient descent.")
+            refusal = "Coordinate descent solves only least squares. Use gradient descent."
+            wide = needs.PRODUCTS.require(objective, refusal)
+            steps = self.on_working_set(wide, np.zeros(wide.size - wide.intercept))
         driver.loss_ceiling(objective, np.zeros(objective.size))
         solution = driver.drive("Coordinate descent", steps, self.callback, "Raise max_epochs.")
-        if solution.converged and isinstance(objective, LeastSquares) and not objective.penalty.l1:
-            return _polished(objective, solution)
+        if solution.converged and on_moments and not on_moments.penalty.l1:
+            return _polished(on_moments, solution)
         return solution
 
     def _on_moments(self, objective: LeastSquares) -> driver.Steps:
-        problem = ActiveSet(objective.moments, objective.intercept)
+        problem = ActiveSet(objective)
         yield Step(0, 0, problem.coef, objective.mse(problem.coef))
         for _ in problem.rounds(objective.penalty, self.tol, self.max_epochs):
             yield Step(
@@ -80,11 +85,9 @@ class CoordinateDescent:
                     "Raise l1."
                 )
             working[wanting[np.argsort(-excess[wanting])[:room]]] = True
-            problem = ActiveSet(
-                Moments.of(objective.block_of(np.flatnonzero(working))), objective.intercept
-            )
-            scales = problem.coordinates.scales
-            problem.u = slopes[working] / np.where(scales > 0, scales, 1.0)
+            moments = Moments.of(objective.block_of(np.flatnonzero(working)))
+            problem = ActiveSet(LeastSquares(moments, objective.intercept, penalty))
+            problem.move_to(slopes[working])
             list(problem.rounds(penalty, self.tol, self.max_epochs - sweeps))
             slopes, sweeps = np.zeros(len(slopes)), sweeps + problem.sweeps
             slopes[working] = problem.coef[objective.intercept :]
@@ -93,14 +96,12 @@ class CoordinateDescent:
 
 def _polished(objective: LeastSquares, solution: Solution) -> Solution:
     """Without l1, the free coefficients solve plain normal equations, to all their digits."""
-    free = np.flatnonzero(solution.coef[objective.intercept :]) + 1
-    moments = objective.moments.selected([0, *free, objective.moments.size - 1])
-    factor = LeastSquares(
-        moments, objective.intercept, Penalty(objective.penalty.l2)
-    ).penalised_factor
-    exact = factor.line().coef
-    if not factor.full_rank or (objective.penalty.positive and (exact[1:] < 0).any()):
+    intercept, free = objective.intercept, solution.coef != 0
+    free[:intercept] = True
+    smooth = objective.restricted(free[intercept:]).with_penalty(Penalty(objective.penalty.l2))
+    negative = objective.penalty.positive and (smooth.optimum[intercept:] < 0).any()
+    if negative or not smooth.is_strictly_convex:
         return solution
-    coef = np.zeros(objective.moments.size - 1)
-    coef[0], coef[free] = exact[0], exact[1:]
-    return replace(solution, coef=objective.terms_of(coef))
+    coef = np.zeros(objective.size)
+    coef[free] = smooth.optimum
+    return replace(solution, coef=coef)

@@ -4,23 +4,23 @@ import math
 import time
 from collections.abc import Callable, Generator
 from decimal import ROUND_FLOOR, Context
-from typing import Any, ClassVar, Protocol, TypeAlias, runtime_checkable
+from typing import Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import finite_vector
-from plumbfit.core.functions import UserFunction
 from plumbfit.core.objective import LeastSquares, Objective
 from plumbfit.core.progress import Progress
-from plumbfit.core.wide import WideLeastSquares
 from plumbfit.errors import InputError
+from plumbfit.solvers import needs
 from plumbfit.solvers.solution import History, Solution, Status, Step
 
 Steps: TypeAlias = Generator[Step, None, Status]
 """Yields the start and then each step, and returns why it ended."""
 
-Callback: TypeAlias = Callable[[Step], Any]
+Callback: TypeAlias = Callable[[Step], object]
 """Sees each step. Returning True stops the run."""
 
 MOST_RECORDS = 2048
@@ -31,7 +31,10 @@ _BLOWN_UP = 1e12
 
 @runtime_checkable
 class Solver(Protocol):
-    name: ClassVar[str]
+    """Any object with these two members can be passed as `solver`."""
+
+    @property
+    def name(self) -> str: ...
 
     def solve(self, objective: Objective) -> Solution:
         """Minimise it, or raise InputError if this method cannot."""
@@ -87,19 +90,20 @@ class _Recorder:
         self._count += 1
 
 
-def starting_point(start: Any, objective: Objective) -> Floats:
+def starting_point(start: ArrayLike | None, objective: Objective) -> Floats:
     if start is not None:
         return finite_vector("start, with one value for each term,", start, objective.size)
-    return objective.start if isinstance(objective, UserFunction) else np.zeros(objective.size)
+    function = needs.FUNCTION.of(objective)
+    return function.start if function else np.zeros(objective.size)
 
 
 def loss_ceiling(objective: Objective, start: Floats) -> float:
     """A loss that only a diverging run reaches."""
-    if isinstance(objective, UserFunction):
+    if needs.FUNCTION.of(objective):
         return 1e300
     usual = max(objective.mse(start), objective.mse(np.zeros(objective.size)))
-    too_small = isinstance(objective, LeastSquares) and objective.moments.scale[-1] > 2.0**400
-    if too_small or not usual < 1e280:
+    problem = needs.LEAST_SQUARES.of(objective)
+    if (problem and problem.loss_underflows) or not usual < 1e280:
         raise InputError(
             "The mean squared error lies outside the range of float64, so an iterative solver "
             "cannot follow it. Change the target's units, or use the closed form."
@@ -112,14 +116,6 @@ def is_near_optimum(objective: LeastSquares, coef: Floats, tol: float | None) ->
     if not tol:
         return False
     return bool(objective.excess(coef) <= tol * objective.minimum + objective.resolution)
-
-
-def require_smooth(name: str, objective: Objective) -> None:
-    if isinstance(objective, LeastSquares | WideLeastSquares) and not objective.penalty.smooth:
-        raise InputError(
-            f"{name} cannot minimise an objective with l1 or positive, which has corners. "
-            'Use solver="auto", which picks coordinate descent.'
-        )
 
 
 def rounded_down(rate: float) -> str:

@@ -12,11 +12,11 @@ from numpy.typing import ArrayLike
 from plumbfit.arrays import Floats
 from plumbfit.checks import check_count, check_number
 from plumbfit.core.coordinates import Coordinates, correlations
-from plumbfit.core.functions import UserFunction
 from plumbfit.core.objective import LeastSquares, Objective
 from plumbfit.errors import InputError
-from plumbfit.solvers import driver
+from plumbfit.solvers import driver, needs
 from plumbfit.solvers.line_search import backtracking
+from plumbfit.solvers.saddles import unless_saddle
 from plumbfit.solvers.solution import Solution, Step
 
 WHITEN_ABOVE = 1e6
@@ -28,9 +28,16 @@ class GradientDescent:
     """With a `learning_rate`, the textbook update on the raw columns, from zero or `start`.
 
     Without one, it standardises the columns and takes its step and momentum from the curvature;
-    on a user's function it backtracks. It stops when the loss is within the fraction `tol` of its
-    minimum; None runs every epoch. On a user's function, a fixed rate stops when each squared
-    slope has shrunk by `tol`, and backtracking when no lower point can be found.
+    on a user's function it backtracks, until no lower point can be found.
+
+    Args:
+        learning_rate: α, the step for each unit of gradient.
+        momentum: β, from 0 to below 1. With a `learning_rate` it is 0 by default.
+        start: One value a term.
+        max_epochs: The most updates.
+        tol: It stops when the loss is within this fraction of its minimum; None runs every epoch.
+            On a user's function, a fixed rate stops when each squared slope has shrunk by it.
+        callback: Sees each `Step`. Returning true stops the run.
     """
 
     name: ClassVar[str] = "gradient descent"
@@ -49,34 +56,36 @@ class GradientDescent:
         check_count("max_epochs", self.max_epochs)
 
     def solve(self, objective: Objective) -> Solution:
-        driver.require_smooth("Gradient descent", objective)
+        needs.require_smooth("Gradient descent", objective)
         start = driver.starting_point(self.start, objective)
         ceiling = driver.loss_ceiling(objective, start)
-        advice = "Raise max_epochs" + (
-            ", or leave out learning_rate." if self.learning_rate else "."
-        )
+        advice = "Raise max_epochs."
+        if self.learning_rate:
+            advice = "Raise max_epochs, or leave out learning_rate."
         steps = self._steps(objective, self._path(objective, start))
         solution = driver.drive("Gradient descent", steps, self.callback, advice, ceiling)
         if reason := self._instability(objective, start, solution):
             return replace(solution, status="diverged", message=f"Gradient descent {reason}")
+        if self.learning_rate:  # backtracking leaves a saddle by itself
+            return unless_saddle("Gradient descent", objective, solution, self.tol)
         return solution
 
     def _path(self, objective: Objective, start: Floats) -> Iterator[Floats]:
         if self.learning_rate:
             return _heavy_ball(objective.gradient, start, self.learning_rate, self.momentum or 0.0)
-        if isinstance(objective, LeastSquares):
-            return self._tuned_path(objective, start)
-        if not isinstance(objective, UserFunction):
-            raise InputError(
-                "Past the term limit, gradient descent has no curvature to take its step from. "
-                'Give a learning_rate, or use solver="auto" or "sgd".'
-            )
+        if known := needs.OPTIMUM.of(objective):
+            return self._tuned_path(known, start)
+        function = needs.FUNCTION.require(
+            objective,
+            "Past the term limit, gradient descent has no curvature to take its step from. "
+            'Give a learning_rate, or use solver="auto" or "sgd".',
+        )
         if self.momentum:
             raise InputError("On your own function, momentum needs a learning_rate as well.")
-        return backtracking(objective, start)
+        return backtracking(function, start)
 
     def _tuned_path(self, objective: LeastSquares, start: Floats) -> Iterator[Floats]:
-        coordinates = Coordinates.standardised(objective)
+        coordinates = Coordinates.standardised(objective.column_spreads)
         matrix, vector = correlations(objective, coordinates)
         low, high = 2 * np.linalg.eigvalsh(matrix)[[0, -1]]
         if low * WHITEN_ABOVE < high:
@@ -90,11 +99,11 @@ class GradientDescent:
         return map(coordinates.to_coef, path)
 
     def _steps(self, objective: Objective, path: Iterator[Floats]) -> driver.Steps:
-        steepest = np.zeros(objective.size)
+        steepest, known = np.zeros(objective.size), needs.OPTIMUM.of(objective)
         for epoch, coef in enumerate(islice(path, self.max_epochs + 1)):
             yield Step(epoch, epoch, coef, objective.mse(coef))
-            if isinstance(objective, LeastSquares):
-                if driver.is_near_optimum(objective, coef, self.tol):
+            if known:
+                if driver.is_near_optimum(known, coef, self.tol):
                     return "converged"
             elif self.learning_rate and self.tol:
                 slopes = np.abs(objective.gradient(coef))
@@ -106,11 +115,11 @@ class GradientDescent:
 
     def _instability(self, objective: Objective, start: Floats, solution: Solution) -> str | None:
         rate = self.learning_rate
-        if rate and isinstance(objective, LeastSquares):
-            limit = objective.max_learning_rate * (1 + (self.momentum or 0.0))
+        if rate and (known := needs.OPTIMUM.of(objective)):
+            limit = known.max_learning_rate * (1 + (self.momentum or 0.0))
             if rate <= limit and solution.status != "diverged":
                 return None
-            best = driver.rounded_down(min(objective.best_learning_rate, 0.9 * limit))
+            best = driver.rounded_down(min(known.best_learning_rate, 0.9 * limit))
             return (
                 f"diverges at learning_rate={rate:g}: on this data it is stable only below "
                 f"{driver.rounded_down(limit)}. Use {best}, or leave out learning_rate."

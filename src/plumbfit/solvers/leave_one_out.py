@@ -9,44 +9,46 @@ import numpy as np
 
 from plumbfit.arrays import Floats
 from plumbfit.core.coordinates import Coordinates, correlations
-from plumbfit.core.matrices import block_of, matrix_of
 from plumbfit.core.moments import TERM_LIMIT, Moments
 from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.row_products import in_row_space
 from plumbfit.core.rows import Block
 from plumbfit.core.threads import fold
-from plumbfit.core.wide import WideLeastSquares
+from plumbfit.core.wide import AnyLeastSquares, moments_in
 from plumbfit.errors import InputError
-from plumbfit.solvers.row_space import MOST_SPREAD
+from plumbfit.solvers import needs
 
 _VALUES_AT_ONCE = 1 << 15
 
 
 def leave_one_out(
-    problem: LeastSquares | WideLeastSquares,
+    problem: AnyLeastSquares,
     block: Block,
     l2s: Floats,
     errors: Floats | None = None,
 ) -> Floats:
     """Σ w·error² for each l2. `errors` (l2s × rows), if given, receives each row's error."""
-    if isinstance(problem, WideLeastSquares):
-        block = _in_row_space(problem, block, float(l2s.max()))
-        problem = LeastSquares(Moments.of(block), problem.intercept, Penalty())
+    if wide := needs.PRODUCTS.of(problem):
+        if block.rows > TERM_LIMIT:
+            raise InputError(
+                f"Leave-one-out needs at most {TERM_LIMIT:,} rows or columns. Use cv=5."
+            )
+        block = in_row_space(wide.with_penalty(Penalty(float(l2s.max()))), block)
+    moments = Moments.of(block) if wide else moments_in(problem)
     # In these coordinates every penalty's Hessian is diagonal.
-    weakest = problem.with_penalty(Penalty(float(l2s.min())))
+    weakest = LeastSquares(moments, problem.intercept, Penalty(float(l2s.min())))
     coordinates = Coordinates.whitened(weakest)
     shrinks = 1 / (1 + np.outer(l2s - l2s.min(), coordinates.penalty_curvatures(1.0)))
     fits = shrinks * correlations(weakest, coordinates)[1][1:]
-    features, shift, scale = coordinates.on_rows()
-    matrix = np.vstack([features, np.eye(1, block.size, block.size - 1)])
-    total = problem.moments.total_weight
-    step = max(_VALUES_AT_ONCE // (len(matrix) + len(l2s)) * 4, 4 * len(matrix))
+    total, width = moments.total_weight, coordinates.size
+    step = max(_VALUES_AT_ONCE // (width + len(l2s)) * 4, 4 * width)
     # With the target as a last column, one product gives residuals and one gives leverages.
     fits = np.column_stack([-fits, np.ones(len(l2s))])
     shrinks = np.column_stack([shrinks, np.full(len(l2s), problem.intercept)]) / -total
 
     def of_run(start: int) -> Floats:
         part = block.take(slice(start, start + step))
-        columns = part.combine(matrix, shift, scale)
+        columns = coordinates.columns(part)
         left_out = fits @ columns
         columns[-1] = 1.0
         np.square(columns, out=columns)
@@ -60,17 +62,3 @@ def leave_one_out(
 
     result: Floats = fold(of_run, range(0, block.rows, step), operator.add)
     return result
-
-
-def _in_row_space(problem: WideLeastSquares, block: Block, l2: float) -> Block:
-    """As many columns as rows, with the same inner products, to which ridge is blind."""
-    if block.rows > TERM_LIMIT:
-        raise InputError(f"Leave-one-out needs at most {TERM_LIMIT:,} rows or columns. Use cv=5.")
-    X = matrix_of(block, problem.origin)
-    X = X * problem.with_penalty(Penalty(l2)).caps(1e4 if block.sparse else MOST_SPREAD)
-    if block.sparse:
-        values, vectors = np.linalg.eigh((X @ X.T).toarray())
-        rows = vectors * np.sqrt(np.maximum(values, 0))
-    else:
-        rows = np.transpose(np.linalg.qr(X.T, mode="r"))
-    return block_of(rows, block.dense[-1], block.weights)

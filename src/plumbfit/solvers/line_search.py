@@ -5,7 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from plumbfit.arrays import Floats
+from plumbfit.core.functions import UserFunction
 from plumbfit.core.objective import Objective
+from plumbfit.solvers.saddles import way_down
 
 _SUFFICIENT_DECREASE = 1e-4
 _NOTICEABLE = 2.0**-48  # a fall in the value, beside the value, that is more than rounding
@@ -13,7 +15,16 @@ _SLIGHT_MOVE = 1e-9
 _PROBES = 4.0 ** np.arange(-24, 25)
 
 
-def backtracking(objective: Objective, point: Floats) -> Iterator[Floats]:
+def backtracking(function: UserFunction, point: Floats) -> Iterator[Floats]:
+    """Descend, and whenever that ends at a saddle, descend again from below it."""
+    lower: Floats | None = point
+    while lower is not None:
+        for point in _descent(function, lower):
+            yield point
+        lower = way_down(function, point)
+
+
+def _descent(objective: Objective, point: Floats) -> Iterator[Floats]:
     """Halve each step until the function falls enough (Armijo's rule).
 
     The first try is the inverse of the curvature seen along the last move (Barzilai and Borwein).

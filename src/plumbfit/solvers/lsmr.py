@@ -9,11 +9,10 @@ import numpy as np
 from plumbfit.arrays import Floats
 from plumbfit.checks import check_count, check_number
 from plumbfit.core.coordinates import Coordinates
-from plumbfit.core.objective import LeastSquares, Objective
-from plumbfit.core.rows import InMemory
-from plumbfit.core.wide import WideLeastSquares
-from plumbfit.errors import InputError
-from plumbfit.solvers.driver import require_smooth
+from plumbfit.core.objective import Objective
+from plumbfit.core.row_products import MOST_SPREAD_IN_FLOAT64
+from plumbfit.core.wide import on_rows
+from plumbfit.solvers import needs
 from plumbfit.solvers.solution import History, Solution, Step
 
 _OUT_OF_ITERATIONS = 7  # in SciPy's codes
@@ -23,7 +22,9 @@ _OUT_OF_ITERATIONS = 7  # in SciPy's codes
 class LSMR:
     """SciPy's LSMR on standardised columns. They are centred as it goes, so X stays sparse.
 
-    `tol` is SciPy's `atol` and `btol`. An epoch is one iteration.
+    Args:
+        max_epochs: The most iterations.
+        tol: SciPy's `atol` and `btol`.
     """
 
     name: ClassVar[str] = "LSMR"
@@ -37,18 +38,17 @@ class LSMR:
     def solve(self, objective: Objective) -> Solution:
         from scipy.sparse.linalg import LinearOperator, lsmr
 
-        require_smooth("LSMR", objective)
-        if isinstance(objective, LeastSquares) and isinstance(objective.rows, InMemory):
-            objective = WideLeastSquares.of(
-                objective.rows.block, objective.intercept, objective.penalty
-            )
-        if not isinstance(objective, WideLeastSquares):
-            raise InputError('LSMR needs arrays in memory. Use fit_arrays, or solver="auto".')
+        needs.require_smooth("LSMR", objective)
+        refusal = 'LSMR needs arrays in memory. Use fit_arrays, or solver="auto".'
+        objective = on_rows(needs.ARRAYS.require(objective, refusal))
         rows, columns = objective.X.shape
-        scales, means = Coordinates.from_spreads(objective).scales, objective.averages
+        scales, means = (
+            Coordinates.standardised(objective.column_spreads).scales,
+            objective.averages,
+        )
         if rows < columns and not objective.penalty.l2:
             # Standardising would change which of the exact fits is shortest.
-            scales = np.sign(scales) * objective.caps(1e4)
+            scales = np.sign(scales) * objective.caps(MOST_SPREAD_IN_FLOAT64)
         roots, damping = np.sqrt(objective.shares), math.sqrt(objective.penalty.l2)
 
         def forward(u: Floats) -> Floats:

@@ -1,31 +1,37 @@
 """The solvers on a user's own function."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plumbfit.arrays import Function
 from plumbfit.checks import finite_vector
 from plumbfit.core.functions import UserFunction
 from plumbfit.errors import InputError
-from plumbfit.solvers.choice import best_for, named
+from plumbfit.solvers.choice import SolverOption, best_for, named, solution_of
 from plumbfit.solvers.solution import Solution
 
 
 def minimize(
-    f: Callable[..., Any],
+    f: Function,
     start: ArrayLike,
-    gradient: Callable[..., Any] | None = None,
-    solver: Any = "auto",
+    gradient: Function | None = None,
+    solver: SolverOption = "auto",
     *,
-    examples: Iterable[Any] | int | None = None,
+    examples: Iterable[object] | int | None = None,
 ) -> Solution:
-    """Minimise f(point) from `start`, by gradient descent unless `solver` says otherwise.
+    """Find a local minimum of f(point). A saddle never counts as one.
 
-    Without `gradient`, central differences stand in. With `examples` (any collection, or a count
-    for 0, 1, 2…), f and `gradient` take (point, example) and their mean is minimised, as SGD needs.
+    Args:
+        f: Takes an array like `start`, and returns one number.
+        start: The first point, where f must be finite.
+        gradient: Takes the same, and returns one slope for each variable. Without it, central
+            differences stand in.
+        solver: By default, gradient descent with backtracking. A search needs `bounds`.
+        examples: Any collection, or a count for 0, 1, 2… Then f and `gradient` take
+            (point, example), and their mean is minimised, as SGD needs.
     """
     listed = None if examples is None else _listed(examples)
     if listed is not None and not len(listed):
@@ -34,12 +40,12 @@ def minimize(
     chosen = named(solver) or best_for(objective)
     if not hasattr(chosen, "bounds") and not math.isfinite(objective.value(objective.start)):
         raise InputError("The function is not finite at start. Start inside its domain.")
-    solution = chosen.solve(objective)
+    solution = solution_of(chosen, objective)
     solution.report()
     return solution
 
 
-def _listed(examples: Any) -> Sequence[Any]:
+def _listed(examples: Iterable[object] | int) -> Sequence[object]:
     if isinstance(examples, int | np.integer):
         return range(examples)
     return list(np.asarray(examples) if hasattr(examples, "__array__") else examples)

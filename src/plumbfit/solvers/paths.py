@@ -10,19 +10,21 @@ from plumbfit.arrays import Floats
 from plumbfit.core.moments import Moments
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.rows import Block
-from plumbfit.core.wide import AnyLeastSquares, WideLeastSquares
+from plumbfit.core.wide import AnyLeastSquares
 from plumbfit.errors import ConvergenceWarning, warn
+from plumbfit.solvers import needs
 from plumbfit.solvers.active_set import ActiveSet
-from plumbfit.solvers.choice import best_for
+from plumbfit.solvers.choice import best_for, solution_of
 from plumbfit.solvers.coordinate_descent import CoordinateDescent
 from plumbfit.solvers.driver import drive
 
 
 def largest_l1(problem: AnyLeastSquares, positive: bool) -> float:
     """The least l1 at which every slope is zero."""
-    if isinstance(problem, LeastSquares):
-        return ActiveSet(problem.moments, problem.intercept).largest_l1(positive)
-    flat = problem.with_intercept(np.zeros_like(problem.means))
+    if on_moments := needs.MOMENTS.of(problem):
+        return ActiveSet(on_moments).largest_l1(positive)
+    flat = np.zeros(problem.size)
+    flat[: problem.intercept] = problem.column_spreads.offset
     pulls = -problem.with_penalty(Penalty()).gradient(flat)[problem.intercept :]
     return float((pulls if positive else np.abs(pulls)).max(initial=0.0))
 
@@ -32,20 +34,19 @@ def solve_path(
 ) -> Floats:
     """penalties × terms. Each solution starts from the last, so give the strongest first."""
     descent, path, converged = descent or CoordinateDescent(), [], True
-    active = (
-        ActiveSet(problem.moments, problem.intercept) if isinstance(problem, LeastSquares) else None
-    )
+    on_moments, wide = needs.MOMENTS.of(problem), needs.PRODUCTS.of(problem)
+    active = ActiveSet(on_moments) if on_moments else None
     coef = np.zeros(problem.size)
     for penalty in penalties:
         if penalty.smooth:
             objective = problem.with_penalty(penalty)
-            solution = best_for(objective).solve(objective)
+            solution = solution_of(best_for(objective), objective)
             coef, done = solution.coef, solution.converged
         elif active:
             list(active.rounds(penalty, descent.tol, descent.max_epochs))
             coef, done = active.coef, active.converged
-        elif isinstance(problem, WideLeastSquares):
-            steps = descent.on_working_set(problem.with_penalty(penalty), coef[problem.intercept :])
+        elif wide:
+            steps = descent.on_working_set(wide.with_penalty(penalty), coef[problem.intercept :])
             solution = drive(descent.name, steps, None, "")
             coef, done = solution.coef, solution.converged
         path.append(coef)

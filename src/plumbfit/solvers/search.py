@@ -11,10 +11,9 @@ from numpy.typing import ArrayLike
 from plumbfit.arrays import Floats
 from plumbfit.checks import check_count, finite_array
 from plumbfit.core.coordinates import Coordinates
-from plumbfit.core.functions import UserFunction
-from plumbfit.core.objective import LeastSquares, Objective
+from plumbfit.core.objective import Objective
 from plumbfit.errors import InputError
-from plumbfit.solvers import driver
+from plumbfit.solvers import driver, needs
 from plumbfit.solvers.solution import Solution, Step
 
 MOST_POINTS = 10**9
@@ -29,8 +28,11 @@ _SAMPLE = 2_000
 class GridSearch:
     """Try `points` evenly spaced values of each coefficient, in every combination.
 
-    `bounds` has a (low, high) pair for each term. Without it, the box comes from the columns'
-    means and spreads. Without `points`, the grid has at most about a million points in all.
+    Args:
+        bounds: A (low, high) pair for each term. Without it, the box comes from the columns'
+            means and spreads.
+        points: The values of each. By default the grid has at most about a million points in all.
+        callback: Sees each better `Step`. Returning true stops the run.
     """
 
     name: ClassVar[str] = "grid search"
@@ -44,7 +46,7 @@ class GridSearch:
 
     def solve(self, objective: Objective) -> Solution:
         box = _Box.around(objective, self.bounds)
-        budget = 2e4 if isinstance(objective, UserFunction) else 1.1e6
+        budget = 2e4 if needs.FUNCTION.of(objective) else 1.1e6
         odd = min(int(budget ** (1 / max(box.axes, 1))) - 1, 10_000) // 2 * 2 + 1
         points = int(self.points or max(odd, 3))
         count = points**box.axes
@@ -60,7 +62,14 @@ class GridSearch:
 
 @dataclass(frozen=True)
 class RandomSearch:
-    """Try `samples` points drawn uniformly from a box. `bounds` is as for `GridSearch`."""
+    """Try points drawn uniformly from a box.
+
+    Args:
+        bounds: As for `GridSearch`.
+        samples: How many points.
+        seed: The same seed gives the same points; None gives fresh ones.
+        callback: Sees each better `Step`. Returning true stops the run.
+    """
 
     name: ClassVar[str] = "random search"
     bounds: ArrayLike | None = None
@@ -81,7 +90,7 @@ class RandomSearch:
 
         solution, best = _search("Random search", objective, box, self.samples, draw, self.callback)
         # No draw lands on the boundary itself, so ask whether the best point in the box does.
-        known = isinstance(objective, LeastSquares) and objective.penalty.smooth and objective
+        known = needs.OPTIMUM.of(objective)
         if known and known.is_strictly_convex:
             outside = not box.holds(known.optimum)
         else:
@@ -98,9 +107,11 @@ class _Box:
 
     @classmethod
     def around(cls, objective: Objective, bounds: ArrayLike | None) -> "_Box":
-        if not isinstance(objective, LeastSquares | UserFunction):
-            raise InputError('A search cannot cover this many terms. Use solver="auto".')
-        if isinstance(objective, LeastSquares) and objective.penalty.positive:
+        problem = needs.MOMENTS.of(objective)
+        if problem is None:
+            refusal = 'A search cannot cover this many terms. Use solver="auto".'
+            needs.FUNCTION.require(objective, refusal)
+        elif problem.penalty.positive:
             raise InputError('A search does not take positive. Use bounds, or solver="auto".')
         if bounds is not None:
             pairs = np.atleast_2d(finite_array("bounds", bounds))
@@ -110,12 +121,12 @@ class _Box:
                     f"{objective.size} terms, the intercept first if there is one."
                 )
             return cls(pairs[:, 0], pairs[:, 1])
-        if not isinstance(objective, LeastSquares):
+        if problem is None:
             raise InputError("A search on your own function needs bounds: a (low, high) pair each.")
         driver.loss_ceiling(objective, np.zeros(objective.size))
-        coordinates = Coordinates.standardised(objective)
-        spread = math.sqrt(objective.mean_square(float(objective.factor.spreads[-1])))
-        reach = _REACH * spread * np.append(objective.intercept, coordinates.scales > 0)
+        coordinates = Coordinates.standardised(problem.column_spreads)
+        used = np.append(problem.intercept, coordinates.scales > 0)
+        reach = _REACH * problem.target_spread * used
         return cls(-reach, reach, coordinates)
 
     @property
@@ -134,7 +145,7 @@ class _Box:
 
 
 def _require_feasible(objective: Objective, count: int, what: str) -> None:
-    is_function = isinstance(objective, UserFunction)
+    is_function = needs.FUNCTION.of(objective)
     limit = MOST_CALLS if is_function else MOST_POINTS // max(objective.size**2 // 16, 1)
     if count > limit:
         size = f"{count:,}" if count < 10**18 else f"about 10^{math.log10(count):.0f}"
@@ -155,7 +166,7 @@ def _search(
     """The solution, and its place in the box as a fraction of each side."""
     tried: list[Floats] = []
     places: list[Floats] = []
-    chunk = 256 if isinstance(objective, UserFunction) else _CHUNK_VALUES // objective.size + 1
+    chunk = 256 if needs.FUNCTION.of(objective) else _CHUNK_VALUES // objective.size + 1
 
     def steps() -> driver.Steps:
         lowest, best, sampler = math.inf, None, np.random.default_rng(0)

@@ -3,21 +3,26 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import ClassVar, Literal, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats, Integers
 from plumbfit.checks import check_choice, check_count, check_number
-from plumbfit.core.objective import LeastSquares, Objective
+from plumbfit.core.objective import Objective
 from plumbfit.kernels.ordering import shuffle
-from plumbfit.solvers import driver
+from plumbfit.solvers import driver, needs
+from plumbfit.solvers.saddles import unless_saddle
 from plumbfit.solvers.sgd_rate import RateControl
 from plumbfit.solvers.sgd_walkers import Walker, walker_for
 from plumbfit.solvers.solution import Solution, Step
 
-SCHEDULES: dict[str, Callable[[Floats], Any]] = {
+Sampling: TypeAlias = Literal["shuffle", "uniform", "cyclic"]
+ScheduleName: TypeAlias = Literal["constant", "inverse", "inverse-sqrt"]
+Schedule: TypeAlias = Callable[[Floats], ArrayLike]
+
+SCHEDULES: dict[ScheduleName, Schedule] = {
     "constant": lambda epochs: 1.0,
     "inverse": lambda epochs: 1 / (1 + epochs),
     "inverse-sqrt": lambda epochs: 1 / np.sqrt(1 + epochs),
@@ -31,19 +36,30 @@ class SGD:
     """With a `learning_rate`, the textbook update on the raw columns, from zero or `start`.
 
     Without one, it preconditions the rows, averages its iterates, and halves its step whenever
-    progress slows. It stops when the loss is within the fraction `tol` of its minimum.
+    progress slows.
 
-    `sampling` is "shuffle" (afresh each epoch), "uniform" (with replacement) or "cyclic" (in
-    order). `schedule` is a name in SCHEDULES, or a function from an array of elapsed epochs to
-    factors for the rate. `record_every` adds history within an epoch, every so many updates.
-    Rows that are not in memory are shuffled within `buffer_bytes`.
+    Args:
+        learning_rate: α, the step for each unit of a row's gradient.
+        sampling: "shuffle" (afresh each epoch), "uniform" (with replacement) or "cyclic" (in
+            order).
+        batch_size: The rows in each update.
+        schedule: A name, or a function from an array of elapsed epochs to factors for the rate.
+        average: Whether to give the mean of the iterates. By default, a run that tunes itself
+            gives whichever is lower.
+        start: One value a term.
+        max_epochs: The most passes over the rows. The default depends on their number.
+        tol: It stops when the loss is within this fraction of its minimum; None runs every epoch.
+        seed: The same seed gives the same result; None gives a fresh one.
+        record_every: Adds history within an epoch, every so many updates.
+        buffer_bytes: Rows that are not in memory are shuffled within this much.
+        callback: Sees each `Step`. Returning true stops the run.
     """
 
     name: ClassVar[str] = "SGD"
     learning_rate: float | None = None
-    sampling: str = "shuffle"
+    sampling: Sampling = "shuffle"
     batch_size: int = 1
-    schedule: str | Callable[[Floats], Any] | None = None
+    schedule: ScheduleName | Schedule | None = None
     average: bool | None = None
     start: ArrayLike | None = None
     max_epochs: int | None = None
@@ -56,7 +72,7 @@ class SGD:
     def __post_init__(self) -> None:
         if self.learning_rate is not None:
             check_number("learning_rate", self.learning_rate, above=True)
-        check_choice("sampling", self.sampling, ("shuffle", "uniform", "cyclic"))
+        check_choice("sampling", self.sampling, get_args(Sampling))
         if self.schedule is not None and not callable(self.schedule):
             check_choice("schedule", self.schedule, SCHEDULES)
         check_number("tol", self.tol or 0.0)
@@ -66,7 +82,7 @@ class SGD:
                 check_count(name, getattr(self, name))
 
     def solve(self, objective: Objective) -> Solution:
-        driver.require_smooth("SGD", objective)
+        needs.require_smooth("SGD", objective)
         start = driver.starting_point(self.start, objective)
         ceiling = driver.loss_ceiling(objective, start)
         tuned = self.learning_rate is None
@@ -87,12 +103,12 @@ class SGD:
                     f"{fix if safe else 'Lower it'}, or leave out learning_rate."
                 )
                 return replace(solution, status="diverged", message=message)
-        return solution
+        return unless_saddle("SGD", objective, solution, self.tol)
 
     def _steps(self, objective: Objective, walker: Walker) -> driver.Steps:
         adaptive = self.learning_rate is None and self.schedule is None
         control = RateControl(objective, walker, self.learning_rate, adaptive, self.tol)
-        rng, updates = np.random.default_rng(self.seed), 0
+        rng, updates, known = np.random.default_rng(self.seed), 0, needs.OPTIMUM.of(objective)
         yield Step(0, 0, walker.coef(), objective.mse(walker.coef()))
         for epoch in range(self.max_epochs or walker.default_epochs(self.learning_rate is None)):
             done = 0
@@ -104,8 +120,8 @@ class SGD:
                     yield self._step(objective, walker, epoch + done / walker.rows, updates)
             step = self._step(objective, walker, epoch + 1, updates)
             yield step
-            if isinstance(objective, LeastSquares):
-                if driver.is_near_optimum(objective, step.coef, self.tol):
+            if known:
+                if driver.is_near_optimum(known, step.coef, self.tol):
                     return "converged"
             elif control.has_settled:
                 return "converged"

@@ -7,7 +7,7 @@ import numpy as np
 
 from plumbfit.arrays import Flags, Floats
 from plumbfit.core.coordinates import Coordinates
-from plumbfit.core.matrices import matrix_of, shiftable, target_less
+from plumbfit.core.matrices import centrable, matrix_of, target_less
 from plumbfit.core.rows import Block, InMemory, RowSource, SparseColumns
 
 
@@ -42,7 +42,7 @@ class Buffers:
         """Which columns can be centred."""
         if not (self.sparse and self._whole):
             return True
-        return np.isin(np.arange(self._whole.size - 2), shiftable(self._whole))
+        return centrable(self._whole)
 
     def _capacity(self, terms: int) -> int:
         return max(self._limit // (8 * (terms + 3)), 1)
@@ -55,18 +55,14 @@ class Buffers:
             yield _in_place(self._whole.counted(), coordinates, mean_weight)
             return
         capacity = self._whole.rows if self._whole else self._capacity(len(coordinates.means) + 1)
-        features, shift, scale = coordinates.on_rows()
-        rows, targets = np.empty((capacity, len(features))), np.empty((capacity, 2))
+        rows, targets = np.empty((capacity, coordinates.size - 1)), np.empty((capacity, 2))
         filled = 0
         for block in map(Block.counted, self._source.blocks()):
             start = 0
             while start < block.rows:
                 part = block.take(slice(start, start + capacity - filled))
                 span = slice(filled, filled + part.rows)
-                part.combine(features, shift, scale, rows[span].T)
-                part.combine(
-                    np.eye(1, len(shift), len(shift) - 1), shift, scale, targets[span].T[:1]
-                )
+                coordinates.write_rows(part, rows[span], targets[span, 0])
                 targets[span, 1] = 1.0 if part.weights is None else part.weights / mean_weight
                 start, filled = start + part.rows, filled + part.rows
                 if filled == capacity:

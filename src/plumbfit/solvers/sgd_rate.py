@@ -2,8 +2,8 @@
 
 import math
 
-from plumbfit.core.objective import LeastSquares, Objective
-from plumbfit.core.wide import WideLeastSquares
+from plumbfit.core.objective import Objective
+from plumbfit.solvers import needs
 from plumbfit.solvers.sgd_walkers import Walker
 from plumbfit.solvers.solution import Step
 
@@ -36,8 +36,8 @@ class RateControl:
         objective, walker = self._objective, self._walker
         if step.updates - self._round_start < self._round_length:
             return
-        if isinstance(objective, LeastSquares):
-            loss = objective.excess(step.coef)
+        if known := needs.OPTIMUM.of(objective):
+            loss = known.excess(step.coef)
             slow = loss > self._loss / 4
         else:
             loss = objective.value(step.coef)
@@ -45,8 +45,8 @@ class RateControl:
             quiet = (
                 self._tol and abs(self._loss - loss) <= self._tol * abs(loss) + walker.resolution
             )
-            if quiet and self._tol and isinstance(objective, WideLeastSquares):  # or it has stalled
-                quiet = objective.easy_gain(step.coef) <= self._tol * loss + walker.resolution
+            if quiet and self._tol and (wide := needs.PRODUCTS.of(objective)):  # or it has stalled
+                quiet = wide.easy_gain(step.coef) <= self._tol * loss + walker.resolution
             self._quiet_rounds = self._quiet_rounds + 1 if quiet else 0
         if self._adaptive:
             rate = self.rate / 2 if slow else self.rate

@@ -9,11 +9,11 @@ import numpy as np
 from plumbfit.arrays import Floats, Integers
 from plumbfit.core.coordinates import Coordinates, correlations
 from plumbfit.core.functions import UserFunction
-from plumbfit.core.objective import LeastSquares, Objective
-from plumbfit.core.wide import WideLeastSquares, moments_in
-from plumbfit.errors import InputError
+from plumbfit.core.objective import Objective
+from plumbfit.core.wide import AnyLeastSquares, moments_in
 from plumbfit.kernels import sgd
 from plumbfit.kernels.packing import aligned_zeros
+from plumbfit.solvers import needs
 from plumbfit.solvers.sgd_buffers import Buffer, Buffers
 
 
@@ -62,20 +62,21 @@ class Walker(ABC):
 
 
 def walker_for(objective: Objective, tuned: bool, batch_size: int, buffer_bytes: int) -> Walker:
-    if isinstance(objective, LeastSquares | WideLeastSquares) and objective.rows:
-        return _RowWalker(objective, tuned, batch_size, Buffers(objective.rows, buffer_bytes))
-    if isinstance(objective, UserFunction) and objective.examples is not None:
-        return _FunctionWalker(objective, batch_size)
-    raise InputError(
+    if function := needs.EXAMPLES.of(objective):
+        return _FunctionWalker(function, batch_size)
+    problem = needs.ROWS.require(
+        objective,
         "SGD needs the rows themselves. Use it through fit, fit_arrays or compare, or give "
-        "minimize a function f(point, example) and examples=."
+        "minimize a function f(point, example) and examples=.",
     )
+    assert problem.rows is not None
+    return _RowWalker(problem, tuned, batch_size, Buffers(problem.rows, buffer_bytes))
 
 
 class _RowWalker(Walker):
     def __init__(
         self,
-        objective: LeastSquares | WideLeastSquares,
+        objective: AnyLeastSquares,
         tuned: bool,
         batch_size: int,
         source: Buffers,
@@ -97,17 +98,17 @@ class _RowWalker(Walker):
         self.state[sgd.DECAY, 1 : self._width] = self._coordinates.penalty_curvatures(self._l2)
         self._kept: list[Buffer] = []
 
-    def _precondition(self, objective: LeastSquares | WideLeastSquares) -> None:
-        if isinstance(objective, WideLeastSquares):
-            self._coordinates = Coordinates.from_spreads(objective, self._source.centred)
-            self.resolution = 1e-9 * objective.mse(objective.with_intercept(0 * objective.means))
+    def _precondition(self, objective: AnyLeastSquares) -> None:
+        self._coordinates = Coordinates.standardised(objective.column_spreads, self._source.centred)
+        known = needs.OPTIMUM.of(objective)
+        if known is None:
+            self.resolution = 1e-9 * objective.target_spread**2
             return
-        self._coordinates = Coordinates.standardised(objective, self._source.centred)
-        lowest = np.linalg.eigvalsh(correlations(objective, self._coordinates)[0])[0]
+        lowest = np.linalg.eigvalsh(correlations(known, self._coordinates)[0])[0]
         # Whitening costs terms² a row, so do without where an epoch is long enough anyway.
         long_epoch = self.updates_an_epoch * lowest > 100 * objective.size
         if not self._source.sparse and (self.streams or not (long_epoch or lowest > 0.5)):
-            self._coordinates, lowest = Coordinates.whitened(objective), 1.0
+            self._coordinates, lowest = Coordinates.whitened(known), 1.0
         self.relaxation = 1 / max(lowest, 1e-6)
 
     def buffers(self) -> Iterator[int]:

@@ -9,7 +9,7 @@ from plumbfit.arrays import Floats
 from plumbfit.core.factor import Line
 from plumbfit.errors import ConvergenceWarning, InputError, warn
 
-Status: TypeAlias = Literal["converged", "max_epochs", "stopped", "boundary", "diverged"]
+Status: TypeAlias = Literal["converged", "max_epochs", "stopped", "boundary", "saddle", "diverged"]
 
 
 class DivergenceError(InputError):

@@ -1,0 +1,24 @@
+"""The shortest of equally good fits."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from plumbfit.core.doubles import two_sum
+from plumbfit.core.factor import Factorisation, Line
+
+
+def shortest(line: Line, factor: Factorisation) -> Line:
+    """The same fit with the shortest slopes."""
+    if factor.full_rank:
+        return line
+    basis = factor.null_space
+    coef = line.coef
+    for _refinement in range(2):
+        coef = coef - basis @ np.linalg.lstsq(basis[1:], coef[1:], rcond=1e-300)[0]
+    if not factor.intercept:
+        return replace(line, coef=coef)
+    # The fit at the means is the same for every solution.
+    offsets = (factor.means / factor.moments.scale)[1 : factor.features]
+    move = line.level_low + float((line.coef - coef)[1:] @ offsets)
+    return Line(coef, line.shift, *two_sum(line.level, move))
