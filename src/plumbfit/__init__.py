@@ -1,7 +1,7 @@
 """Linear regression that is fast, accurate and right by default. Start with `fit`."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from plumbfit.errors import (
     ConvergenceWarning,
@@ -88,13 +88,17 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> object:
     if name in _SUBMODULES:
         return importlib.import_module(f"plumbfit.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'plumbfit' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"plumbfit.{_HOMES[name]}"), name)
     return globals()[name]
+
+
+if not TYPE_CHECKING:  # a type checker would take any misspelt name for one that it can load
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

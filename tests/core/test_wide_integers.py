@@ -33,6 +33,7 @@ def test_the_fit_and_all_that_reads_rows(near, rng, start, form):
     assert_allclose(model.se[1:], expected.se[1:], rtol=1e-9)
     assert_allclose(model.residuals(far, far_y), expected.residuals(X, y), atol=1e-6)
     assert_allclose(fit_arrays(far, y, weights).predict(far), expected.predict(X), rtol=1e-12)
+    assert model.score(far, far_y, weights) == pytest.approx(expected.r2, abs=1e-13)
     first = fit_arrays(far[:200], far_y[:200], weights[:200])
     updated = first.update(far[200:], far_y[200:], weights[200:])
     assert_allclose(updated.coef[1:], expected.coef[1:], rtol=1e-14)
@@ -42,6 +43,13 @@ def test_the_fit_and_all_that_reads_rows(near, rng, start, form):
 def test_around_the_last_exact_integer(near, start):
     X, y = near
     assert_allclose(fit_arrays(X + start, y).coef[1:], fit_arrays(X, y).coef[1:], rtol=1e-14)
+
+
+def test_a_saved_model(near, tmp_path):
+    X, y = near
+    fit_arrays(X, y + STARTS[0]).save(tmp_path / "model.json")
+    residuals = plumbfit.load(tmp_path / "model.json").residuals(X, y + STARTS[0])
+    assert_allclose(residuals, fit_arrays(X, y).residuals(X, y), atol=1e-6)
 
 
 def test_solvers_that_go_back_to_the_rows(near):

@@ -142,7 +142,8 @@ def test_raw_units_and_dependent_columns(rng):
     y = X @ [1e-9, 1, 1e3] + rng.standard_normal(200)
     model = ours.LinearRegression().fit(X, y)
     assert digits([model.intercept_, *model.coef_], exact_fit(X, y)[0]) >= 15
-    doubled = ours.LinearRegression().fit(X[:, [0, 1, 2, 1]], y)
+    with pytest.warns(plumbfit.PlumbfitWarning, match="x3 = x1"):
+        doubled = ours.LinearRegression().fit(X[:, [0, 1, 2, 1]], y)
     assert_allclose(doubled.coef_, model.coef_[[0, 1, 2, 1]] / [1, 2, 1, 2], rtol=1e-13)
     sgd = ours.SGDRegressor(penalty=None, random_state=0).fit(X, y)
     assert sgd.score(X, y) == pytest.approx(model.score(X, y), abs=1e-4)

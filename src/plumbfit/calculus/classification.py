@@ -2,17 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from plumbfit.arrays import Floats
+from plumbfit.arrays import Floats, Function
 from plumbfit.checks import check_count, finite_array
 from plumbfit.core.functions import number_from
 from plumbfit.errors import InputError
 
-_KINDS = ("linear", "affine", "convex", "concave")
+Shape: TypeAlias = Literal["linear", "affine", "convex", "concave", "neither"]
+
+_KINDS: tuple[Shape, ...] = ("linear", "affine", "convex", "concave")
 _ROUNDING, _NUDGE = 1e-12, 1e-8
 
 
@@ -47,7 +49,7 @@ class Counterexample:
 class Classification:
     """`kind` is the strongest property that no sample refuted, or "neither"."""
 
-    kind: str
+    kind: Shape
     counterexamples: dict[str, Counterexample]
     samples: int
 
@@ -64,11 +66,15 @@ class Classification:
 
 
 def classify(
-    f: Callable[[Any], Any], bounds: ArrayLike, *, samples: int = 2000, seed: int = 0
+    f: Function, bounds: ArrayLike, *, samples: int = 2000, seed: int = 0
 ) -> Classification:
-    """Test f on chords of all lengths within `bounds`, a (low, high) pair for each variable.
+    """Test f on chords of all lengths within a box.
 
-    f is given an array, or a number if `bounds` is one bare pair.
+    Args:
+        f: Takes an array, or a number if `bounds` is one bare pair, and returns one number.
+        bounds: A (low, high) pair for each variable.
+        samples: How many chords.
+        seed: The same seed gives the same chords.
     """
     check_count("samples", samples)
     (low, high), function = box_of(bounds), on_points(f, bounds)
@@ -120,8 +126,10 @@ def classify(
         )
     elif "affine" in found:
         found["linear"] = found["affine"]
-    kind = next((kind for kind in _KINDS if kind not in found), "neither")
-    return Classification(kind, {kind: found[kind] for kind in _KINDS if kind in found}, samples)
+    strongest: Shape = next((kind for kind in _KINDS if kind not in found), "neither")
+    return Classification(
+        strongest, {kind: found[kind] for kind in _KINDS if kind in found}, samples
+    )
 
 
 def box_of(bounds: ArrayLike) -> Floats:
@@ -132,7 +140,7 @@ def box_of(bounds: ArrayLike) -> Floats:
     return pairs.T
 
 
-def on_points(f: Callable[[Any], Any], bounds: ArrayLike) -> Callable[[Floats], Floats]:
+def on_points(f: Function, bounds: ArrayLike) -> Callable[[Floats], Floats]:
     """f as a function of rows of points, which must all have finite values."""
 
     def values_at(points: Floats) -> Floats:

@@ -1,14 +1,12 @@
 """Check a gradient against finite differences that know their own error."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from plumbfit.arrays import Floats
+from plumbfit.arrays import Floats, Function
 from plumbfit.checks import finite_array
 from plumbfit.core.functions import number_from, number_or_nan
 from plumbfit.errors import InputError
@@ -40,12 +38,15 @@ class GradientCheck:
         return self.message
 
 
-def check_gradient(
-    f: Callable[[Any], Any], gradient: Callable[[Any], Any], at: ArrayLike
-) -> GradientCheck:
+def check_gradient(f: Function, gradient: Function, at: ArrayLike) -> GradientCheck:
     """Compare `gradient` with f's slopes at a point, and at some near it.
 
     The neighbours matter at an optimum, where right and wrong gradients may both be zero.
+
+    Args:
+        f: Takes an array shaped like `at`, and returns one number.
+        gradient: Takes the same, and returns the slopes in that shape.
+        at: The point, where f must be finite.
     """
     centre = finite_array("at", at)
     if not math.isfinite(number_from(f, centre)):
@@ -111,7 +112,7 @@ def _with_neighbours(centre: Floats) -> list[Floats]:
     return [centre, *(np.asarray(centre + move) for move in moves)]
 
 
-def _slope(f: Callable[[Any], Any], point: Floats, k: int) -> tuple[float, float]:
+def _slope(f: Function, point: Floats, k: int) -> tuple[float, float]:
     """A derivative and a bound on its error; NaN if it cannot be told from zero.
 
     Central differences are taken at growing steps. Rounding spoils the short ones and curvature
@@ -156,7 +157,7 @@ def _slope(f: Callable[[Any], Any], point: Floats, k: int) -> tuple[float, float
     )
 
 
-def _is_flat(f: Callable[[Any], Any], point: Floats, k: int) -> bool:
+def _is_flat(f: Function, point: Floats, k: int) -> bool:
     """Whether f ignores this component, rather than being symmetric about it."""
     moved = point.copy()
     moved.flat[k] += 1 + abs(point.flat[k])

@@ -1,12 +1,11 @@
 """The set wᵀx + b = 0, and the half-space on one side of it."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from plumbfit.arrays import Floats
+from plumbfit.arrays import Floats, PerPoint
 from plumbfit.checks import finite_array, finite_vector
 from plumbfit.errors import InputError
 
@@ -15,7 +14,12 @@ _HALVES = ("half-line", "half-plane", "half-space")
 
 
 class Hyperplane:
-    """wᵀx + b = 0. Methods take one point, or many with each along the last axis."""
+    """wᵀx + b = 0. Methods take one point, or many with each along the last axis.
+
+    Args:
+        w: The direction that it faces, which must not be all zeros.
+        b: The constant.
+    """
 
     def __init__(self, w: ArrayLike, b: float = 0.0) -> None:
         self.w, self.b = finite_vector("w", w), float(finite_vector("b", b, 1)[0])
@@ -52,11 +56,11 @@ class Hyperplane:
             )
         return points
 
-    def signed_distance(self, x: ArrayLike) -> Any:
+    def signed_distance(self, x: ArrayLike) -> PerPoint:
         """Positive on the side that w points to."""
         return (self._points(x) @ self.w + self.b) / self._length
 
-    def side(self, x: ArrayLike) -> Any:
+    def side(self, x: ArrayLike) -> PerPoint:
         """1 on the side that w points to, −1 on the other, and 0 on the hyperplane, to rounding."""
         points = self._points(x)
         value = points @ self.w + self.b

@@ -9,6 +9,7 @@ import dask.array
 import numpy as np
 from dask.delayed import delayed
 
+from plumbfit.core.moments import BadValueError
 from plumbfit.errors import InputError
 
 Result = TypeVar("Result")
@@ -67,9 +68,10 @@ def _call(shared: _Opaque, position: int, partition: Any) -> Any:
     try:
         return shared.task(position, partition)
     except InputError as error:
-        if type(error) is not InputError or not (" row " in str(error) or "[" in str(error)):
+        if type(error) not in (InputError, BadValueError):
             raise
-        raise InputError(f"In partition {position}: {error}") from None
+        # Rows are counted within the partition.
+        raise type(error)(f"In partition {position}: {error}") from None
 
 
 def _merged(merge: Callable[[Result, Result], Result], *results: Result) -> Result:

@@ -99,7 +99,7 @@ def beyond(block: Block, low: Floats, high: Floats) -> Flags:
     return flags
 
 
-class Cell(NamedTuple):
+class BadCell(NamedTuple):
     """A value of [X y], whose columns count from zero."""
 
     row: int
@@ -107,7 +107,7 @@ class Cell(NamedTuple):
     value: float
 
 
-def first_bad_cell(block: Block, allow_missing: bool) -> Cell | None:
+def first_bad_cell(block: Block, allow_missing: bool) -> BadCell | None:
     """The first value that is not finite, in a row that counts."""
     columns, step = block.stored_places() - 1, (1 << 20) // block.lines + 1
 
@@ -126,7 +126,7 @@ def first_bad_cell(block: Block, allow_missing: bool) -> Cell | None:
         rows, where, values = map(np.concatenate, zip(*found, strict=True))
         order = np.lexsort((where, rows))
         for k in order if run.weights is None else order[run.weights[rows[order]] > 0]:
-            return Cell(number * step + int(rows[k]), int(where[k]), float(values[k]))
+            return BadCell(number * step + int(rows[k]), int(where[k]), float(values[k]))
     return None
 
 

@@ -17,7 +17,7 @@ from plumbfit.core.quadratic import Minimisers, Quadratic
 from plumbfit.core.rows import InMemory, RowSource
 from plumbfit.core.shortest import shortest
 from plumbfit.core.spreads import Spreads, target_deviation
-from plumbfit.core.weights import are_uneven, require_light_rows_heard, require_no_underflow
+from plumbfit.core.weights import require_sound_weights
 from plumbfit.errors import InputError, UnavailableError
 from plumbfit.kernels.factor import PERFECT_BELOW
 
@@ -126,11 +126,10 @@ class LeastSquares(Quadratic):
 
     def require_sound_weights(self) -> None:
         """Refuse weights so uneven that the moments do not hold the fit."""
-        moments = self.moments
-        if moments.largest_weight > 0:
-            require_no_underflow(moments.sums, moments.frame)
-            if are_uneven(moments) and not self.penalty.l1:  # l1 settles what light rows leave
-                require_light_rows_heard(self.penalised_factor)
+        # An l1 penalty settles whatever the light rows leave open.
+        require_sound_weights(
+            self.moments, None if self.penalty.l1 else lambda: self.penalised_factor
+        )
 
     @property
     def loss_underflows(self) -> bool:

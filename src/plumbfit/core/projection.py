@@ -241,7 +241,9 @@ class Projection:
 
 def score_moments(block: Block, residuals: Floats) -> Moments:
     """What `r2_of` needs, from the rows that have a residual."""
-    pair = Block(block.rows, 3, (residuals, block.matrix([-1])[0]), block.weights)
+    target = block.target_parts()
+    places = np.array([0, 1, *[2] * len(target)])
+    pair = Block(block.rows, 3, (residuals, *target), block.weights, places=places)
     return Moments.of(pair.take(~np.isnan(residuals)) if np.isnan(residuals).any() else pair)
 
 

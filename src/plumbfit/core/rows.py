@@ -61,6 +61,15 @@ class Block:
             yield first, part
             first += part.shape[1]
 
+    def target_parts(self) -> list[Array]:
+        """The stored columns that add up to the last one, in their own types."""
+        is_target = self.stored_places() == self.size - 1
+        return [
+            part[:, column]
+            for first, part in self.dense_parts()
+            for column in np.flatnonzero(is_target[first : first + part.shape[1]])
+        ]
+
     def float32_columns(self) -> frozenset[int]:
         """The stored columns that came as float32."""
         columns = self.float32
@@ -203,7 +212,11 @@ class Block:
         chosen = np.arange(self.size) if columns is None else columns
         picks = np.zeros((len(chosen), self.size))
         picks[np.arange(len(chosen)), chosen] = 1.0
-        return self.combine(picks, np.zeros(self.size), np.ones(self.size), out)
+        return self.product(picks, out)
+
+    def product(self, matrix: Floats, out: Floats | None = None) -> Floats:
+        """matrix @ the columns as they are."""
+        return self.combine(matrix, np.zeros(self.size), np.ones(self.size), out)
 
     def _as_stored(
         self, matrix: Floats, shift: Floats, scale: Floats

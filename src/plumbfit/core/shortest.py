@@ -8,6 +8,11 @@ from plumbfit.core.doubles import two_sum
 from plumbfit.core.factor import Factorisation, Line
 
 
+def is_well_determined(factor: Factorisation) -> bool:
+    """Whether no other coefficients fit as well, or nearly."""
+    return factor.full_rank and not factor.nearly_dependent.any()
+
+
 def shortest(line: Line, factor: Factorisation) -> Line:
     """The same fit with the shortest slopes."""
     if factor.full_rank:

@@ -4,6 +4,7 @@ Tiny weights do no harm while other rows determine the fit, so it is the sums th
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -17,6 +18,16 @@ _LEAST_SUM = 2.0**-1000  # of squares, beside which underflow costs no digit of 
 _LARGEST_SQUARE = 2.0**256  # of a value in its frame
 _RESOLVED = 1e-20  # a pivot, beside its sum of squares, that keeps eight digits
 _UNEVEN = math.log(1e6)  # the largest weight over the geometric mean
+
+
+def require_sound_weights(
+    moments: Moments, factorise: Callable[[], Factorisation] | None = None
+) -> None:
+    """`factorise` gives what the fit will be read from. It is called only for uneven weights."""
+    if moments.largest_weight > 0:
+        require_no_underflow(moments.sums, moments.frame)
+        if factorise and _are_uneven(moments):
+            _require_light_rows_heard(factorise())
 
 
 def require_no_underflow(sums: Floats, frames: Floats) -> None:
@@ -40,13 +51,12 @@ def require_no_underflow(sums: Floats, frames: Floats) -> None:
         )
 
 
-def are_uneven(moments: Moments) -> bool:
+def _are_uneven(moments: Moments) -> bool:
     """Whether most weights are negligible beside the largest."""
-    largest = moments.largest_weight
-    return largest > 0 and math.log(largest) - moments.log_weights / moments.n > _UNEVEN
+    return math.log(moments.largest_weight) - moments.log_weights / moments.n > _UNEVEN
 
 
-def require_light_rows_heard(factor: Factorisation) -> None:
+def _require_light_rows_heard(factor: Factorisation) -> None:
     """For uneven weights: refuse if a few heavy rows drown the rows that determine a column."""
     moments = factor.moments
     squares = moments.sums[0].diagonal()[: factor.features]

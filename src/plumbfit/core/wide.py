@@ -25,7 +25,7 @@ from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.rows import Block, InMemory
 from plumbfit.core.spreads import Spreads, target_deviation
 from plumbfit.core.threads import fold, for_each
-from plumbfit.core.weights import require_no_underflow
+from plumbfit.core.weights import require_sound_weights
 from plumbfit.errors import InputError
 
 _OUT_OF_RANGE = "With this many columns, the squares of {} must fit in float64. Change its units."
@@ -59,8 +59,7 @@ class WideLeastSquares:
         return own | Capability.SMOOTH if self.penalty.smooth else own
 
     def require_sound_weights(self) -> None:
-        moments = self.target.moments
-        require_no_underflow(moments.sums, moments.frame)
+        require_sound_weights(self.target.moments)
 
     @property
     def rows(self) -> InMemory:

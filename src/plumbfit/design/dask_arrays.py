@@ -1,9 +1,10 @@
-"""Dask arrays as rows that stay on the workers."""
+"""Dask arrays and frames as rows that stay on the workers."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self, TypeVar
+from itertools import pairwise
+from typing import NoReturn, Self, TypeVar
 
 import dask.array
 import numpy as np
@@ -13,41 +14,47 @@ from dask.delayed import delayed
 from plumbfit.arrays import Floats
 from plumbfit.core import cluster
 from plumbfit.core.rows import Block
-from plumbfit.design.array_inputs import ArrayRows, local_rows
+from plumbfit.design.array_rows import ArrayRows, local_rows, named_roles, roles_named
+from plumbfit.design.named_columns import Foreign
 from plumbfit.design.roles import Roles
 from plumbfit.errors import InputError
 
 Result = TypeVar("Result")
+Part = dict[str, Foreign]
+"""X, y and the roles, by name, for one run of rows."""
 
 
 @dataclass(frozen=True)
 class DaskArrayRows:
-    arrays: tuple[Any, ...]  # X, y, weights and ids, in the same runs of rows; None if not given
+    parts: list[Part]  # of delayed values
+    lengths: tuple[float, ...] | None  # NaN where unknown; None: not yet counted
     width: int
     ranges: Floats | None = None
 
     @classmethod
-    def of(cls, X: Any, *others: Any) -> Self:
-        _require_same_index(X, others)
-        X = _as_array(X)
-        X = X[:, None] if X.ndim == 1 else X
-        if X.ndim != 2:
-            raise InputError(
-                f"X must have two dimensions, rows and columns, but its shape is {X.shape}."
-            )
-        X = X.rechunk({1: -1})
-        named = zip(("y", "weights", "ids"), others, strict=True)
-        return cls(
-            (X, *(None if values is None else _aligned(name, values, X) for name, values in named)),
-            X.shape[1],
-        )
-
-    def _partitions(self) -> list[Any]:
-        count = self.arrays[0].numblocks[0]
-        columns = (
-            [None] * count if array is None else array.to_delayed().ravel() for array in self.arrays
-        )
-        return [list(parts) for parts in zip(*columns, strict=True)]
+    def of(cls, X: Foreign, y: Foreign, roles: Roles) -> Self:
+        others = named_roles(roles) | ({} if y is None else {"y": y})
+        if named := [name for name, values in others.items() if isinstance(values, str)]:
+            raise InputError(f"With arrays, {named[0]} needs one value a row, not a column's name.")
+        lengths = None
+        if _is_frame(X):
+            X = X.to_frame() if X.ndim == 1 else X
+            siblings = {name: v for name, v in others.items() if _are_siblings(X, v)}
+            others = {name: v for name, v in others.items() if name not in siblings}
+            parts, width = _frame_parts(X, siblings), len(X.columns)
+            if others:
+                lengths = _lengths(parts)
+            runs = [part["X"] for part in parts]
+        else:
+            X = _as_matrix(X)
+            parts = [{"X": run} for run in X.to_delayed().ravel()]
+            lengths, width, runs = X.chunks[0], X.shape[1], None
+        _require_same_index(runs, others)
+        for name, values in others.items():
+            assert lengths is not None
+            for part, run in zip(parts, _aligned(name, values, lengths), strict=True):
+                part[name] = run
+        return cls(parts, lengths, width)
 
     def blocks(self) -> Iterator[Block]:
         raise cluster.not_on_a_cluster("SGD")
@@ -55,39 +62,82 @@ class DaskArrayRows:
     def fold(
         self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
-        return cluster.fold(partial(_apply, task), self._partitions(), merge, None)
+        return cluster.fold(partial(_apply, task), self.parts, merge, None)
 
-    def map(self, task: Callable[[Block], Floats], outside: bool = False) -> Any:
+    def map(self, task: Callable[[Block], Floats], outside: bool = False) -> Foreign:
+        """A lazy array."""
         work = partial(_per_row, task, outside, self.ranges)
-        nothing = [
-            None if array is None else np.empty((0, *array.shape[1:])) for array in self.arrays
-        ]
-        results = cluster.on_each(work, self._partitions())
-        return cluster.end_to_end(results, len(work(0, nothing)), self.arrays[0].chunks[0])
+        nothing = {name: np.empty(0) for name in self.parts[0]} | {"X": np.empty((0, self.width))}
+        results, lengths = cluster.on_each(work, self.parts), self.lengths or _lengths(self.parts)
+        return cluster.end_to_end(results, len(work(0, nothing)), lengths)
 
 
-def _require_same_index(X: Any, others: tuple[Any, ...]) -> None:
+def _is_frame(values: Foreign) -> bool:
+    """Whether it is a Dask DataFrame or Series."""
+    return hasattr(values, "to_dask_array")
+
+
+def _are_siblings(X: Foreign, values: Foreign) -> bool:
+    """Whether both come from one frame, partition by partition."""
+    from dask.dataframe.dask_expr._expr import are_co_aligned
+
+    alike = _is_frame(values) and values.ndim == 1 and values.npartitions == X.npartitions
+    return bool(alike and are_co_aligned(X.expr, values.expr))
+
+
+def _frame_parts(X: Foreign, siblings: Part) -> list[Part]:
+    """They are read as one, since Dask would choose each one's partitions by its size."""
+    if not siblings:
+        return [{"X": run} for run in X.to_delayed()]
+    width, series = len(X.columns), list(siblings.values())
+    meta = _side_by_side(*(values._meta for values in (X, *series)))
+    runs = X.map_partitions(_side_by_side, *series, meta=meta, enforce_metadata=False).to_delayed()
+    places = {"X": slice(width)} | {name: width + k for k, name in enumerate(siblings)}
+    return [{name: delayed(_columns_at)(run, at) for name, at in places.items()} for run in runs]
+
+
+def _side_by_side(X: Foreign, *series: Foreign) -> Foreign:
+    from pandas import concat
+
+    if not all(values.index.equals(X.index) for values in series):
+        _refuse_indexes()
+    return concat([X, *series], axis=1, ignore_index=True)
+
+
+def _columns_at(frame: Foreign, at: int | slice) -> Foreign:
+    return frame.iloc[:, at]
+
+
+def _lengths(parts: list[Part]) -> tuple[float, ...]:
+    return tuple(compute(*(delayed(len)(part["X"]) for part in parts)))
+
+
+def _require_same_index(X_runs: list[Foreign] | None, others: Part) -> None:
     """Rows are matched by position, so frames and series must agree on what the positions are."""
-    indexed = [
-        values for values in (X, *others) if hasattr(getattr(values, "index", None), "dtype")
-    ]
+    indexed = [] if X_runs is None else [X_runs]
+    for values in others.values():
+        if hasattr(getattr(values, "index", None), "dtype"):
+            indexed.append(values.to_delayed() if _is_frame(values) else [values])
     if len(indexed) > 1 and len(set(map(_index_digest, indexed))) > 1:
-        raise InputError(
-            "X, y and the weights have different indexes, so their rows may not line up. Make them "
-            "columns of one frame, or pass arrays to match rows by position."
-        )
+        _refuse_indexes()
 
 
-def _index_digest(values: Any) -> int:
+def _refuse_indexes() -> NoReturn:
+    raise InputError(
+        "X, y and the weights have different indexes, so their rows may not line up. Make them "
+        "columns of one frame, or pass arrays to match rows by position."
+    )
+
+
+def _index_digest(runs: list[Foreign]) -> int:
     """A sum that depends on each label and its position, but not on the partitions."""
-    parts = values.to_delayed() if hasattr(values, "dask") else [values]
     total = start = 0
-    for rows, plain, weighted in compute(*map(delayed(_index_sums), parts)):
+    for rows, plain, weighted in compute(*map(delayed(_index_sums), runs)):
         total, start = (total + weighted + start * plain) % 2**64, start + rows
     return total
 
 
-def _index_sums(part: Any) -> tuple[int, int, int]:
+def _index_sums(part: Foreign) -> tuple[int, int, int]:
     from pandas.util import hash_pandas_object
 
     hashes = hash_pandas_object(part.index).to_numpy()
@@ -98,38 +148,46 @@ def _index_sums(part: Any) -> tuple[int, int, int]:
     )
 
 
-def _as_array(values: Any) -> Any:
-    return (
-        values.to_dask_array(lengths=True)
-        if hasattr(values, "to_dask_array")
-        else dask.array.asarray(values)
-    )
+def _as_matrix(X: Foreign) -> Foreign:
+    X = dask.array.asarray(X)
+    X = X[:, None] if X.ndim == 1 else X
+    if X.ndim != 2:
+        raise InputError(
+            f"X must have two dimensions, rows and columns, but its shape is {X.shape}."
+        )
+    return X.rechunk({1: -1})
 
 
-def _aligned(name: str, values: Any, X: Any) -> Any:
-    array = _as_array(values)
+def _aligned(name: str, values: Foreign, lengths: tuple[float, ...]) -> list[Foreign]:
+    """One value a row, cut into runs of X's lengths."""
+    if _is_frame(values):
+        values = values.to_dask_array(lengths=True)
+    lazy = isinstance(values, dask.array.Array)
+    array = values if lazy else np.asanyarray(values)
     if array.ndim == 0:
-        return dask.array.ones_like(X[:, 0], dtype=float) * array
-    if np.isnan([array.shape[0], X.shape[0]]).any():
-        if array.numblocks != X.numblocks[:1]:
+        return [array] * len(lengths)
+    if np.isnan(rows := sum(lengths)) or np.isnan(array.shape[0]):
+        if not lazy or array.numblocks != (len(lengths),):
             raise InputError(
                 f"The chunks of X and {name} cannot be lined up. Call compute_chunk_sizes() on "
                 "each."
             )
-        return array
-    if len(array) != len(X):
+        return list(array.to_delayed())
+    if len(array) != rows:
         raise InputError(
-            f"X has {len(X):,} rows but {name} has {len(array):,}. They must be the same length."
+            f"X has {rows:,} rows but {name} has {len(array):,}. They must be the same length."
         )
-    return array.rechunk((X.chunks[0], *array.shape[1:]))
+    if lazy:
+        return list(array.rechunk((lengths, *array.shape[1:])).to_delayed().ravel())
+    return [array[start:stop] for start, stop in pairwise(np.cumsum([0, *lengths]))]
 
 
-def _local(X: Any, y: Any, weights: Any, ids: Any) -> ArrayRows:
-    return local_rows(X, y, Roles(weights, () if ids is None else (ids,)))
+def _local(part: Part) -> ArrayRows:
+    return local_rows(part["X"], part.get("y"), roles_named(part))
 
 
-def _apply(task: Callable[[Block], Result], _position: int, arrays: list[Any]) -> Result:
-    return task(_local(*arrays).block)
+def _apply(task: Callable[[Block], Result], _position: int, part: Part) -> Result:
+    return task(_local(part).block)
 
 
 def _per_row(
@@ -137,6 +195,6 @@ def _per_row(
     outside: bool,
     ranges: Floats | None,
     _position: int,
-    arrays: list[Any],
+    part: Part,
 ) -> Floats:
-    return replace(_local(*arrays), ranges=ranges).map(task, outside)
+    return replace(_local(part), ranges=ranges).map(task, outside)

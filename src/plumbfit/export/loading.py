@@ -72,7 +72,8 @@ def _estimate(saved: schema.SavedModel) -> Estimate:
     require(inputs.terms == saved.terms, "its terms are not those of its inputs")
     features = len(saved.terms) + (not inputs.intercept)
     coef = array("line.coef", saved.line.coef, features)
-    line = Line(coef, array("line.shift", saved.line.shift, features), saved.line.level)
+    shift = array("line.shift", saved.line.shift, features)
+    line = Line(coef, shift, saved.line.level, saved.line.level_low)
     penalty = Penalty(saved.penalty.l2, saved.penalty.l1, saved.penalty.positive)
     solver, noise = saved.solver, _noise(saved.noise)
     history = _history(saved.history, len(saved.terms)) if saved.history else None

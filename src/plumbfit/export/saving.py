@@ -39,7 +39,9 @@ def _saved_model(estimate: Estimate, allowed: Disclosure) -> schema.SavedModel:
     return schema.SavedModel(
         inputs=_inputs(estimate.inputs, allowed.moments),
         terms=estimate.inputs.terms,
-        line=schema.SavedLine(line.coef.tolist(), line.shift.tolist(), float(line.level)),
+        line=schema.SavedLine(
+            line.coef.tolist(), line.shift.tolist(), float(line.level), line.level_low
+        ),
         scores=schema.SavedScores(sums.n, figures(sums.mse), figures(sums.r2), sums.rank),
         aliased=sums.aliased.tolist(),
         constraints=_constraints(allowed.constraints) if allowed.constraints else None,

@@ -29,6 +29,7 @@ class SavedLine(Fields):
     coef: Vector
     shift: Vector
     level: float
+    level_low: float = 0.0
 
 
 class SavedScores(Fields):

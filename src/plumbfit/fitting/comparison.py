@@ -1,20 +1,23 @@
 """Several solvers on one problem."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
 from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.design.roles import Role
 from plumbfit.errors import InputError
 from plumbfit.fitting.from_formula import Table
-from plumbfit.solvers.choice import BY_NAME, best_for, named, solution_of
+from plumbfit.solvers.choice import BY_NAME, SolverOption, best_for, named, solution_of
 from plumbfit.solvers.driver import Solver
 from plumbfit.solvers.solution import History, Solution, Step
 from plumbfit.text.display import frame_text
+
+Solvers: TypeAlias = SolverOption | Sequence[SolverOption] | Mapping[str, SolverOption]
 
 
 @dataclass(frozen=True)
@@ -36,16 +39,24 @@ class Comparison:
 
 def compare(
     formula: str,
-    data: Any,
-    solvers: Any = None,
+    data: object,
+    solvers: Solvers | None = None,
     *,
-    weights: Any = None,
+    weights: Role | None = None,
     l2: float = 0.0,
-    na: Any = None,
+    na: str | Sequence[str] | None = None,
 ) -> Comparison:
-    """Run each of `solvers`, a list or a dict by label; by default all five.
+    """Run several solvers on one problem.
 
     A run that diverges, stops short or is refused is a row with that status.
+
+    Args:
+        formula: As for `fit`.
+        data: As for `fit`, but it must be possible to read it again.
+        solvers: Names or instances, in a list or in a dict by label. By default, all five.
+        weights: As for `fit`.
+        l2: The ridge penalty.
+        na: As for `fit`.
     """
     table = Table.open(formula, data, na, weights=weights)
     table.batches.require_rereadable("Comparing solvers")
@@ -56,7 +67,7 @@ def compare(
     )
 
 
-def run_all(objective: LeastSquares, terms: list[str], solvers: Any) -> Comparison:
+def run_all(objective: LeastSquares, terms: list[str], solvers: Solvers) -> Comparison:
     rows, solutions, histories = [], {}, {}
     for label, solver in _labelled(solvers, objective).items():
         started = time.perf_counter()
@@ -87,13 +98,15 @@ def run_all(objective: LeastSquares, terms: list[str], solvers: Any) -> Comparis
     )
 
 
-def _labelled(solvers: Any, objective: LeastSquares) -> dict[str, Solver]:
+def _labelled(solvers: Solvers, objective: LeastSquares) -> dict[str, Solver]:
     if isinstance(solvers, Mapping):
         return {
             str(label): named(solver) or best_for(objective) for label, solver in solvers.items()
         }
     labelled: dict[str, Solver] = {}
-    for given in solvers if isinstance(solvers, list | tuple) else [solvers]:
+    for given in (
+        solvers if isinstance(solvers, Sequence) and not isinstance(solvers, str) else [solvers]
+    ):
         solver = named(given) or best_for(objective)
         rate = getattr(solver, "learning_rate", None)
         label = (

@@ -57,12 +57,13 @@ def margins(term: str, inputs: Inputs) -> list[str]:
     return [name for name, part in inputs.factors.items() if part < whole] if len(whole) > 1 else []
 
 
-def dependence_notes(projection: Projection, inputs: Inputs) -> list[str]:
+def dependence_notes(projection: Projection, inputs: Inputs, outcome: str = "") -> list[str]:
+    """`outcome` says what became of dependent columns, where the projection does not."""
     factorisation, notes = projection.factorisation, []
     if not factorisation.full_rank:
-        outcome = "they are left out, with NaN coefficients"
         if projection.minimum_norm:
-            outcome = "the shortest of the equally good fits is given"
+            outcome = outcome or "the shortest of the equally good fits is given"
+        outcome = outcome or "they are left out, with NaN coefficients"
         others = "earlier ones" if projection.order is None else "others"
         relations = _relations(projection, inputs, factorisation.dependent, "=", DEPENDENT_BELOW)
         notes.append(f"Some columns depend on {others}, so {outcome}: {relations}.")

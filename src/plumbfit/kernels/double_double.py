@@ -86,6 +86,8 @@ def add_multiple(
     for column in range(start, tail, LANES):
         term = multiply(load_run(source, source_row, column), factor)
         store_run(target, row, column, add(load_run(target, row, column), term))
+    if tail == stop:
+        return
     high = load_first(at(source, (0, source_row, tail)), stop - tail)
     low = load_first(at(source, (1, source_row, tail)), stop - tail)
     add_run(target, row, tail, stop - tail, multiply((high, low), factor))

@@ -1,9 +1,11 @@
 """What the estimators share: scikit-learn's checks of input, and prediction."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn import exceptions
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import assert_all_finite
@@ -11,10 +13,21 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 
 from plumbfit import errors
 from plumbfit.arrays import Floats
-from plumbfit.core.matrices import block_of
+from plumbfit.core.doubles import split_integers
+from plumbfit.core.matrices import Features, block_of
+from plumbfit.core.moments import BadValueError
+from plumbfit.core.rows import InMemory
+from plumbfit.core.wide import AnyLeastSquares
+from plumbfit.design.array_rows import MatrixLike, features_of
+from plumbfit.design.named_columns import Foreign, as_table, column_names, parts_by_type
+from plumbfit.fitting.array_problems import ArrayProblems
 from plumbfit.kernels.memory import DTYPES
 from plumbfit.kernels.packing import readable
 from plumbfit.sklearn.data import Data
+from plumbfit.sklearn.types import FromSklearn
+from plumbfit.solvers.choice import solution_of
+from plumbfit.solvers.closed_form import ClosedForm
+from plumbfit.solvers.driver import Solver
 from plumbfit.solvers.solution import Solution
 
 # The kernels read these types in place, and find what is not finite as they go.
@@ -32,17 +45,29 @@ class ConvergenceWarning(errors.ConvergenceWarning, exceptions.ConvergenceWarnin
 class LinearModel(RegressorMixin, BaseEstimator):
     _several_targets: ClassVar[bool] = True
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> FromSklearn:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse, tags.target_tags.multi_output = True, self._several_targets
         return tags
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> tuple[Data, Any]:
-        """The data, and y in the shape in which it came."""
+    @contextmanager
+    def _reading(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None, reset: bool = True
+    ) -> Iterator[Data]:
+        """A value that is not finite is found only as the rows are read, so within this block."""
+        data = self._read(X, y, sample_weight, reset)
+        try:
+            yield data
+        except BadValueError:
+            assert_all_finite(data.X, input_name="X")
+            raise
+
+    def _read(self, X: Foreign, y: Foreign, sample_weight: Foreign, reset: bool) -> Data:
         self._validate_params()
+        given = _known_to_sklearn(X)
         X, y = validate_data(
             self,
-            X,
+            given,
             y,
             reset=reset,
             skip_check_array=_is_plain(X, y),
@@ -55,7 +80,11 @@ class LinearModel(RegressorMixin, BaseEstimator):
             sample_weight = _check_sample_weight(
                 sample_weight, X, dtype=np.float64, ensure_non_negative=True
             )
-        return Data.of(X, y, sample_weight, bool(self.fit_intercept)), y
+        block, targets = block_of(_exactly(given, X), y, sample_weight), y[:1].size
+        problems = ArrayProblems.of(
+            InMemory(block), X.shape[1], bool(self.fit_intercept), targets, shortest=True
+        )
+        return Data(X, y, block, problems, column_names(given))
 
     def _keep(self, coefs: Sequence[Floats], flat: bool) -> None:
         """Set `coef_` and `intercept_` from each target's coefficients, the intercept first."""
@@ -64,29 +93,64 @@ class LinearModel(RegressorMixin, BaseEstimator):
         self.coef_ = slopes[0] if flat else slopes
         self.intercept_ = (table[0, 0] if flat else table[:, 0]) if self.fit_intercept else 0.0
 
-    def predict(self, X: Any) -> Floats:
+    def predict(self, X: MatrixLike) -> Floats:
+        """One value a row, or rows × targets.
+
+        Args:
+            X: The columns that were fitted. Named ones must also be in the same order.
+        """
         check_is_fitted(self)
-        X = validate_data(self, X, reset=False, **_AS_IT_IS)
+        checked = validate_data(self, _known_to_sklearn(X), reset=False, **_AS_IT_IS)
         slopes = np.atleast_2d(self.coef_)
         matrix = np.empty((len(slopes), 1 + slopes.shape[1]))
         matrix[:, 0], matrix[:, 1:] = self.intercept_, slopes
-        size = matrix.shape[1]
-        results = block_of(X, None).combine(matrix, np.zeros(size), np.ones(size))
+        results = block_of(checked, None).product(matrix)
         if not np.isfinite(results[0].sum()):
-            assert_all_finite(X, input_name="X")
+            assert_all_finite(checked, input_name="X")
         return results[0] if np.ndim(self.coef_) == 1 else results.T
 
 
-def _is_plain(X: Any, y: Any) -> bool:
+def _known_to_sklearn(X: Foreign) -> Foreign:
+    """A table whose names scikit-learn would not see, as one whose names it checks."""
+    if type(X) is np.ndarray and not X.dtype.names:
+        return X
+    if hasattr(X, "to_dask_array"):
+        return X.compute()
+    X = as_table(X)
+    is_unknown = isinstance(X, Mapping | np.ndarray) or hasattr(X, "column_names")
+    if is_unknown and (names := column_names(X)):
+        import polars as pl
+
+        return pl.DataFrame({name: np.atleast_1d(X[name]) for name in names})
+    return X
+
+
+def _exactly(given: Foreign, checked: FromSklearn) -> Features:
+    """The checked matrix or, where its one type lost something, a table's own columns."""
+    if type(checked) is np.ndarray and checked is not given and parts_by_type(given):
+        own = features_of(given)
+        if any(part.dtype == np.float32 or split_integers(part) is not part for part in own):
+            return own
+    return checked
+
+
+def _is_plain(X: object, y: object) -> bool:
     """Whether scikit-learn's checks, which outlast a small fit, would pass these on as they are."""
     return (
-        type(X) is type(y) is np.ndarray
+        type(X) is np.ndarray
+        and type(y) is np.ndarray
         and X.dtype == y.dtype == np.float64
         and X.ndim == 2
         and X.size > 0
         and y.shape == X.shape[:1]
         and bool(np.isfinite(y).all())
     )
+
+
+def solved(problem: AnyLeastSquares, solver: Solver) -> Solution:
+    """The accepted solution. A closed form gives the shortest one."""
+    solver = ClosedForm(minimum_norm=True) if isinstance(solver, ClosedForm) else solver
+    return accepted(solution_of(solver, problem))
 
 
 def accepted(solution: Solution) -> Solution:

@@ -1,132 +1,132 @@
-"""An estimator's X, y and weights, as one problem for each target."""
+"""An estimator's X, y and weights, as one problem for each target, whole or in folds."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import pairwise
-from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.model_selection import check_cv
-from sklearn.utils import assert_all_finite
 
-from plumbfit.arrays import Array
-from plumbfit.core.matrices import block_of
-from plumbfit.core.moments import TERM_LIMIT, BadValueError, Moments
+from plumbfit.arrays import Array, Picks
+from plumbfit.core.moments import Moments
 from plumbfit.core.objective import LeastSquares, Penalty
-from plumbfit.core.refinement import quickest_moments
+from plumbfit.core.projection import Projection
 from plumbfit.core.rows import Block, InMemory
-from plumbfit.core.wide import AnyLeastSquares, WideLeastSquares
-from plumbfit.errors import InputError
+from plumbfit.core.shortest import is_well_determined
+from plumbfit.core.wide import AnyLeastSquares
+from plumbfit.design.array_inputs import ArrayInputs
+from plumbfit.errors import InputError, warn
+from plumbfit.fitting.array_problems import ArrayProblems
+from plumbfit.inference.dependencies import dependence_notes
+from plumbfit.sklearn.types import Folds, FromSklearn
+from plumbfit.solvers import needs
 from plumbfit.solvers.paths import Fold, held_out
 
-Result = TypeVar("Result")
-
-_ROW_SPACE_FROM = 500  # columns, where there are far fewer rows
+Split = tuple[Picks | None, Picks]
+"""The rows to fit, or None for all the others, and the rows to score."""
 
 
 @dataclass
 class Data:
-    X: Any
-    y: Array  # rows × targets
-    weights: Array | None
-    intercept: bool
-    wide: bool  # too many columns for moments
-
-    @classmethod
-    def of(cls, X: Any, y: Array, weights: Array | None, intercept: bool) -> "Data":
-        rows, columns = X.shape
-        few_rows = isinstance(X, np.ndarray) and columns > max(_ROW_SPACE_FROM, 2 * rows)
-        return cls(X, y.reshape(rows, -1), weights, intercept, columns > TERM_LIMIT or few_rows)
+    X: FromSklearn  # as scikit-learn's checks left them, for its splitters and scorers
+    y: Array
+    block: Block
+    problems: ArrayProblems
+    names: tuple[str, ...] | None
 
     @property
     def targets(self) -> int:
-        return len(self.y.T)
+        return self.problems.targets
+
+    @property
+    def weights(self) -> Array | None:
+        return self.block.weights
 
     @property
     def total_weight(self) -> float:
         return float(len(self.y) if self.weights is None else self.weights.sum(dtype=float))
 
-    @cached_property
-    def moments(self) -> Moments:
-        """Of all the targets, in one pass."""
-        return self._checked(Moments.of)
+    def add_earlier(self, earlier: Moments | None) -> Moments:
+        """Make the problems those of earlier rows and these together, and give their moments."""
+        problems = self.problems
+        problems.wide = False
+        if earlier and earlier.size != problems.moments.size:
+            raise InputError("y has another number of targets than in the earlier calls.")
+        if earlier:
+            problems.moments = earlier + problems.moments
+        return problems.moments
 
-    def moments_for(self, alpha: float) -> Moments:
-        """Moments for the solution at one ridge penalty, which can be quicker to get."""
-        if self.targets > 1:
-            return self.moments
-        return self._checked(
-            partial(quickest_moments, intercept=self.intercept, l2=alpha / self.total_weight)
-        )
+    def warn_of_dependence(self, problem: AnyLeastSquares) -> None:
+        """Warn if the data alone must determine the coefficients, and does not.
 
-    def _checked(self, of: Callable[[Block], Result]) -> Result:
-        try:
-            return of(block_of(self.X, self.y, self.weights))
-        except BadValueError:
-            assert_all_finite(self.X, input_name="X")
-            raise
+        A penalty determines them. With fewer rows than terms the data plainly cannot.
+        """
+        solved = needs.MOMENTS.of(problem)
+        if solved is None or solved.penalty or solved.moments.n < solved.size:
+            return
+        if is_well_determined(solved.factor):
+            return
+        inputs = ArrayInputs(self.problems.width, solved.intercept, False, self.names)
+        projection = Projection(solved, solved.exact_line(), exact=True)
+        outcome = "these coefficients are one of many sets that fit equally well"
+        for note in dependence_notes(projection, inputs, outcome):
+            warn(note)
 
-    def block(self, target: int) -> Block:
-        return block_of(self.X, self.y[:, target], self.weights)
-
-    def problem(
-        self, target: int, penalty: Penalty, moments: Moments | None = None
-    ) -> AnyLeastSquares:
-        """On these rows or, given `moments`, on theirs."""
-        if self.wide:
-            return self._checked(
-                lambda _: WideLeastSquares.of(self.block(target), self.intercept, penalty)
-            )
-        features = self.X.shape[1] + 1
-        chosen = (moments or self.moments).selected([*range(features), features + target])
-        return LeastSquares(
-            chosen, self.intercept, penalty, None if moments else InMemory(self.block(target))
-        )
-
-    def take(self, rows: Any) -> "Data":
-        weights = None if self.weights is None else self.weights[rows]
-        if weights is not None and not weights.any():
-            raise InputError("Every sample weight in one of the folds is zero. Use other folds.")
-        return Data(self.X[rows], self.y[rows], weights, self.intercept, self.wide)
-
-    def folds(self, cv: Any, y: Array, split_params: dict[str, Any]) -> list[list[Fold]]:
+    def folds(self, cv: Folds, split_params: dict[str, FromSklearn]) -> list[list[Fold]]:
         """Folds × targets. Where the test sets partition the rows, these are read just once."""
-        splitter, rows = check_cv(cv), len(y)
-        splits: list[tuple[Any, Any]]
+        splits, targets = self._splits(cv, split_params), range(self.targets)
+        tests = [self._take(test) for _, test in splits]
+        if self.problems.wide or not _partition(splits, len(self.y)):
+            trains = (self._take(self._others(*split)) for split in splits)
+            pairs = zip(trains, tests, strict=True)
+            return [[Fold(alone(a, k), alone(b, k)) for k in targets] for a, b in pairs]
+        parts = [test.moments for test in tests]
+        self.problems.moments = reduce(Moments.__add__, parts)
+        return [
+            [Fold(self._on(train, k), self._on(test, k)) for k in targets]
+            for train, test in held_out(parts)
+        ]
+
+    def _splits(self, cv: Folds, split_params: dict[str, FromSklearn]) -> list[Split]:
+        splitter, rows = check_cv(cv), len(self.y)
         if cv is None or isinstance(cv, int | np.integer):  # runs of rows, without listing them
             if (count := splitter.get_n_splits()) > rows:
                 raise InputError(f"Cannot make {count} folds of n_samples={rows} rows. Lower cv.")
             ends = np.cumsum([0] + [rows // count + (k < rows % count) for k in range(count)])
-            splits = [
-                (np.r_[:a, b:rows] if self.wide else None, slice(a, b)) for a, b in pairwise(ends)
-            ]
-        else:
-            splits = list(splitter.split(self.X, y, **split_params))
-        if not splits:
+            return [(None, slice(start, stop)) for start, stop in pairwise(ends)]
+        if not (splits := list(splitter.split(self.X, self.y, **split_params))):
             raise InputError("cv gave no splits. If it is a generator, it may have been used up.")
-        tests, targets = [self.take(test) for _, test in splits], range(self.targets)
-        if self.wide or not _partition(splits, rows):
-            pairs = zip((self.take(train) for train, _ in splits), tests, strict=True)
-            return [[Fold(a.alone(k), b.alone(k)) for k in targets] for a, b in pairs]
-        parts = [test.moments for test in tests]
-        self.moments = reduce(Moments.__add__, parts)
-        return [
-            [Fold(self.alone(k, a), self.alone(k, b)) for k in targets] for a, b in held_out(parts)
-        ]
+        return splits
 
-    def alone(self, target: int, moments: Moments | None = None) -> AnyLeastSquares:
-        """The unpenalised problem, holding no rows unless it is wide."""
-        return self.problem(target, Penalty(), None if self.wide else moments or self.moments)
+    def _others(self, train: Picks | None, test: Picks) -> Picks:
+        return np.delete(np.arange(len(self.y)), test) if train is None else train
+
+    def _take(self, rows: Picks) -> ArrayProblems:
+        block = self.block.take(rows)
+        if block.weights is not None and not block.weights.any():
+            raise InputError("Every sample weight in one of the folds is zero. Use other folds.")
+        return replace(self.problems, rows=InMemory(block))
+
+    def _on(self, moments: Moments, target: int) -> LeastSquares:
+        chosen = moments.with_one_target(target, self.targets)
+        return LeastSquares(chosen, self.problems.intercept, Penalty())
 
 
-def _partition(splits: list[tuple[Any, Any]], rows: int) -> bool:
+def alone(problems: ArrayProblems, target: int) -> AnyLeastSquares:
+    """The unpenalised problem, holding no rows unless it is wide."""
+    objective = problems.objective(Penalty(), target)
+    if isinstance(objective, LeastSquares):
+        objective.rows = None
+    return objective
+
+
+def _partition(splits: list[Split], rows: int) -> bool:
     """Whether each row is tested once, and trained on in every other split."""
     if splits[0][0] is None:
         return True
 
-    def cover(*parts: Any) -> bool:
-        positions = np.concatenate(parts)
+    def cover(*parts: Picks | None) -> bool:
+        positions = np.concatenate([np.asarray(part) for part in parts])
         return (
             len(positions) == rows
             and positions.dtype.kind in "iu"

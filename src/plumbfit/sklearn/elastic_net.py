@@ -1,33 +1,37 @@
 """ElasticNet and Lasso."""
 
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn import linear_model
 from sklearn.utils.metadata_routing import UNUSED
 
 from plumbfit.arrays import Floats
 from plumbfit.core.objective import Penalty
+from plumbfit.core.sparse import SparseMatrix
 from plumbfit.core.wide import AnyLeastSquares
-from plumbfit.sklearn.base import LinearModel, accepted, epochs
+from plumbfit.design.array_rows import MatrixLike
+from plumbfit.sklearn.base import LinearModel, epochs, solved
 from plumbfit.sklearn.data import Data
-from plumbfit.solvers.choice import best_for, solution_of
-from plumbfit.solvers.closed_form import ClosedForm
+from plumbfit.sklearn.types import (
+    FromSklearn,
+    Precompute,
+    Seed,
+    Selection,
+)
+from plumbfit.solvers.choice import best_for
 from plumbfit.solvers.coordinate_descent import CoordinateDescent
 
 MAX_ITER = 100_000
 
 
 class Penalised(LinearModel):
-    """Minimises MSE/2 + alpha·l1_ratio·‖coef‖₁ + alpha·(1 − l1_ratio)·‖coef‖²/2.
+    """What the elastic nets share."""
 
-    It always runs to full precision, which meets any `tol`. `precompute`, `selection` and
-    `warm_start` choose a route to the same answer, so they change nothing here.
-    """
-
-    n_iter_: Any
-    dual_gap_: Any
+    n_iter_: int | list[int]
+    dual_gap_: float | Floats
 
     def _penalty(self, alpha: float, l1_ratio: float) -> Penalty:
         return Penalty(
@@ -39,12 +43,10 @@ class Penalised(LinearModel):
         return CoordinateDescent(self.max_iter or MAX_ITER)
 
     def _solve(self, data: Data, penalty: Penalty) -> None:
-        problems, solutions = [data.problem(k, penalty) for k in range(data.targets)], []
-        for problem in problems:
-            solver = best_for(problem) if data.wide else ClosedForm(minimum_norm=True)
-            solutions.append(
-                accepted(solution_of(solver if penalty.smooth else self._descent, problem))
-            )
+        problems = [data.problems.objective(penalty, k) for k in range(data.targets)]
+        solver = best_for(problems[0]) if penalty.smooth else self._descent
+        solutions = [solved(problem, solver) for problem in problems]
+        data.warn_of_dependence(problems[0])
         coefs, single = [solution.coef for solution in solutions], data.targets == 1
         self._keep(coefs, single)
         counts, gaps = list(map(epochs, solutions)), np.array(list(map(_dual_gap, problems, coefs)))
@@ -70,7 +72,19 @@ def _dual_gap(problem: AnyLeastSquares, coef: Floats) -> float:
 
 
 class ElasticNet(Penalised):
-    __doc__ = Penalised.__doc__
+    """Minimises MSE/2 + alpha·l1_ratio·‖coef‖₁ + alpha·(1 − l1_ratio)·‖coef‖²/2.
+
+    Args:
+        alpha: The strength of both penalties.
+        l1_ratio: The lasso's share, from 0 to 1.
+        fit_intercept: Whether to fit a constant, which is not penalised.
+        max_iter: The most sweeps of coordinate descent.
+        positive: Whether the coefficients must not be negative.
+        tol: Changes nothing: it always runs to full precision.
+        precompute, copy_X, warm_start, random_state, selection: These choose a route to the same
+            answer, so they change nothing.
+    """
+
     _parameter_constraints: ClassVar = linear_model.ElasticNet._parameter_constraints
 
     def __init__(
@@ -79,14 +93,14 @@ class ElasticNet(Penalised):
         *,
         l1_ratio: float = 0.5,
         fit_intercept: bool = True,
-        precompute: Any = False,
+        precompute: Precompute = False,
         max_iter: int = MAX_ITER,
         copy_X: bool = True,
         tol: float = 1e-4,
         warm_start: bool = False,
         positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
+        random_state: Seed = None,
+        selection: Selection = "cyclic",
     ) -> None:
         self.alpha = alpha
         self.l1_ratio = l1_ratio
@@ -102,20 +116,44 @@ class ElasticNet(Penalised):
 
     __metadata_request__fit: ClassVar = {"check_input": UNUSED}
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
-        data, y = self._read(X, y, sample_weight)
-        self._solve(data, self._penalty(self.alpha, self.l1_ratio))
-        if y.shape[1:] == (1,) and self.fit_intercept:
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        check_input: bool = True,
+    ) -> Self:
+        """Fit these rows.
+
+        Args:
+            X: Rows × columns: dense, sparse, or a table.
+            y: One value a row, or rows × targets.
+            sample_weight: One value a row, each zero or more.
+            check_input: Changes nothing: the input is always checked.
+        """
+        with self._reading(X, y, sample_weight) as data:
+            self._solve(data, self._penalty(self.alpha, self.l1_ratio))
+        if data.y.shape[1:] == (1,) and self.fit_intercept:
             self.intercept_ = np.atleast_1d(self.intercept_)
         return self
 
     @property
-    def sparse_coef_(self) -> Any:
+    def sparse_coef_(self) -> SparseMatrix:
         return sparse.csr_array(np.atleast_2d(self.coef_))
 
 
 class Lasso(ElasticNet):
-    """Minimises MSE/2 + alpha·‖coef‖₁: `ElasticNet` with l1_ratio=1."""
+    """Minimises MSE/2 + alpha·‖coef‖₁: `ElasticNet` with l1_ratio=1.
+
+    Args:
+        alpha: The strength of the penalty.
+        fit_intercept: Whether to fit a constant, which is not penalised.
+        max_iter: The most sweeps of coordinate descent.
+        positive: Whether the coefficients must not be negative.
+        tol: Changes nothing: it always runs to full precision.
+        precompute, copy_X, warm_start, random_state, selection: These choose a route to the same
+            answer, so they change nothing.
+    """
 
     _parameter_constraints: ClassVar = linear_model.Lasso._parameter_constraints
 
@@ -124,18 +162,18 @@ class Lasso(ElasticNet):
         alpha: float = 1.0,
         *,
         fit_intercept: bool = True,
-        precompute: Any = False,
+        precompute: Precompute = False,
         copy_X: bool = True,
         max_iter: int = MAX_ITER,
         tol: float = 1e-4,
         warm_start: bool = False,
         positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
+        random_state: Seed = None,
+        selection: Selection = "cyclic",
     ) -> None:
         super().__init__(**arguments(locals()), l1_ratio=1.0)
 
 
-def arguments(scope: dict[str, Any]) -> dict[str, Any]:
+def arguments(scope: dict[str, FromSklearn]) -> dict[str, FromSklearn]:
     """A constructor's own arguments, from its `locals()`."""
     return {name: value for name, value in scope.items() if name not in ("self", "__class__")}

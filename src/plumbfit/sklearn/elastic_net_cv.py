@@ -1,23 +1,46 @@
 """ElasticNetCV and LassoCV."""
 
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn import linear_model
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import finite_vector
+from plumbfit.design.array_rows import MatrixLike
 from plumbfit.errors import InputError
-from plumbfit.sklearn.data import Data
+from plumbfit.sklearn.data import Data, alone
 from plumbfit.sklearn.elastic_net import MAX_ITER, Penalised, arguments
 from plumbfit.sklearn.ridge_cv import routed, splitter_routing
+from plumbfit.sklearn.types import (
+    Folds,
+    FromSklearn,
+    Precompute,
+    Seed,
+    Selection,
+)
 from plumbfit.solvers.paths import largest_l1
 
 _LEAST_ALPHA = 1e-15
 
 
 class ElasticNetCV(Penalised):
-    """`ElasticNet` with alpha and l1_ratio chosen by cross-validation, in one pass."""
+    """`ElasticNet` with alpha and l1_ratio chosen by cross-validation, in one pass.
+
+    Args:
+        l1_ratio: The lasso's share, from 0 to 1, or a list of shares to try.
+        eps: The weakest alpha, as a fraction of the one at which every coefficient is zero.
+        alphas: The values to try, or how many to choose.
+        cv: A count of folds (5 by default), a splitter, or (train, test) pairs.
+        verbose: Changes nothing.
+        fit_intercept: Whether to fit a constant, which is not penalised.
+        max_iter: The most sweeps of coordinate descent.
+        positive: Whether the coefficients must not be negative.
+        tol: Changes nothing: it always runs to full precision.
+        precompute, copy_X, n_jobs, random_state, selection: These choose a route to the same
+            answer, so they change nothing.
+    """
 
     _parameter_constraints: ClassVar = linear_model.ElasticNetCV._parameter_constraints
     _several_targets = False
@@ -25,20 +48,20 @@ class ElasticNetCV(Penalised):
     def __init__(
         self,
         *,
-        l1_ratio: Any = 0.5,
+        l1_ratio: ArrayLike = 0.5,
         eps: float = 1e-3,
-        alphas: Any = 100,
+        alphas: int | ArrayLike = 100,
         fit_intercept: bool = True,
-        precompute: Any = "auto",
+        precompute: Precompute = "auto",
         max_iter: int = MAX_ITER,
         tol: float = 1e-4,
-        cv: Any = None,
+        cv: Folds = None,
         copy_X: bool = True,
         verbose: int = 0,
         n_jobs: int | None = None,
         positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
+        random_state: Seed = None,
+        selection: Selection = "cyclic",
     ) -> None:
         self.l1_ratio = l1_ratio
         self.eps = eps
@@ -55,12 +78,30 @@ class ElasticNetCV(Penalised):
         self.random_state = random_state
         self.selection = selection
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
-        data, y = self._read(X, y, sample_weight)
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        **params: FromSklearn,
+    ) -> Self:
+        """Choose the penalty, and fit all the rows with it.
+
+        Args:
+            X: Rows × columns: dense, sparse, or a table.
+            y: One value a row.
+            sample_weight: One value a row, each zero or more.
+            **params: Metadata for the splitter or the scorer, where routing is enabled.
+        """
+        with self._reading(X, y, sample_weight) as data:
+            self._choose(data, params)
+        return self
+
+    def _choose(self, data: Data, params: dict[str, FromSklearn]) -> None:
         ratios = finite_vector("l1_ratio", self.l1_ratio)
         if ratios.min() < 0 or ratios.max() > 1:
-            raise InputError(f"l1_ratio must lie between 0 and 1, not {self.l1_ratio}.")
-        folds = data.folds(self.cv, y, routed(self, params, "splitter", "split"))
+            raise InputError(f"l1_ratio must lie between 0 and 1, not {self.l1_ratio!r}.")
+        folds = data.folds(self.cv, routed(self, params, "splitter", "split"))
         grids = np.array([self._grid(data, ratio) for ratio in ratios])
         paths = [
             [self._penalty(alpha, ratio) for alpha in grid]
@@ -75,7 +116,6 @@ class ElasticNetCV(Penalised):
         if "l1_ratio" in self.get_params():
             self.l1_ratio_ = ratios[ratio]
         self._solve(data, paths[ratio][alpha])
-        return self
 
     def _grid(self, data: Data, ratio: float) -> Floats:
         if not isinstance(self.alphas, int | np.integer):
@@ -84,16 +124,29 @@ class ElasticNetCV(Penalised):
             raise InputError(
                 "With l1_ratio=0 there is no natural range of alpha. Give alphas as a list."
             )
-        top = largest_l1(data.alone(0), self.positive) / (2 * ratio)
+        top = largest_l1(alone(data.problems, 0), self.positive) / (2 * ratio)
         count = int(self.alphas)
         return np.geomspace(top, top * self.eps, count) if top > 0 else np.full(count, _LEAST_ALPHA)
 
-    def get_metadata_routing(self) -> Any:
+    def get_metadata_routing(self) -> FromSklearn:
         return splitter_routing(self)
 
 
 class LassoCV(ElasticNetCV):
-    """`Lasso` with alpha chosen by cross-validation, in one pass over the rows."""
+    """`Lasso` with alpha chosen by cross-validation, in one pass over the rows.
+
+    Args:
+        eps: The weakest alpha, as a fraction of the one at which every coefficient is zero.
+        alphas: The values to try, or how many to choose.
+        cv: A count of folds (5 by default), a splitter, or (train, test) pairs.
+        verbose: Changes nothing.
+        fit_intercept: Whether to fit a constant, which is not penalised.
+        max_iter: The most sweeps of coordinate descent.
+        positive: Whether the coefficients must not be negative.
+        tol: Changes nothing: it always runs to full precision.
+        precompute, copy_X, n_jobs, random_state, selection: These choose a route to the same
+            answer, so they change nothing.
+    """
 
     _parameter_constraints: ClassVar = linear_model.LassoCV._parameter_constraints
 
@@ -101,17 +154,17 @@ class LassoCV(ElasticNetCV):
         self,
         *,
         eps: float = 1e-3,
-        alphas: Any = 100,
+        alphas: int | ArrayLike = 100,
         fit_intercept: bool = True,
-        precompute: Any = "auto",
+        precompute: Precompute = "auto",
         max_iter: int = MAX_ITER,
         tol: float = 1e-4,
         copy_X: bool = True,
-        cv: Any = None,
+        cv: Folds = None,
         verbose: int = False,
         n_jobs: int | None = None,
         positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
+        random_state: Seed = None,
+        selection: Selection = "cyclic",
     ) -> None:
         super().__init__(**arguments(locals()), l1_ratio=1.0)

@@ -1,50 +1,55 @@
 """LinearRegression and Ridge."""
 
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn import linear_model
 from sklearn.utils._param_validation import Interval
 
-from plumbfit.arrays import Floats
+from plumbfit.arrays import Array, Floats
 from plumbfit.checks import finite_vector
 from plumbfit.core.factor import Factorisation
 from plumbfit.core.moments import TERM_LIMIT, Moments
-from plumbfit.core.objective import Penalty, with_ridge
-from plumbfit.core.shortest import shortest
+from plumbfit.core.objective import Penalty
+from plumbfit.core.several_targets import SeveralTargets
+from plumbfit.core.shortest import is_well_determined
+from plumbfit.design.array_rows import MatrixLike
 from plumbfit.errors import InputError
-from plumbfit.sklearn.base import LinearModel, accepted, epochs
+from plumbfit.sklearn.base import LinearModel, epochs, solved
 from plumbfit.sklearn.data import Data
-from plumbfit.solvers.choice import best_for, solution_of
-from plumbfit.solvers.closed_form import ClosedForm
+from plumbfit.sklearn.types import (
+    RidgeSolver,
+    Seed,
+)
+from plumbfit.solvers.choice import best_for
 from plumbfit.solvers.lsmr import LSMR
 
 _TOL = {"tol": [Interval(Real, 0, None, closed="left"), None]}
 
 
 def ridge_coefs(
-    data: Data, alphas: Floats, positive: bool, moments: Moments | None, iterative: LSMR
+    data: Data, alphas: Floats, positive: bool, iterative: LSMR
 ) -> tuple[list[Floats], int]:
     """Each target's coefficients at its alpha, and the most iterations that any took."""
-    weight = moments.total_weight if moments else data.total_weight
-    if moments and not positive and (alphas == alphas[0]).all():  # one factorisation serves all
-        data.problem(0, Penalty(alphas[0] / weight), moments).require_sound_weights()
-        penalised = (
-            with_ridge(moments, alphas[0] / weight, data.intercept, data.targets)
-            if alphas[0]
-            else moments
-        )
-        factor = Factorisation(penalised, data.intercept, data.targets)
-        lines = (shortest(factor.line(factor.features + k), factor) for k in range(data.targets))
-        return [line.coef[1 - data.intercept :] for line in lines], 1
+    problems = data.problems
+    l2s = (
+        alphas / (data.total_weight if problems.wide else problems.moments.total_weight)
+    ).tolist()
+    weakest = l2s.index(min(l2s))  # the one target, if any, whose fit may not be unique
+    if len(l2s) > 1 and len(set(l2s)) == 1 and not (problems.wide or positive):
+        fits = SeveralTargets(problems.moments, problems.intercept, data.targets, l2s[0])
+        if not (l2s[0] or is_well_determined(fits.factor)):
+            data.warn_of_dependence(problems.objective(Penalty()))
+        return fits.coefs(), 1
     solutions = []
-    for target, alpha in enumerate(alphas.tolist()):
-        problem = data.problem(target, Penalty(alpha / weight, positive=bool(positive)), moments)
+    for target, l2 in enumerate(l2s):
+        problem = problems.objective(Penalty(l2, positive=bool(positive)), target)
         solver = best_for(problem)
-        if isinstance(solver, LSMR | ClosedForm):
-            solver = iterative if data.wide else ClosedForm(minimum_norm=True)
-        solutions.append(accepted(solution_of(solver, problem)))
+        solutions.append(solved(problem, iterative if isinstance(solver, LSMR) else solver))
+        if target == weakest:
+            data.warn_of_dependence(problem)
     return [solution.coef for solution in solutions], max(map(epochs, solutions))
 
 
@@ -53,30 +58,45 @@ class _Exact(LinearModel):
 
     _moments: Moments | None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        data, y = self._read(X, y, sample_weight)
-        alpha = getattr(self, "alpha", 0.0)
-        one_solve = np.isscalar(alpha) and not self.positive
-        moments = None if data.wide else data.moments_for(alpha) if one_solve else data.moments
-        self._solve(data, y, moments)
+    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit these rows alone.
+
+        Args:
+            X: Rows × columns: dense, sparse, or a table.
+            y: One value a row, or rows × targets.
+            sample_weight: One value a row, each zero or more.
+        """
+        with self._reading(X, y, sample_weight) as data:
+            problems, alpha = data.problems, getattr(self, "alpha", 0.0)
+            if isinstance(alpha, Real) and not self.positive:
+                problems.expect_one_solve(float(alpha) / data.total_weight)
+            self._solve(data)
+        self._moments = None if problems.wide else problems.moments
         return self
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Add rows. The result is that of one `fit` on all the rows so far."""
+    def partial_fit(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Add rows. The result is that of one `fit` on all the rows so far.
+
+        Args:
+            X: Rows × columns: dense, sparse, or a table.
+            y: One value a row, or rows × targets.
+            sample_weight: One value a row, each zero or more.
+        """
         started = hasattr(self, "_moments")
-        data, y = self._read(X, y, sample_weight, reset=not started)
-        if data.X.shape[1] > TERM_LIMIT or (started and self._moments is None):
-            raise InputError(
-                f"partial_fit needs moments: at most {TERM_LIMIT:,} features, and with far more "
-                "features than rows, partial_fit from the first rows on rather than fit."
-            )
-        data.wide, earlier = False, self._moments if started else None
-        if earlier and earlier.size != data.moments.size:
-            raise InputError("y has another number of targets than in the earlier calls.")
-        self._solve(data, y, earlier + data.moments if earlier else data.moments)
+        with self._reading(X, y, sample_weight, reset=not started) as data:
+            if data.problems.width > TERM_LIMIT or (started and self._moments is None):
+                raise InputError(
+                    f"partial_fit needs moments: at most {TERM_LIMIT:,} features, and with far "
+                    "more features than rows, partial_fit from the first rows on rather than fit."
+                )
+            moments = data.add_earlier(self._moments if started else None)
+        self._solve(data)
+        self._moments = moments
         return self
 
-    def _solve(self, data: Data, y: Any, moments: Moments | None) -> None:
+    def _solve(self, data: Data) -> None:
         raise NotImplementedError
 
     def _iterative(self, max_iter: int | None = None) -> LSMR:
@@ -84,9 +104,14 @@ class _Exact(LinearModel):
 
 
 class LinearRegression(_Exact):
-    """Ordinary least squares. Dependent columns get the shortest coefficients.
+    """Ordinary least squares. Dependent columns get the shortest coefficients, and a warning.
 
-    Scale never decides rank, so `tol` is only the tolerance of the iteration on very wide data.
+    Args:
+        fit_intercept: Whether to fit a constant.
+        copy_X: Changes nothing, as X is never written to.
+        tol: Of the iteration on very wide data. Scale never decides rank.
+        n_jobs: Changes nothing. Cap threads with `plumbfit.set_threads`.
+        positive: Whether the coefficients must not be negative.
     """
 
     _parameter_constraints: ClassVar = linear_model.LinearRegression._parameter_constraints | _TOL
@@ -106,25 +131,21 @@ class LinearRegression(_Exact):
         self.n_jobs = n_jobs
         self.positive = positive
 
-    def _solve(self, data: Data, y: Any, moments: Moments | None) -> None:
+    def _solve(self, data: Data) -> None:
         if (self.tol or 0) > 1e-6 and isinstance(data.X, np.ndarray):
             raise InputError(
                 f"tol={self.tol} asks to cut the rank by the columns' sizes, which gives a wrong "
                 "fit. Leave tol out; to shrink weak directions, use Ridge."
             )
-        coefs, _ = ridge_coefs(
-            data, np.zeros(data.targets), self.positive, moments, self._iterative()
-        )
-        self._keep(coefs, y.ndim == 1)
-        self._moments = moments
+        coefs, _ = ridge_coefs(data, np.zeros(data.targets), self.positive, self._iterative())
+        self._keep(coefs, data.y.ndim == 1)
 
     @property
     def _factor(self) -> Factorisation:
         if (moments := self._moments) is None:
             raise AttributeError("rank_ and singular_ are not computed for very wide data.")
-        return Factorisation(
-            moments, bool(self.fit_intercept), moments.size - 1 - self.n_features_in_
-        )
+        targets = len(np.atleast_2d(self.coef_))
+        return SeveralTargets(moments, bool(self.fit_intercept), targets).factor
 
     @property
     def rank_(self) -> int:
@@ -136,21 +157,32 @@ class LinearRegression(_Exact):
 
 
 class Ridge(_Exact):
-    """Minimises Σ w·error² + alpha·‖coef‖². Every `solver` gives the same, exact, answer."""
+    """Minimises Σ w·error² + alpha·‖coef‖².
+
+    Args:
+        alpha: The penalty: one value, or one for each target.
+        fit_intercept: Whether to fit a constant, which is not penalised.
+        copy_X: Changes nothing, as X is never written to.
+        max_iter: Of the iteration on very wide data.
+        tol: Of the same.
+        solver: Changes nothing: each gives the same, exact, answer.
+        positive: Whether the coefficients must not be negative.
+        random_state: Changes nothing.
+    """
 
     _parameter_constraints: ClassVar = linear_model.Ridge._parameter_constraints | _TOL
 
     def __init__(
         self,
-        alpha: Any = 1.0,
+        alpha: ArrayLike = 1.0,
         *,
         fit_intercept: bool = True,
         copy_X: bool = True,
         max_iter: int | None = None,
         tol: float | None = None,
-        solver: str = "auto",
+        solver: RidgeSolver = "auto",
         positive: bool = False,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.alpha = alpha
         self.fit_intercept = fit_intercept
@@ -161,7 +193,7 @@ class Ridge(_Exact):
         self.positive = positive
         self.random_state = random_state
 
-    def _solve(self, data: Data, y: Any, moments: Moments | None) -> None:
+    def _solve(self, data: Data) -> None:
         alphas = finite_vector("alpha", self.alpha)
         if len(alphas) not in (1, data.targets) or alphas.min() < 0:
             raise InputError(
@@ -169,15 +201,13 @@ class Ridge(_Exact):
                 f"{data.targets} targets."
             )
         iterative = self._iterative(self.max_iter)
-        coefs, count = ridge_coefs(
-            data, np.resize(alphas, data.targets), self.positive, moments, iterative
-        )
-        keep_ridge(self, coefs, y)
-        self._moments, self.n_iter_ = moments, np.array([count])
+        coefs, count = ridge_coefs(data, np.resize(alphas, data.targets), self.positive, iterative)
+        keep_ridge(self, coefs, data.y)
+        self.n_iter_ = np.array([count])
         self.solver_ = "cholesky" if count == 1 else "lsqr"
 
 
-def keep_ridge(estimator: LinearModel, coefs: list[Floats], y: Any) -> None:
+def keep_ridge(estimator: LinearModel, coefs: list[Floats], y: Array) -> None:
     """As scikit-learn's ridge does: a single column of targets gives flat coefficients."""
     estimator._keep(coefs, y.ndim == 1)
     if len(coefs) == 1:

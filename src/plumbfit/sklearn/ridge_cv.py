@@ -1,8 +1,9 @@
 """RidgeCV."""
 
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn import get_config, linear_model
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import check_scoring
@@ -11,31 +12,46 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import finite_vector
-from plumbfit.core.factor import Factorisation
-from plumbfit.core.objective import LeastSquares, Penalty
-from plumbfit.core.wide import moments_in
+from plumbfit.core.objective import Penalty
+from plumbfit.core.wide import moments_in, target_variance
+from plumbfit.design.array_rows import MatrixLike
 from plumbfit.errors import InputError
 from plumbfit.sklearn.base import LinearModel
 from plumbfit.sklearn.data import Data
 from plumbfit.sklearn.least_squares import Ridge, keep_ridge, ridge_coefs
+from plumbfit.sklearn.types import (
+    Folds,
+    FromSklearn,
+    Scoring,
+)
 from plumbfit.solvers.leave_one_out import leave_one_out
 from plumbfit.solvers.lsmr import LSMR
 from plumbfit.solvers.paths import Fold
 
 
 class RidgeCV(LinearModel):
-    """Ridge with alpha chosen by exact leave-one-out or, with `cv`, by folds."""
+    """Ridge with alpha chosen by exact leave-one-out or, with `cv`, by folds.
+
+    Args:
+        alphas: The penalties to try.
+        fit_intercept: Whether to fit a constant, which is not penalised.
+        scoring: A scorer or its name. By default, the squared error or, with `cv`, R².
+        cv: A count of folds, a splitter, or (train, test) pairs. None is leave-one-out.
+        gcv_mode: Changes nothing: each gives the same answer.
+        store_cv_results: Whether to keep each row's left-out result, in `cv_results_`.
+        alpha_per_target: Whether each target chooses its own alpha.
+    """
 
     _parameter_constraints: ClassVar = linear_model.RidgeCV._parameter_constraints
 
     def __init__(
         self,
-        alphas: Any = (0.1, 1.0, 10.0),
+        alphas: ArrayLike = (0.1, 1.0, 10.0),
         *,
         fit_intercept: bool = True,
-        scoring: Any = None,
-        cv: Any = None,
-        gcv_mode: str | None = None,
+        scoring: Scoring = None,
+        cv: Folds = None,
+        gcv_mode: Literal["auto", "svd", "eigen"] | None = None,
         store_cv_results: bool = False,
         alpha_per_target: bool = False,
     ) -> None:
@@ -47,8 +63,26 @@ class RidgeCV(LinearModel):
         self.store_cv_results = store_cv_results
         self.alpha_per_target = alpha_per_target
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
-        data, y = self._read(X, y, sample_weight)
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        **params: FromSklearn,
+    ) -> Self:
+        """Choose alpha, and fit all the rows with it.
+
+        Args:
+            X: Rows × columns: dense, sparse, or a table.
+            y: One value a row, or rows × targets.
+            sample_weight: One value a row, each zero or more.
+            **params: Metadata for the splitter or the scorer, where routing is enabled.
+        """
+        with self._reading(X, y, sample_weight) as data:
+            self._choose(data, params)
+        return self
+
+    def _choose(self, data: Data, params: dict[str, FromSklearn]) -> None:
         alphas = finite_vector("alphas", self.alphas)
         if alphas.min() < 0 or (self.cv is None and alphas.min() == 0):
             raise InputError("alphas must be above zero; with cv, they may also be zero.")
@@ -56,36 +90,36 @@ class RidgeCV(LinearModel):
             raise InputError("store_cv_results and alpha_per_target need leave-one-out: cv=None.")
         params |= {} if data.weights is None else {"sample_weight": data.weights}
         if self.cv is None:
-            scores = self._leave_one_out(data, y, alphas, params)
+            scores = self._leave_one_out(data, alphas, params)
         elif self.scoring is None:
-            folds = data.folds(self.cv, y, routed(self, params, "splitter", "split"))
+            folds = data.folds(self.cv, routed(self, params, "splitter", "split"))
             scores = np.mean([_r2(fold, alphas) for targets in folds for fold in targets], axis=0)
         else:
-            scores = self._grid_search(data, y, alphas, params)
+            scores = self._grid_search(data, alphas, params)
         best = np.nan_to_num(scores, nan=-np.inf).argmax(axis=-1)
         self.alpha_, self.best_score_ = (
             alphas[best],
             np.take_along_axis(scores, best[..., None], -1)[..., 0][()],
         )
-        moments = None if data.wide else data.moments
-        keep_ridge(
-            self,
-            ridge_coefs(data, np.resize(self.alpha_, data.targets), False, moments, LSMR())[0],
-            y,
-        )
-        return self
+        coefs, _ = ridge_coefs(data, np.resize(self.alpha_, data.targets), False, LSMR())
+        keep_ridge(self, coefs, data.y)
 
-    def _leave_one_out(self, data: Data, y: Any, alphas: Floats, params: dict[str, Any]) -> Floats:
+    def _leave_one_out(self, data: Data, alphas: Floats, params: dict[str, FromSklearn]) -> Floats:
         """The score at each alpha, or targets × alphas."""
-        rows, targets = data.y.shape
-        data.problem(0, Penalty(alphas.min() / data.total_weight)).require_sound_weights()
+        problems, y = data.problems, data.y.reshape(len(data.y), -1)
+        rows, targets = y.shape
         if rows < 2:
             raise InputError("Leave-one-out needs two rows or more, but n_samples=1.")
         wanted = self.scoring is not None or self.store_cv_results
         errors = np.empty((targets, len(alphas), rows * wanted))
         l2s, apart = alphas / data.total_weight, self.alpha_per_target and targets > 1
         sums = [
-            leave_one_out(data.alone(k), data.block(k), l2s, errors[k] if wanted else None)
+            leave_one_out(
+                problems.objective(Penalty(), k),
+                problems.block(k),
+                l2s,
+                errors[k] if wanted else None,
+            )
             for k in range(targets)
         ]
         results = errors.transpose(2, 0, 1)  # rows × targets × alphas
@@ -95,7 +129,7 @@ class RidgeCV(LinearModel):
                 1.0 if data.weights is None or not wanted else data.weights[:, None, None]
             )
         else:
-            results, scorer = data.y[..., None] - results, check_scoring(self, self.scoring)
+            results, scorer = y[..., None] - results, check_scoring(self, self.scoring)
             given = (
                 routed(self, params, "scorer", "score")
                 if get_config()["enable_metadata_routing"]
@@ -103,18 +137,15 @@ class RidgeCV(LinearModel):
             )
             parts = list(range(targets)) if apart else [0 if targets == 1 else slice(None)]
             table = [
-                [
-                    scorer(_Echo(), results[:, k, a], data.y[:, k], **given)
-                    for a in range(len(alphas))
-                ]
+                [scorer(_Echo(), results[:, k, a], y[:, k], **given) for a in range(len(alphas))]
                 for k in parts
             ]
             scores = np.array(table if apart else table[0])
         if self.store_cv_results:
-            self.cv_results_ = results[:, 0] if y.ndim == 1 else results
+            self.cv_results_ = results[:, 0] if data.y.ndim == 1 else results
         return np.asarray(scores)
 
-    def _grid_search(self, data: Data, y: Any, alphas: Floats, params: dict[str, Any]) -> Floats:
+    def _grid_search(self, data: Data, alphas: Floats, params: dict[str, FromSklearn]) -> Floats:
         """Any scorer may look at the rows, so each fold is fitted and scored in turn."""
         ridge = Ridge(fit_intercept=self.fit_intercept)
         if get_config()["enable_metadata_routing"]:
@@ -122,9 +153,9 @@ class RidgeCV(LinearModel):
         search = GridSearchCV(
             ridge, {"alpha": alphas}, cv=self.cv, scoring=self.scoring, refit=False
         )
-        return np.asarray(search.fit(data.X, y, **params).cv_results_["mean_test_score"])
+        return np.asarray(search.fit(data.X, data.y, **params).cv_results_["mean_test_score"])
 
-    def get_metadata_routing(self) -> Any:
+    def get_metadata_routing(self) -> FromSklearn:
         scorer = None if self.scoring is None else check_scoring(self, self.scoring)
         return splitter_routing(self).add(
             scorer=scorer, method_mapping=MethodMapping().add(caller="fit", callee="score")
@@ -143,14 +174,11 @@ def _r2(fold: Fold, alphas: Floats) -> Floats:
     if test.n < 2:
         raise InputError("R² needs two rows or more in each fold. For leave-one-out, use cv=None.")
     errors = fold.errors([Penalty(alpha / train.total_weight) for alpha in alphas.tolist()])
-    target = test.selected([0, test.size - 1])
-    variance = LeastSquares(target, True, Penalty()).mean_square(
-        Factorisation(target, True).residual_sum()
-    )
+    variance = target_variance(fold.test)
     return 1 - errors / variance if variance else np.asarray(errors == 0, float)
 
 
-def splitter_routing(estimator: Any) -> Any:
+def splitter_routing(estimator: LinearModel) -> FromSklearn:
     mapping = MethodMapping().add(caller="fit", callee="split")
     return (
         MetadataRouter(owner=estimator)
@@ -159,7 +187,9 @@ def splitter_routing(estimator: Any) -> Any:
     )
 
 
-def routed(estimator: Any, params: dict[str, Any], child: str, method: str) -> dict[str, Any]:
+def routed(
+    estimator: LinearModel, params: dict[str, FromSklearn], child: str, method: str
+) -> dict[str, FromSklearn]:
     """The metadata that a child asked for."""
     if get_config()["enable_metadata_routing"]:
         return dict(process_routing(estimator, "fit", **params)[child][method]) if params else {}

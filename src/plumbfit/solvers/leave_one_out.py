@@ -37,6 +37,7 @@ def leave_one_out(
     moments = Moments.of(block) if wide else moments_in(problem)
     # In these coordinates every penalty's Hessian is diagonal.
     weakest = LeastSquares(moments, problem.intercept, Penalty(float(l2s.min())))
+    weakest.require_sound_weights()
     coordinates = Coordinates.whitened(weakest)
     shrinks = 1 / (1 + np.outer(l2s - l2s.min(), coordinates.penalty_curvatures(1.0)))
     fits = shrinks * correlations(weakest, coordinates)[1][1:]

@@ -32,7 +32,7 @@ def chord(
     (low, high), function, verdict = box_of(bounds), on_points(f, bounds), classify(f, bounds)
     if (x is None) != (z is None):
         raise InputError("A chord has two ends. Give both x and z, or neither.")
-    if x is not None:
+    if x is not None and z is not None:
         first, second = finite_vector("x", x, len(low)), finite_vector("z", z, len(low))
     elif (example := verdict.counterexamples.get("convex")) and example.z is not None:
         first, second = example.x, example.z

@@ -1,0 +1,254 @@
+"""X, y and the roles as arrays in memory: checked, and never copied whole."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plumbfit.arrays import Array, Floats
+from plumbfit.checks import is_pandas, require_same_index
+from plumbfit.core.doubles import EXACT_INTEGERS, split_integers
+from plumbfit.core.labels import Labels
+from plumbfit.core.matrices import Features, beyond, block_of, first_bad_cell, shape_of
+from plumbfit.core.moments import BadValueError, Moments
+from plumbfit.core.rows import Block, InMemory
+from plumbfit.core.times import Times
+from plumbfit.design.inputs import widened
+from plumbfit.design.named_columns import Foreign, as_table, parts_by_type
+from plumbfit.design.roles import Role, Roles
+from plumbfit.errors import InputError
+from plumbfit.kernels.packing import readable
+
+Result = TypeVar("Result")
+
+
+class Sparse(Protocol):
+    def tocsr(self) -> object: ...
+
+
+MatrixLike: TypeAlias = ArrayLike | Sparse | Mapping[str, ArrayLike] | Sequence[Mapping[str, float]]
+"""What X may be: a dense, sparse or Dask array, or a table of numbers."""
+
+
+@dataclass(slots=True)
+class ArrayRows(InMemory):
+    width: int = 0
+    ranges: Floats | None = None  # those that were fitted
+
+    def map(self, task: Callable[[Block], Floats], outside: bool = False) -> Floats:
+        block = self.block
+        _require_good_weights(block.weights)
+        results = task(block)
+        if not np.isfinite(results[0]).all():
+            _require_good_cells(block, self.width, allow_missing=True)
+        if not outside:
+            return results
+        flags = (
+            beyond(block, *widened(self.ranges))
+            if self.ranges is not None
+            else np.zeros(block.rows)
+        )
+        return np.vstack([results, flags])
+
+
+def local_rows(X: Foreign, y: Foreign, roles: Roles) -> ArrayRows:
+    _require_one_index(X, y, roles)
+    features = features_of(X)
+    rows, width = shape_of(features)
+    block = block_of(features, _column("y", y, rows), _column("weights", roles.weights, rows))
+    if roles.clusters:
+        block.clusters = tuple(labels_from(ids, rows) for ids in roles.clusters)
+    if roles.groups:
+        block.groups = labels_from(roles.groups[0], rows)
+    if roles.panel is not None:
+        block.panel = labels_from(roles.panel, rows)
+    if roles.order is not None:
+        block.times = times_from(roles.order, rows)
+    return ArrayRows(block, width)
+
+
+def named_roles(roles: Roles) -> dict[str, Role]:
+    """Those that are given, each under the name that a message calls it by."""
+    named = {"weights": roles.weights, "order": roles.order, "panel": roles.panel}
+    for way, ids in enumerate(roles.clusters):
+        named[f"Cluster {way + 1}"] = ids
+    for key, ids in enumerate(roles.groups):
+        named[f"Group {key + 1}"] = ids
+    return {name: values for name, values in named.items() if values is not None}
+
+
+def roles_named(named: Mapping[str, Role]) -> Roles:
+    """The inverse of `named_roles`."""
+    clusters, groups = (
+        tuple(values for name, values in named.items() if name.startswith(kind))
+        for kind in ("Cluster", "Group")
+    )
+    return Roles(named.get("weights"), clusters, groups, named.get("order"), named.get("panel"))
+
+
+def _require_one_index(X: Foreign, y: Foreign, roles: Roles) -> None:
+    given = {"X": X, "y": y, **named_roles(roles)}
+    if isinstance(X, dict):
+        given |= {f"The column {name!r}": values for name, values in X.items()}
+    if indexes := [v.index for v in given.values() if type(v) is not np.ndarray and _has_index(v)]:
+        for name, values in given.items():
+            require_same_index(name, values, indexes[0])
+
+
+def _has_index(value: object) -> bool:
+    return value is not None and (is_pandas(value, "Series") or is_pandas(value, "DataFrame"))
+
+
+def features_of(X: Foreign) -> Features:
+    """X with two dimensions, in types that the kernels read."""
+    if type(X) is np.ndarray and X.dtype.kind in "fiu":
+        return _matrix(readable(X))
+    if _is_sparse(X):
+        return _matrix(X)
+    X = as_table(X)
+    if (columns := parts_by_type(X)) is None:
+        whole = _matrix(_numbers("X", X))
+        if not _may_be_rounded(X, whole):
+            return whole
+        columns = np.array(X, object).reshape(whole.shape).T.tolist()
+    parts = tuple(_matrix(np.atleast_1d(_numbers("X", column))) for column in columns)
+    if len({len(part) for part in parts}) > 1:
+        raise InputError("The columns of X must all have the same length.")
+    return parts
+
+
+def _may_be_rounded(X: Foreign, converted: Array) -> bool:
+    """Whether Python's integers, listed among floats, may have lost digits."""
+    listed = isinstance(X, list | tuple) or (isinstance(X, np.ndarray) and X.dtype == object)
+    return listed and converted.dtype == float and bool((abs(converted) >= EXACT_INTEGERS).any())
+
+
+def _matrix(X: Array) -> Array:
+    if X.ndim == 1:
+        return X.reshape(-1, 1)
+    if X.ndim != 2:
+        raise InputError(
+            f"X must have two dimensions, rows and columns, but its shape is {X.shape}."
+        )
+    return X
+
+
+def _is_sparse(X: Foreign) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    if not (sparse and sparse.issparse(X)):
+        return False
+    if X.dtype.kind == "c":
+        raise InputError("X must hold real numbers, not complex ones.")
+    return True
+
+
+def _numbers(name: str, values: Foreign) -> Array:
+    try:
+        if np.ma.isMaskedArray(values):
+            values = (
+                np.ma.filled(values.astype(float), np.nan)
+                if np.ma.is_masked(values)
+                else values.data
+            )
+        array = np.asarray(values)
+        if array.dtype == object and all(type(value) is int for value in array.flat):
+            array = np.array(array.tolist())
+        if array.dtype.kind in "fiubO":
+            return readable(array)
+        kinds = {"c": "complex numbers", "M": "dates", "m": "durations"}
+        found = kinds.get(array.dtype.kind, "text")
+    except (TypeError, ValueError, OverflowError) as error:
+        found = f"something else ({error})"
+    raise InputError(
+        f"{name} must hold real numbers in rows of equal length, but it holds {found}. For text, "
+        "dates or missing cells, use plumbfit.fit with a formula."
+    )
+
+
+def _column(name: str, values: Foreign, rows: int) -> Array | None:
+    if values is None:
+        return None
+    plain = type(values) is np.ndarray and values.dtype.kind in "fiu"
+    array = readable(values) if plain else _numbers(name, values)
+    if array.ndim == 0 and name == "weights":
+        array = np.broadcast_to(array, rows)
+    if array.ndim != 1 and array.shape[1:] != (1,):
+        several = " For several targets, use plumbfit.sklearn." if name == "y" else ""
+        raise InputError(
+            f"{name} must have one value a row, but its shape is {array.shape}.{several}"
+        )
+    if len(array) != rows:
+        raise InputError(
+            f"X has {rows:,} rows but {name} has {len(array):,}. They must be the same length."
+        )
+    return array if array.ndim == 1 else array[:, 0]
+
+
+def labels_from(ids: Role, rows: int) -> Labels:
+    """One cluster, fold or unit a row."""
+    if isinstance(ids, str) or np.shape(ids) != (rows,):
+        raise InputError(
+            f"With arrays, clusters, folds and panel need one id for each of the {rows:,} rows."
+        )
+    labels = Labels.of(np.asarray(ids))
+    if rows and labels.codes.min() < 0:
+        raise InputError(
+            f"The id at row {labels.codes.argmin()} is missing. Remove the row, or give it one."
+        )
+    return labels
+
+
+def times_from(order: Role, rows: int) -> Times:
+    """One number or date a row."""
+    values = np.asarray(order)
+    if values.shape != (rows,) or values.dtype.kind not in "fiuM":
+        raise InputError(
+            f"With arrays, order needs one number or date for each of the {rows:,} rows."
+        )
+    if not (known := np.isfinite(values)).all():
+        raise InputError(
+            f"order is missing or infinite at row {known.argmin()}. Remove the row, or give it a "
+            "time."
+        )
+    dated = values.dtype.kind == "M"
+    parts = split_integers(values.astype(np.int64) if dated else values)
+    high, low = parts if parts.ndim == 2 else (parts.astype(float), None)
+    return Times(high, low, countable=not dated)
+
+
+def moments_of(block: Block) -> Moments:
+    """For a block (X, y)."""
+    return naming_bad_values(Moments.of, block)
+
+
+def naming_bad_values(read: Callable[[Block], Result], block: Block) -> Result:
+    """read(block), for a block (X, y). If it meets a bad value, the error says which."""
+    try:
+        return read(block)
+    except BadValueError:
+        y = block.dense[-1]
+        _require_good_weights(block.weights)
+        _require_good_cells(block, block.size - 1 - y[:1].size)
+        raise
+
+
+def _require_good_weights(weights: Array | None) -> None:
+    if weights is not None and (bad := ~(weights >= 0) | np.isinf(weights)).any():
+        row = bad.argmax()
+        raise BadValueError(
+            f"weights[{row}] is {weights[row]}. Weights must be finite, and zero or more."
+        )
+
+
+def _require_good_cells(block: Block, width: int, allow_missing: bool = False) -> None:
+    if (cell := first_bad_cell(block, allow_missing)) is None:
+        return
+    row, column, value = cell
+    place, term = (f"X[{row}, {column}]", f"x{column}") if column < width else (f"y[{row}]", "y")
+    what, hint = "infinite", ""
+    if np.isnan(value):
+        what, hint = "missing (NaN)", "; plumbfit.fit drops rows with missing cells"
+    raise BadValueError(f"{place} is {what}: {term}, row {row}. Correct or remove that row{hint}.")

@@ -1,0 +1,75 @@
+"""From the rows of arrays to objectives: the one way, for `fit_arrays` and the estimators."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Self
+
+from plumbfit.core.matrices import with_one_target
+from plumbfit.core.moments import TERM_LIMIT, Moments
+from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.refinement import quickest_moments
+from plumbfit.core.rows import Block, InMemory, RowSource
+from plumbfit.core.wide import AnyLeastSquares, WideLeastSquares
+from plumbfit.design.array_rows import moments_of, naming_bad_values
+from plumbfit.errors import InputError
+
+_ROW_SPACE_FROM = 500  # columns, where there are far fewer rows
+
+
+@dataclass
+class ArrayProblems:
+    """A least-squares problem for each target and penalty, all from one pass over the rows."""
+
+    rows: RowSource
+    width: int
+    intercept: bool
+    targets: int = 1
+    wide: bool = False  # too many columns for moments
+
+    @classmethod
+    def of(
+        cls, rows: RowSource, width: int, intercept: bool, targets: int = 1, shortest: bool = False
+    ) -> Self:
+        """With `shortest`, only the shortest coefficients are wanted, which row space can give."""
+        block = rows.block if isinstance(rows, InMemory) else None
+        if width > TERM_LIMIT and block is None:
+            raise InputError(
+                f"A Dask array may have at most {TERM_LIMIT:,} columns. Compute it first."
+            )
+        few_rows = block and not block.sparse and width > max(_ROW_SPACE_FROM, 2 * block.rows)
+        return cls(
+            rows, width, intercept, targets, width > TERM_LIMIT or bool(shortest and few_rows)
+        )
+
+    @cached_property
+    def moments(self) -> Moments:
+        """Of all the targets."""
+        moments = self.rows.fold(moments_of, Moments.__add__)
+        _require_rows(moments.n)
+        return moments
+
+    def expect_one_solve(self, l2: float) -> None:
+        """Only the closed form at this penalty is wanted, for which quicker moments may do."""
+        if isinstance(self.rows, InMemory) and self.targets == 1 and not self.wide:
+            quickest = partial(quickest_moments, intercept=self.intercept, l2=l2)
+            self.moments = naming_bad_values(quickest, self.rows.block)
+            _require_rows(self.moments.n)
+
+    def block(self, target: int = 0) -> Block:
+        assert isinstance(self.rows, InMemory)
+        return with_one_target(self.rows.block, target)
+
+    def objective(self, penalty: Penalty, target: int = 0) -> AnyLeastSquares:
+        if self.wide:
+            wide = partial(WideLeastSquares.of, intercept=self.intercept, penalty=penalty)
+            objective = naming_bad_values(wide, self.block(target))
+            _require_rows(objective.block.rows)
+            return objective
+        rows = self.rows if self.targets == 1 else InMemory(self.block(target))
+        moments = self.moments.with_one_target(target, self.targets)
+        return LeastSquares(moments, self.intercept, penalty, rows)
+
+
+def _require_rows(count: int) -> None:
+    if not count:
+        raise InputError("There are no rows to fit: X is empty, or every weight is zero.")

@@ -1,0 +1,54 @@
+"""Each kernel that indexes by data, at the ends of its arrays. `test_bounds` runs these again."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+import plumbfit
+from plumbfit.solvers import SGD
+
+
+def least_squares(X, y):
+    return np.linalg.lstsq(np.column_stack([np.ones(len(y)), X]), y)[0]
+
+
+@pytest.fixture(params=[255, 257])
+def rows(request, rng):
+    count = request.param
+    X = rng.normal(size=(count, 3)) * (rng.random((count, 3)) < 0.5)
+    X[[0, -1]] = 0.0
+    return X, X.sum(axis=1) + rng.normal(size=count), rng.integers(7, size=count)
+
+
+def test_sparse_columns(rows):
+    X, y, _ = rows
+    model, expected = plumbfit.fit_arrays(sparse.csr_array(X), y), least_squares(X, y)
+    assert_allclose(model.predict(sparse.csr_array(X)), expected[0] + X @ expected[1:])
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_shuffled_rows(rows, form):
+    X, y, _ = rows
+    model = plumbfit.fit_arrays(form(X), y, solver=SGD(batch_size=4))
+    assert_allclose(model.coef, least_squares(X, y), atol=0.05)
+
+
+def test_levels_and_clusters(rows):
+    X, y, g = rows
+    data = {"x": X[:, 0], "y": y, "g": g, "c": np.arange(len(y)) % 20}
+    model = plumbfit.fit("y ~ x + C(g)", data, cov=plumbfit.Cluster("c"))
+    assert_allclose(model.coef, least_squares(np.column_stack([X[:, 0], np.eye(7)[g, 1:]]), y))
+    assert np.isfinite(model.se).all()
+
+
+def test_groups_and_windows(rows):
+    X, y, g = rows
+    x = X[:, 0] + np.arange(len(y))
+    data, last = {"x": x, "y": y, "g": g}, g == 6
+    groups, windows = (
+        plumbfit.fit_groups("y ~ x", data, "g"),
+        plumbfit.fit_rolling("y ~ x", data, 9),
+    )
+    assert_allclose(groups["Intercept", "x"].row(-1), least_squares(x[last], y[last]))
+    assert_allclose(windows["Intercept", "x"].row(-1), least_squares(x[-9:], y[-9:]))
