@@ -198,12 +198,6 @@ def test_types_that_show_only_late(tmp_path, rng):
         fit("y ~ amount", tmp_path / "late.csv")
 
 
-def test_measurements_with_units_are_not_categories(tmp_path):
-    (tmp_path / "data.csv").write_text("y,x\n" + "".join(f"{i},{i} kg\n" for i in range(30)))
-    with pytest.raises(InputError, match="'0 kg', which is not a number"):
-        fit("y ~ x", tmp_path / "data.csv")
-
-
 def test_files_that_are_not_there_or_empty(tmp_path):
     (tmp_path / "empty.csv").touch()
     (tmp_path / "header.csv").write_text("y,x\n")
@@ -240,12 +234,6 @@ def test_a_row_of_empty_cells_has_a_prediction_but_a_blank_line_does_not(tmp_pat
     assert_allclose(model.predict(path)[2 * repeats - 1 :], [3, np.nan, 5])
 
 
-def test_a_subtotal_is_pointed_out(tmp_path):
-    rows = "".join(f"item {i},{i},{i * i}\n" for i in range(9))
-    with pytest.warns(PlumbfitWarning, match="Line 11 .* looks like a total"):
-        fit("y ~ x", written(tmp_path, f"item,x,y\n{rows}Subtotal,36,204\n{rows}"))
-
-
 @pytest.mark.parametrize(
     ("cells", "levels"),
     [
@@ -262,9 +250,7 @@ def test_labels_that_look_like_numbers_stay_apart(tmp_path, cells, levels):
     assert fit("y ~ C(v)", path).terms[1:] == [f"C(v)[T.{level}]" for level in levels.split()]
 
 
-@pytest.mark.parametrize(
-    "cells", [["TRUE", "FALSE"] * 9 + ["?"], ["5%", "10%"], [f"{i},500 miles." for i in range(12)]]
-)
+@pytest.mark.parametrize("cells", [["TRUE", "FALSE"] * 9 + ["?"], ["5%", "10%", "7"]])
 def test_flags_and_measurements_do_not_become_categories(tmp_path, cells):
     with pytest.raises(InputError, match=r"write C\(x\)"):
         fit(

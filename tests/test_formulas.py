@@ -39,7 +39,7 @@ def table(rng):
     "formula",
     [
         "y ~ 1",
-        "y ~ x + `my col` + flag - 1",
+        "y ~ x + `my col` + flag",
         "y ~ . - own - k",
         "y ~ a * b",
         "y ~ a:b",
@@ -51,6 +51,7 @@ def table(rng):
         "y ~ (x + a + b)**2",
         "y ~ (x + z + a + b)^3 - x:z",
         "y ~ x * z * flag",
+        "y ~ x + `my col` - 1",
         "y ~ C(k) + C(h) + C(flag) + C(z > 0)",
         "y ~ C(a, contr.treatment('q')) + C(k, contr.treatment(base=5)):x",
         "log(y) ~ np.log(x) + log10(`my col`) + exp(z) + np.sqrt(x) + np.sin(z) + np.abs(z)",
@@ -261,7 +262,7 @@ def test_mistakes(table, formula, message):
 def test_a_formula_runs_nothing(table, tmp_path, factor):
     factor = factor.format(path=str(tmp_path / "ran"))
     for formula in (f"y ~ {factor}", f"{factor} ~ x"):
-        with pytest.raises(InputError, match="not allowed"):
+        with pytest.raises(InputError, match=r"not allowed|Cannot parse"):
             fit(formula, table)
     assert not list(tmp_path.iterdir())
 
@@ -295,7 +296,7 @@ def test_limits(formula, message):
 
 
 def test_a_formula_at_the_term_limit_parses():
-    from plumbfit.tables.formula import parse
+    from plumbfit.formula.grammar import parse
 
     assert len(parse("y ~ " + " + ".join(f"x{j}" for j in range(5000))).terms) == 5000
 

@@ -73,10 +73,7 @@ def test_a_bad_group_spoils_no_other(table):
 
 @pytest.mark.parametrize("formula", ["y ~ x + t", "y ~ 0 + x + I(x**2) + kind"])
 @pytest.mark.parametrize(("window", "weights"), [(25, None), (40, "w"), ("expanding", None)])
-def test_windows(table, formula, window, weights, request):
-    if "x**2" in formula and window != "expanding":
-        reason = "windows do not yet leave out columns in claim_order"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
+def test_windows(table, formula, window, weights):
     table.loc[50:110, "x"] = 3.0
     table.loc[[150, 151, 200], "y"] = np.nan
     table.loc[240, "x"], table.loc[275, "y"], table.loc[320, "y"] = 1e15, -1e15, 1e250

@@ -157,7 +157,7 @@ class TestCluster:
 
     def test_paths_are_read_on_the_workers(self, client, folder, monkeypatch):
         expected = fit(FORMULA, CARS, cov="HC1")
-        monkeypatch.setattr("plumbfit.tables.source.open_file", None)  # only in this process
+        monkeypatch.setattr("plumbfit.sources.files.open_file", None)  # only in this process
         check(fit(FORMULA, folder, cov="HC1", client=client), expected)
 
     def test_the_command(self, client, folder):

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from plumbfit import process as _process  # noqa: F401 (it must see every fork)
 from plumbfit.errors import (
     ConvergenceWarning,
     InputError,
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from plumbfit.model import Model, load
     from plumbfit.solvers.minimize import minimize
     from plumbfit.solvers.solution import DivergenceError
-    from plumbfit.tables.options import Files
+    from plumbfit.sources.options import Files
     from plumbfit.views.lab import lab as lab
     from plumbfit.views.report import report as report
 
@@ -40,7 +41,7 @@ _HOMES = {
     "Cov": "inference.covariance",
     "DivergenceError": "solvers.solution",
     "DriscollKraay": "inference.covariance",
-    "Files": "tables.options",
+    "Files": "sources.options",
     "Model": "model",
     "NeweyWest": "inference.covariance",
     "compare": "fitting.comparison",

@@ -2,7 +2,7 @@
 
 import inspect
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from typer import Option
 
@@ -10,7 +10,7 @@ import plumbfit
 from plumbfit.cli import options
 from plumbfit.cli.terminal import check_model_path, print_model, print_preface, print_table, protect
 from plumbfit.errors import InputError
-from plumbfit.tables.options import Files
+from plumbfit.sources.options import Files
 
 _INFERENCE = {"cov", "cluster", "newey_west", "driscoll_kraay", "solver", "minimum_norm"}
 _ONE_MODEL = {"save", "report", "l2", "l1", "positive", "cv"} | _INFERENCE
@@ -106,7 +106,7 @@ def fit(
     """Fit a formula to files, and print the coefficient table."""
     given = dict(locals())
     _refuse_unused(given)
-    protect(files.paths, save, report)
+    protect(files.listed, save, report)
     check_model_path(save)
     if str(report) == "-":
         raise InputError("Standard output has the coefficient table, so give --report a file.")
@@ -144,7 +144,7 @@ def fit(
             path = plumbfit.cross_validate(
                 formula,
                 files,
-                penalty=cv,
+                penalty=cast(Any, cv),
                 folds=_count_or_name(folds or "5"),
                 client=client,
                 **penalties,
@@ -171,7 +171,7 @@ def fit(
     return print_model(model, as_json)
 
 
-def _count_or_name(text: str) -> int | str:
+def _count_or_name(text: str) -> Any:
     return int(text) if text.isdecimal() else text
 
 

@@ -10,7 +10,7 @@ import plumbfit
 from plumbfit.cli import options
 from plumbfit.cli.terminal import protect
 from plumbfit.output import printable
-from plumbfit.tables.options import Files
+from plumbfit.sources.options import Files
 
 
 def lab(
@@ -31,7 +31,7 @@ def lab(
     na: options.Missing = None,
 ) -> None:
     """Write a page on which to watch the solvers work on your data."""
-    protect(files.paths, output)
+    protect(files.listed, output)
     chosen = _split(terms[0]) if terms and len(terms) == 1 else terms or None
     page = plumbfit.lab(formula, files, terms=chosen, weights=weights, na=na, seed=seed)
     if str(output) == "-":

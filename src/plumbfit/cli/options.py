@@ -13,7 +13,7 @@ from typer.core import TyperCommand, TyperOption
 
 from plumbfit.cli.terminal import refuse
 from plumbfit.errors import InputError, import_extra
-from plumbfit.tables.options import Files
+from plumbfit.sources.options import Files
 
 if TYPE_CHECKING:
     from plumbfit.inference.covariance import Cov

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 from typer import Argument, Option
 
@@ -17,7 +17,7 @@ from plumbfit.cli.terminal import (
 )
 from plumbfit.errors import InputError
 from plumbfit.output import locked, printable
-from plumbfit.tables.options import Files
+from plumbfit.sources.options import Files
 
 _LEVEL = 0.95
 
@@ -49,10 +49,11 @@ def predict(
         raise InputError("--level goes with --interval.")
     if noise != "auto" and interval != "prediction":
         raise InputError("--noise goes with --interval prediction.")
-    protect([model, *files.paths], output)
+    protect([model, *files.listed], output)
     estimate = read(model)
+    kind, choice = cast(Any, (interval, noise))  # both are checked where they are used
     with whole_output(output) as file:
-        write_predictions(estimate, files, na, interval, level, noise, file, output)
+        write_predictions(estimate, files, na, kind, level, choice, file, output)
 
 
 def update(
@@ -69,7 +70,7 @@ def update(
     from plumbfit.model import estimate_of
     from plumbfit.text.forecast import forecast_note
 
-    protect(files.paths, output)
+    protect(files.listed, output)
     check_model_path(output)
     with locked(output or model):
         earlier = plumbfit.load(model)

@@ -96,33 +96,26 @@ def whole_output(path: Path | None) -> Iterator[IO[bytes]]:
 
 def print_table(table: "pl.DataFrame", as_json: bool) -> None:
     """As CSV, or as one JSON object with a list for each column."""
-    from plumbfit.tables.parts import InMemoryPart
-    from plumbfit.tables.writing import write_frames
+    from plumbfit.export.writing import write_table
     from plumbfit.text.figures import plain
 
     if as_json:
         print(json.dumps(plain(table.to_dict(as_series=False)), default=str))
         return
     with whole_output(None) as output:
-        write_frames(
-            table.iter_slices() if len(table) else iter([table]),
-            table.columns,
-            InMemoryPart(table, None),
-            output,
-            None,
-        )
+        write_table(table, output)
 
 
 def check_model_path(path: Path | None) -> None:
-    from plumbfit.tables.files import DATA_SUFFIXES
+    from plumbfit.sources.paths import DATA_SUFFIXES
 
     if path and (str(path) == "-" or (path.exists() and path.name.lower().endswith(DATA_SUFFIXES))):
         raise InputError(f"Will not write a model to {path}. Name a file such as model.json.")
 
 
-def protect(inputs: Iterable[str | Path], *outputs: Path | None) -> None:
+def protect(inputs: Iterable[str | os.PathLike[str]], *outputs: Path | None) -> None:
     """Refuse, before any work, an output that is an input or that cannot be written."""
-    from plumbfit.tables.files import listed_files
+    from plumbfit.sources.paths import listed_files
 
     chosen = [output.expanduser() for output in outputs if output and str(output) != "-"]
     if len({os.path.realpath(output) for output in chosen}) < len(chosen):

@@ -1,12 +1,14 @@
 """A column of categories, held as integer codes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from itertools import repeat
+from typing import Self
 
 import numpy as np
 
-from plumbfit.arrays import Array, Integers
-from plumbfit.kernels.ordering import count_codes, sort_by_code
+from plumbfit.arrays import Array, Flags, Integers, Picks
+from plumbfit.kernels.ordering import count_codes, number_keys, sort_by_code
 from plumbfit.kernels.packing import uniform
 
 
@@ -29,20 +31,28 @@ class Labels:
 
     @classmethod
     def in_order_seen(cls, values: Array) -> Self:
-        from pandas import factorize
-
-        codes, levels = factorize(values)
-        return cls(codes, np.asarray(levels))
+        """None and NaN are missing."""
+        if values.dtype.kind not in "biuf":
+            listed = values.tolist() if values.dtype.kind in "OUS" else list(values)
+            known = [v for v in dict.fromkeys(listed) if v is not None and v == v]
+            index = dict(zip(known, range(len(known)), strict=True))
+            codes = np.fromiter(map(index.get, listed, repeat(-1)), np.int64, len(listed))
+            return cls(codes, objects(known))
+        if values.dtype.kind != "f":
+            return cls(*_numbered(values.astype(np.int64, copy=False), values))
+        values = values.astype(np.float64) + 0.0  # −0 and 0 then have the same bits
+        labels = cls(*_numbered(values.view(np.int64), values))
+        return labels.only(~np.isnan(labels.levels))
 
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getitem__(self, rows: Any) -> Self:
+    def __getitem__(self, rows: Picks) -> Self:
         return replace(self, codes=self.codes[rows])
 
-    def renamed(self, levels: list[Any]) -> "Labels":
+    def renamed(self, levels: Sequence[object]) -> "Labels":
         """Give each level a new name. Equal names merge, and None means missing."""
-        names = Labels.of(np.array(levels, dtype=object))
+        names = Labels.of(objects(levels))
         unchanged = len(names.levels) == len(levels)
         codes = self.codes if unchanged else np.append(names.codes, -1)[self.codes]
         return Labels(codes, names.levels, self.ordered)
@@ -52,14 +62,14 @@ class Labels:
 
     def used(self) -> Self:
         """Without the levels that no row has."""
-        present = self.counts() > 0
-        if present.all():
+        return self.only(self.counts() > 0)
+
+    def only(self, kept: Flags) -> Self:
+        """With some of the levels. The rows of the others are missing."""
+        if kept.all():
             return self
-        return replace(
-            self,
-            codes=np.append(np.cumsum(present) - 1, -1)[self.codes],
-            levels=self.levels[present],
-        )
+        codes = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)[self.codes]
+        return replace(self, codes=codes, levels=self.levels[kept])
 
     def runs(self) -> tuple[Integers | None, Integers]:
         """Each row's place in order of code (None: as it is), and each level's (start, stop)."""
@@ -67,6 +77,8 @@ class Labels:
         ranges = np.column_stack([np.cumsum(counts) - counts, np.cumsum(counts)])
         if ascending:
             return None, ranges
+        if counts.sum() < len(self.codes):
+            raise IndexError("A row has no level, and so no place.")
         destinations = np.empty(len(self.codes), np.int64)
         sort_by_code(_for_kernels(self.codes), ranges[:, 0].copy(), destinations)
         return destinations, ranges
@@ -91,7 +103,7 @@ class Labels:
         """End to end, with no missing rows."""
         if len(parts) == 1:
             return parts[0]
-        names = Labels.of(np.concatenate([part.levels for part in parts]))
+        names = Labels.of(all_levels([part.levels for part in parts]))
         starts = np.cumsum([0] + [len(part.levels) for part in parts])
         codes = [
             names.codes[start:][part.codes] for start, part in zip(starts, parts, strict=False)
@@ -99,10 +111,30 @@ class Labels:
         return Labels(np.concatenate(codes), names.levels)
 
 
+def objects(values: Sequence[object]) -> Array:
+    """One entry for each value, even for tuples."""
+    return np.fromiter(values, object, len(values))
+
+
+def all_levels(parts: Sequence[Array]) -> Array:
+    """End to end. NumPy's common type for integers and floats would merge long ids."""
+    filled = [part for part in parts if len(part)] or list(parts[:1])
+    return np.concatenate(filled, dtype=None if len({p.dtype for p in filled}) == 1 else object)
+
+
+def _numbered(keys: Integers, values: Array) -> tuple[Integers, Array]:
+    slots = np.zeros(2 << len(keys).bit_length(), np.int64)
+    firsts, codes = np.empty((2, len(keys)), np.int64)
+    distinct = number_keys(uniform(keys, np.int64), slots, firsts, codes)
+    return codes, values[firsts[:distinct]]
+
+
 def count(codes: Integers, levels: int) -> tuple[Integers, bool]:
     """The rows of each level, and whether the codes ascend."""
     counts = np.zeros(levels + 1, np.int64)
-    ascending = count_codes(_for_kernels(codes), counts)
+    valid, ascending = count_codes(_for_kernels(codes), counts)
+    if not valid:
+        raise IndexError(f"A code lies outside the {levels} levels.")
     return counts[1:], ascending
 
 

@@ -24,6 +24,10 @@ class Times:
     def __getitem__(self, rows: Picks) -> Self:
         return replace(self, high=self.high[rows], low=None if self.low is None else self.low[rows])
 
+    def copy(self) -> Self:
+        """For times that must outlast the user's own array."""
+        return replace(self, high=self.high.copy())
+
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
         """End to end."""

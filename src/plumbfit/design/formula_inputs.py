@@ -1,56 +1,60 @@
 """A formula's inputs: its columns, their levels, and the rows of any table that has them."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
-import numpy as np
-
-from plumbfit.arrays import Floats
-from plumbfit.core.labels import Labels
 from plumbfit.core.moments import Moments
-from plumbfit.core.rows import Block
+from plumbfit.core.pile import Pile
+from plumbfit.core.sampling import Sample
+from plumbfit.design.design import Design
+from plumbfit.design.encoder import Encoder, FormulaRows, spellings_of
 from plumbfit.design.inputs import Cell, widened
 from plumbfit.design.level_checks import refuse_twins
+from plumbfit.design.opening import Demand, open_source
+from plumbfit.design.role_columns import Binding, RoleColumns, named_columns
 from plumbfit.design.roles import NO_ROLES, Purpose, Roles
-from plumbfit.errors import InputError
-from plumbfit.tables.batch import Batch, Kind
-from plumbfit.tables.design import Design, Encoded, RoleColumns
-from plumbfit.tables.names import listing, loose, loose_level, suggestion
-from plumbfit.tables.opening import open_source, read_for
-from plumbfit.tables.reader import Reader
-from plumbfit.tables.structure import ONES, TARGET, Key, TermColumn
-from plumbfit.tables.tally import Census, Tally, placed
+from plumbfit.design.tally import Census, Tally, piled_tally
+from plumbfit.errors import InputError, warn
+from plumbfit.formula.coding import ONES, TARGET, Key, TermColumn
+from plumbfit.sources.columns.conversion import as_word
+from plumbfit.sources.columns.kinds import Kind, Level, Reading, Use
+from plumbfit.sources.names import loose
+from plumbfit.sources.options import Missing, missing_texts
+from plumbfit.sources.parts import Header
+from plumbfit.sources.reader import Reader
 
-Result = TypeVar("Result")
+
+@dataclass(frozen=True)
+class Settings:
+    """How the fitted rows were read, which holds for new ones too."""
+
+    weights: str | None = None  # a column or an expression; "" if they came beside the table
+    where: str | None = None
+    na: tuple[str, ...] | None = None
+    aliases: Mapping[str, str] = field(default_factory=dict)  # a file's own spelling of a column
 
 
 @dataclass(frozen=True)
 class FormulaInputs:
     design: Design
-    levels: Mapping[str, list[Any]]
+    levels: Mapping[str, list[Level]]
     ranges: Mapping[Key, tuple[float, float]]  # of the products of numbers
     census: Census
-    weights: str | None  # the column; "" where they were passed beside the table
-    na: tuple[str, ...] | None
+    settings: Settings
     tally: Tally | None = field(default=None, repr=False)  # None if saved without moments
-    aliases: Mapping[str, str] = field(
-        default_factory=dict
-    )  # where the file spelt a column otherwise
 
     @classmethod
-    def of(
-        cls, design: Design, tally: Tally, weights: str | None, na: tuple[str, ...] | None
-    ) -> Self:
+    def of(cls, design: Design, tally: Tally, settings: Settings) -> Self:
         census = tally.census
         if not tally.moments.n:
-            cause = (
-                f"Each has a missing cell ({_by_column(census)})"
-                if census.dropped
-                else "The data is empty, or every weight is zero"
-            )
+            cause = "The data is empty, or every weight is zero"
+            if census.dropped:
+                cause = f"Each has a missing cell ({census.by_column})"
+            elif settings.where:
+                cause = f"None has {settings.where}, and a weight above zero"
             raise InputError(f"There are no rows to fit. {cause}.")
         levels = census.levels()
         design.require_within_limit({name: len(found) for name, found in levels.items()})
@@ -60,11 +64,11 @@ class FormulaInputs:
             for key, (low, high) in bounds
             if not key.levels and key not in (ONES, TARGET)
         }
-        return cls(design, levels, ranges, census, weights, na, replace(tally, samples=[]))
+        return cls(design, levels, ranges, census, settings, replace(tally, sample=Sample()))
 
     @cached_property
     def columns(self) -> list[TermColumn]:
-        return self.design.structure.columns(self.levels)
+        return self.design.columns(self.levels)
 
     @cached_property
     def keys(self) -> list[Key]:
@@ -75,7 +79,7 @@ class FormulaInputs:
     def terms(self) -> list[str]:
         names = ["Intercept"] * self.intercept + [column.name for column in self.columns]
         if len(set(names)) < len(names):
-            repeated = next(name for name in names if names.count(name) > 1)
+            ((repeated, _),) = Counter(names).most_common(1)
             raise InputError(
                 f"Two terms would both be named {repeated!r}. Rename a column or a level."
             )
@@ -87,9 +91,8 @@ class FormulaInputs:
 
     @property
     def baselines(self) -> list[int]:
-        chosen = {name: factor.baseline for name, factor in self.design.categories.items()}
-        first = {name: self.levels[name][0] if v is None else v for name, v in chosen.items()}
-        counts = [sum(first[name] == v for name, v in c.key.levels) for c in self.columns]
+        baselines = set(self.design.baselines(self.levels).items())
+        counts = [len(baselines.intersection(column.key.levels)) for column in self.columns]
         return [0] * self.intercept + counts
 
     @cached_property
@@ -111,7 +114,7 @@ class FormulaInputs:
 
     @property
     def weighted(self) -> bool:
-        return self.weights is not None
+        return self.settings.weights is not None
 
     @property
     def n_dropped(self) -> int:
@@ -122,60 +125,17 @@ class FormulaInputs:
         return " ".join(self.design.formula.text.split())
 
     def notes(self) -> list[str]:
-        dates = [
-            name
-            for name, kind in self.design.kinds.items()
-            if kind is Kind.DATE and name not in self.design.label_columns
-        ]
-        notes = [dropped_note(self.census)] if self.census.dropped else []
-        notes += [f"{name} is a date, counted in days since 1970-01-01 UTC." for name in dates]
+        notes = [self.census.dropped_note] if self.census.dropped else []
+        notes += [f"The rows are those where {self.settings.where}."] if self.settings.where else []
+        notes += filter(None, (_note_on(*item) for item in self.design.readings.items()))
         notes += [
             f"{name} has only one level, {found[0]!r}."
             for name, found in self.levels.items()
             if len(found) == 1
         ]
-        if self.target not in self.design.kinds:
+        if not self.design.formula.target.is_plain:
             notes.append(f"Predictions and residuals are on the scale of {self.target}.")
-        return notes
-
-    def read(
-        self,
-        data: Any,
-        y: Any,
-        weights: Any,
-        target: bool,
-        weigh: bool | None,
-        na: Any = None,
-        **roles: Any,
-    ) -> tuple[Reader, RoleColumns]:
-        if y is not None:
-            raise InputError(
-                "This model has a formula, so the table holds the target. Leave out y."
-            )
-        source = open_source(data, na or self.na, list(self.design.formula.needs(target)))
-        source.aliases, source.every_row = self.aliases, True
-        if weights is None and self.weights is not None and weigh is not False:
-            known = loose(self.weights) in map(loose, source.first.columns) and self.weights
-            if weigh and not known:
-                column = f"the column {self.weights!r} or " if self.weights else ""
-                raise InputError(
-                    f"This model is weighted, so these rows need weights too: {column}weights=."
-                )
-            weights = known or None
-        formula, kinds = self.design.formula, self.design.kinds
-        batches, found = read_for(source, formula, kinds, target, weights=weights, **roles)
-        return batches, replace(found, keep_weightless=True)
-
-    def rows(self, data: Any, y: Any, purpose: Purpose, roles: Roles = NO_ROLES) -> "FormulaRows":
-        target = purpose.has_target
-        weigh = None if purpose is Purpose.SCORE else purpose.needs_weights
-        batches, found = self.read(data, y, roles.weights, target, weigh, **by_name(roles))
-        return FormulaRows(self.encoder(found, target), batches)
-
-    def encoder(self, roles: RoleColumns, target: bool = True) -> "Encoder":
-        return Encoder(
-            self.design, self.levels, self.ranges, self.keys if target else self.keys[:-1], roles
-        )
+        return list(dict.fromkeys(notes))
 
     def all_columns(self, moments: Moments) -> tuple[Sequence[Hashable], Moments]:
         assert self.tally is not None
@@ -197,32 +157,102 @@ class FormulaInputs:
             for levels, count in rows.items()
         ]
 
-    def updated(
-        self, moments: Moments, data: Any, y: Any, weights: Any, na: Any
-    ) -> tuple[Self, Moments]:
-        batches, roles = self.read(data, y, weights, True, True, na)
-        batches.source.every_row = False
-        roles = replace(roles, keep_weightless=False)
-        tally = batches.fold(partial(Tally.of_batch, self.design, roles), Tally.__add__)
-        inputs, moments = self._with(
-            tally, self.weights if self.weighted or weights is None else ""
+    def rows(self, data: Any, y: Any, purpose: Purpose, roles: Roles = NO_ROLES) -> FormulaRows:
+        _refuse_target(y)
+        reader, columns = self.read(data, purpose, roles)
+        return FormulaRows(self.encoder(columns, purpose.has_target), reader)
+
+    def read(
+        self,
+        data: object,
+        purpose: Purpose,
+        roles: Roles,
+        na: Missing | None = None,
+        stored: bool = False,
+    ) -> tuple[Reader, RoleColumns]:
+        """`na` replaces the model's own. With `stored`, batches have all the columns too."""
+        formula, settings = self.design.formula, self.settings
+        roles = replace(roles, where=settings.where if purpose is Purpose.FITTED else None)
+        wanted = [use.column for use in formula.uses(purpose.has_target)] + named_columns(roles)
+        source = open_source(data, wanted)
+        if roles.weights is None and self.weighted:
+            roles = replace(roles, weights=self._own_weights(source.first.header, purpose))
+        binding = Binding(source.first.header)
+        columns = binding.of(roles, keep_weightless=True)
+        demand = Demand(
+            formula,
+            columns,
+            missing_texts(na) or settings.na,
+            purpose.has_target,
+            purpose in (Purpose.FITTED, Purpose.SCORE),
+            self.design.readings,
+            settings.aliases,
+            stored=stored,
         )
-        if batches.source.first.spelling.untyped and inputs.levels != self.levels:
-            refuse_twins(self.design, inputs.levels)
+        return demand.reader(source, binding), columns
+
+    def _own_weights(self, header: Header, purpose: Purpose) -> str | None:
+        text, columns = self.settings.weights or "", set(map(loose, header.columns))
+        needed = named_columns(Roles(text or None))
+        is_there = text and (loose(text) in columns or columns.issuperset(map(loose, needed)))
+        if purpose.needs_weights and not is_there:
+            own = f"the column {' and '.join(map(repr, needed))} or " if text else ""
+            raise InputError(
+                f"This model is weighted, so these rows need weights too: {own}weights=."
+            )
+        return text if is_there and (purpose.needs_weights or purpose is Purpose.SCORE) else None
+
+    def encoder(self, roles: RoleColumns, target: bool = True) -> Encoder:
+        keys = self.keys if target else self.keys[:-1]
+        return Encoder(self.design, self.levels, self.ranges, keys, roles)
+
+    def updated(
+        self, moments: Moments, data: Any, y: Any, weights: Any, na: Missing | None
+    ) -> tuple[Self, Moments]:
+        _refuse_target(y)
+        reader, roles = self.read(data, Purpose.FITTED, Roles(weights), na)
+        task = partial(piled_tally, self.design, replace(roles, keep_weightless=False))
+        tally = reader.fold(task, Pile.absorb).total()
+        for note in tally.census.notes:
+            warn(note)
+        unweighted = self.weighted or weights is None
+        inputs, moments = self._with(
+            tally, self.settings if unweighted else replace(self.settings, weights="")
+        )
+        if inputs.levels != self.levels:
+            refuse_twins(self.design, inputs.levels, reader.is_written)
         return inputs, moments
 
     def merged(self, moments: Moments, other: Any, others: Moments) -> tuple[Self, Moments]:
         if reason := self._difference(other):
             raise InputError(f"These models cannot merge: {reason}.")
-        return self._with(other.tally, self.weights)
+        wheres = list(dict.fromkeys([self.settings.where, other.settings.where]))
+        either = " | ".join(f"({where})" for where in wheres) if wheres[1:] else wheres[0]
+        settings = replace(self.settings, where=either if all(wheres) else None)
+        mine, theirs = self.design.readings, other.design.readings
+        unlike = {use for use in mine if mine[use].category and mine[use].kind != theirs[use].kind}
+        tally = other._as_text(unlike).tally
+        assert tally is not None
+        return self._as_text(unlike)._with(tally, settings)
 
-    def _with(self, tally: Tally, weights: str | None) -> tuple[Self, Moments]:
+    def _as_text(self, uses: set[Use]) -> Self:
+        """With these categories' levels as text, for a model whose own are of another kind."""
+        if not uses:
+            return self
         assert self.tally is not None
-        total = self.tally + _spelt_like(tally, self.levels)
-        inputs = replace(self.of(self.design, total, weights, self.na), aliases=self.aliases)
+        names = {name for name, factor in self.design.categories.items() if factor.use in uses}
+        tally = _respelt(self.tally, lambda name, v: as_word(v) if name in names else v)
+        readings = dict(self.design.readings) | dict.fromkeys(uses, Reading(Kind.TEXT, True))
+        return self.of(replace(self.design, readings=readings), tally, self.settings)
+
+    def _with(self, tally: Tally, settings: Settings) -> tuple[Self, Moments]:
+        assert self.tally is not None
+        known = {n: spellings_of(v, self.design.reading_of(n), str) for n, v in self.levels.items()}
+        total = self.tally + _respelt(tally, lambda name, v: known[name].get(str(v), [v])[0])
+        inputs = self.of(self.design, total, settings)
         return inputs, total.arranged(inputs.keys)
 
-    def _difference(self, other: Any) -> str | None:
+    def _difference(self, other: object) -> str | None:
         if not isinstance(other, FormulaInputs):
             return "one has a formula and the other was fitted on arrays"
         mine, theirs = self.design, other.design
@@ -230,127 +260,63 @@ class FormulaInputs:
             (d.formula.target, set(d.formula.terms), d.formula.intercept) for d in (mine, theirs)
         ]
         if shapes[0] != shapes[1]:
-            return (
-                f"their formulas differ, {self.title!r} and {other.title!r}. Fit both with the "
-                "same one"
-            )
-        for name, kind in mine.kinds.items():
-            if (
-                len({kind, theirs.kinds[name], Kind.NUMBER, Kind.FLAG}) > 2
-                and kind != theirs.kinds[name]
-                and name not in mine.label_columns
-            ):
-                return (
-                    f"{name} holds {kind} values in one and {theirs.kinds[name]} values in the "
-                    "other"
-                )
+            titles = f"{self.title!r} and {other.title!r}"
+            return f"their formulas differ, {titles}. Fit both with the same one"
+        for use, reading in mine.readings.items():
+            if not _are_alike(reading, theirs.readings[use]):
+                held = (_held(r) for r in (reading, theirs.readings[use]))
+                return "{} holds {} in one and {} in the other".format(use.column, *held)
+        if set(mine.coding.families) != set(theirs.coding.families):
+            return "a true/false column is a category in one, and a number in the other"
         for key, state in mine.states.items():
             if state != theirs.states[key]:
-                return (
-                    f"{key} was learned from different rows in each. Use update, which keeps the "
-                    "first one's"
-                )
+                return f"{key} was learned from different rows in each. Use update, which keeps it"
         if self.weighted != other.weighted:
             return "one is weighted and the other is not"
         return None
 
 
-def by_name(roles: Roles) -> dict[str, Any]:
-    ways = {f"cluster{way}": ids for way, ids in enumerate(roles.clusters)}
-    return {"order": roles.order, "panel": roles.panel, **ways}
+def _refuse_target(y: object) -> None:
+    if y is not None:
+        raise InputError("This model has a formula, so the table holds the target. Leave out y.")
 
 
-def _spelt_like(tally: Tally, levels: Mapping[str, list[Any]]) -> Tally:
-    """Levels that a file gave as text, such as "4", as the model's own numbers."""
-    known = {name: {str(level): level for level in found} for name, found in levels.items()}
+def _are_alike(first: Reading, second: Reading) -> bool:
+    if first.category or second.category:
+        return first.category == second.category
+    kinds = {Kind.NUMBER if r.kind is Kind.FLAG else r.kind for r in (first, second)}
+    return len(kinds) == 1 and len({first.unit, second.unit} - {None}) <= 1
 
+
+def _held(reading: Reading) -> str:
+    if reading.category:
+        return "levels"
+    return f"values in {reading.unit}" if reading.unit else f"{reading.kind} values"
+
+
+def _note_on(use: Use, reading: Reading) -> str | None:
+    if reading.category:
+        return None
+    if reading.kind in (Kind.DATE, Kind.PERIOD):
+        what = "a date" if reading.kind is Kind.DATE else "a period, whose first day is"
+        joint = "," if reading.kind is Kind.DATE else ""
+        return f"{use.column} is {what}{joint} counted in days since 1970-01-01 UTC."
+    if reading.kind is Kind.DURATION:
+        return f"{use.column} is a duration, counted in days."
+    if reading.unit == "%":
+        return f"{use.column} is in percent, and is read as a fraction: 12% is 0.12."
+    return f"{use.column} is read as a number of {reading.unit}." if reading.unit else None
+
+
+def _respelt(tally: Tally, spelling: Callable[[str, Level], Level]) -> Tally:
     def respelt(key: Key) -> Key:
-        return key._replace(levels=tuple((n, known[n].get(str(v), v)) for n, v in key.levels))
+        return key._replace(levels=tuple((name, spelling(name, v)) for name, v in key.levels))
 
-    counts = Counter({respelt(key): count for key, count in tally.census.counts.items()})
-    return replace(
-        tally, keys=list(map(respelt, tally.keys)), census=replace(tally.census, counts=counts)
+    census = replace(
+        tally.census,
+        counts=Counter({respelt(key): count for key, count in tally.census.counts.items()}),
+        orders={
+            n: tuple(spelling(n, v) for v in order) for n, order in tally.census.orders.items()
+        },
     )
-
-
-def dropped_note(census: Census) -> str:
-    count = census.dropped
-    return f"Dropped {count:,} row{'s' * (count != 1)} with missing cells ({_by_column(census)})."
-
-
-def _by_column(census: Census) -> str:
-    return ", ".join(f"{name}: {count:,}" for name, count in census.missing.most_common(20))
-
-
-@dataclass(frozen=True)
-class Encoder:
-    """Turns batches into blocks of a fitted model's columns. It travels to a cluster's workers."""
-
-    design: Design
-    levels: Mapping[str, list[Any]]
-    ranges: Mapping[Key, tuple[float, float]]
-    keys: list[Key]
-    roles: RoleColumns
-
-    def encode(self, batch: Batch) -> Encoded:
-        encoded = self.design.encode(batch, self.roles, self.keys[-1] == TARGET, rename=self._known)
-        encoded.block = placed(encoded, self.keys)
-        return encoded
-
-    def _known(self, name: str, labels: Labels, batch: Batch) -> Labels:
-        """Levels as the model spells them. A file may vary their letter case."""
-        known, given = self.levels[name], labels.levels.tolist()
-        exact = set(known)
-        if exact.issuperset(given):
-            return labels
-        form = loose_level if batch.origin else str
-        spellings: dict[str, list[Any]] = {}
-        for level in known:
-            spellings.setdefault(form(level), []).append(level)
-        for code, level in enumerate(given):
-            matches = [level] if level in exact else spellings.get(form(level), [])
-            if len(matches) == 1:
-                given[code] = matches[0]
-            elif (rows := labels.codes == code).any():
-                raise InputError(
-                    f"{name} has the level {level!r} at {batch.where(rows.argmax())}, which the "
-                    f"model has not seen.{suggestion(str(level), list(map(str, known)))} It knows "
-                    f"{listing(known)}. Correct the row, or update the model with rows of that "
-                    "level."
-                )
-        return labels.renamed(given)
-
-    def apply(self, task: Callable[[Block], Result], batch: Batch) -> Result:
-        return task(self.encode(batch).block)
-
-    def per_row(self, task: Callable[[Block], Floats], outside: bool, batch: Batch) -> Floats:
-        encoded = self.encode(batch)
-        results = task(encoded.block)
-        if outside:
-            flags = np.zeros(encoded.batch.rows, bool)
-            stored = dict(reversed(list(zip(encoded.keys[1:], encoded.block.dense, strict=False))))
-            for key, (low, high) in self.ranges.items():
-                flags |= (stored[key] < low) | (stored[key] > high)
-            results = np.vstack([results, flags])
-        if encoded.batch.rows == batch.rows:
-            return results
-        filled = np.full((len(results), batch.rows), np.nan)
-        filled[:, encoded.batch.positions] = results
-        return filled
-
-
-@dataclass(frozen=True)
-class FormulaRows:
-    encoder: Encoder
-    batches: Reader
-
-    def blocks(self) -> Iterator[Block]:
-        return (self.encoder.encode(batch).block for batch in self.batches)
-
-    def fold(
-        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
-    ) -> Result:
-        return self.batches.fold(partial(self.encoder.apply, task), merge)
-
-    def map(self, task: Callable[[Block], Floats], outside: bool = False) -> Any:
-        return self.batches.map(partial(self.encoder.per_row, task, outside))
+    return replace(tally, keys=list(map(respelt, tally.keys)), census=census)

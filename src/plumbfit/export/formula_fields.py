@@ -5,36 +5,42 @@ from dataclasses import replace
 from typing import cast
 
 from plumbfit.core.moments import Moments
-from plumbfit.design.formula_inputs import FormulaInputs
+from plumbfit.design.design import Design, flags_of
+from plumbfit.design.formula_inputs import FormulaInputs, Settings
 from plumbfit.design.inputs import Inputs
+from plumbfit.design.tally import Census, Tally
+from plumbfit.errors import InputError
 from plumbfit.export.fields import array, require
-from plumbfit.export.formula_schema import SavedFormula, SavedState
-from plumbfit.tables.batch import Kind
-from plumbfit.tables.design import Design
-from plumbfit.tables.evaluation import Recurrence
-from plumbfit.tables.formula import parse
-from plumbfit.tables.structure import ONES, TARGET, Key
-from plumbfit.tables.tally import Census, Tally
+from plumbfit.export.formula_schema import SavedFormula, SavedReading
+from plumbfit.formula.coding import ONES, TARGET, Key
+from plumbfit.formula.grammar import parse
+from plumbfit.sources.columns.kinds import Kind, Reading
 
 
 def saved_formula(given: Inputs, with_moments: bool) -> SavedFormula:
     inputs = cast(FormulaInputs, given)
-    design, census = inputs.design, inputs.census
+    design, census, settings = inputs.design, inputs.census, inputs.settings
+    readings: dict[str, dict[str, SavedReading]] = {}
+    for (column, need), reading in design.readings.items():
+        saved = SavedReading(reading.kind.value, reading.category, reading.unit, reading.zoned)
+        readings.setdefault(column, {})[need.value] = saved
     keys = inputs.tally.keys if with_moments and inputs.tally else None
     return SavedFormula(
         formula=design.formula.text,
         dot=tuple(design.formula.dot or ()),
-        kinds={name: kind.value for name, kind in design.kinds.items()},
+        readings=readings,
+        flags=tuple(sorted(design.flags)),
         states={
-            key: SavedState(list(map(float, state.centres)), list(map(float, state.norms)))
+            key: {name: list(map(float, values)) for name, values in state.items()}
             for key, state in design.states.items()
         },
         levels=dict(inputs.levels),
         ordered=tuple(census.orders),
         ranges=list(inputs.ranges.items()),
-        aliases=dict(inputs.aliases),
-        weights=inputs.weights,
-        na=inputs.na,
+        aliases=dict(settings.aliases),
+        weights=settings.weights,
+        where=settings.where,
+        na=settings.na,
         dropped=int(census.dropped),
         missing={name: int(count) for name, count in census.missing.items()},
         keys=list(keys) if keys else None,
@@ -53,9 +59,8 @@ def formula_inputs(saved: SavedFormula, moments: Moments | None) -> tuple[Inputs
     require(set(ranges) == numbers, "its ranges are not those of its formula")
     orders = {name: tuple(levels[name]) for name in saved.ordered}
     census = Census(Counter(), orders, Counter(saved.missing), saved.dropped)
-    inputs = FormulaInputs(
-        design, levels, ranges, census, saved.weights, saved.na, aliases=saved.aliases
-    )
+    settings = Settings(saved.weights, saved.where, saved.na, saved.aliases)
+    inputs = FormulaInputs(design, levels, ranges, census, settings)
     if not moments:
         return inputs, None
     keys = [Key(*key) for key in saved.keys or ()]
@@ -69,11 +74,17 @@ def formula_inputs(saved: SavedFormula, moments: Moments | None) -> tuple[Inputs
 
 
 def _design(saved: SavedFormula) -> Design:
-    formula, states = parse(saved.formula, list(saved.dot)), {}
-    for node in formula.learned:
-        state, centres_only = saved.states[node.key], node.function == "center"
-        centres = array("centres", state.centres, node.degree)
-        norms = array("norms", state.norms, 1 if centres_only else node.degree + 1)
-        require(norms.min() > 0 and (centres_only or norms[0] > 1), "a norm is impossible")
-        states[node.key] = Recurrence(tuple(centres.tolist()), tuple(norms.tolist()))
-    return Design(formula, {name: Kind(saved.kinds[name]) for name in formula.needs()}, states)
+    formula, states, readings = parse(saved.formula, saved.dot), {}, {}
+    for learner in formula.learners:
+        lists = saved.states[learner.key].items()
+        states[learner.key] = {name: tuple(array(name, v, len(v)).tolist()) for name, v in lists}
+        require(learner.accepts(states[learner.key]), f"the state of {learner.key} is impossible")
+    for use in formula.uses():
+        found = saved.readings.get(use.column, {}).get(use.need)
+        if found is None:
+            raise InputError("its readings are not those of its formula")
+        readings[use] = Reading(Kind(found.kind), found.category, found.unit, found.zoned)
+        require(readings[use].suits(use.need), f"{use.column} has an impossible reading")
+    design = Design(formula, readings, states, frozenset(saved.flags))
+    require(design.flags <= flags_of(formula, readings), "its flags are not its formula's")
+    return design

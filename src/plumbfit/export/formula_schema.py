@@ -1,6 +1,6 @@
 """The fields of a model file that describe a formula's inputs. `formula_fields` fills them."""
 
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from plumbfit.export.fields import Count, Fields, Vector
 
@@ -8,21 +8,25 @@ Level: TypeAlias = str | bool | int | float
 SavedKey: TypeAlias = tuple[tuple[tuple[str, Count], ...], tuple[tuple[str, Level], ...]]
 
 
-class SavedState(Fields):
-    centres: Vector
-    norms: Vector
+class SavedReading(Fields):
+    kind: Literal["number", "true/false", "date", "duration", "period", "text"]
+    category: bool
+    unit: str | None
+    zoned: bool
 
 
 class SavedFormula(Fields, tag="formula", tag_field="kind"):
     formula: str
     dot: tuple[str, ...]
-    kinds: dict[str, str]
-    states: dict[str, SavedState]
+    readings: dict[str, dict[str, SavedReading]]  # by column, then by its use
+    flags: tuple[str, ...]
+    states: dict[str, dict[str, Vector]]
     levels: dict[str, list[Level]]
     ordered: tuple[str, ...]
     ranges: list[tuple[SavedKey, tuple[float, float]]]
     aliases: dict[str, str]
     weights: str | None
+    where: str | None
     na: tuple[str, ...] | None
     dropped: Count
     missing: dict[str, Count]

@@ -1,9 +1,10 @@
 """Add predictions to files, a batch at a time, keeping their own columns as they were."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -11,109 +12,124 @@ import polars as pl
 from plumbfit.arrays import Floats
 from plumbfit.core.rows import Block
 from plumbfit.design.formula_inputs import FormulaInputs
-from plumbfit.design.roles import Purpose
-from plumbfit.errors import InputError
+from plumbfit.design.inputs import Inputs
+from plumbfit.design.roles import NO_ROLES, Purpose
+from plumbfit.errors import InputError, warn
+from plumbfit.export.writing import Layout, Writer
 from plumbfit.inference import prediction
 from plumbfit.inference.estimate import Estimate
-from plumbfit.tables.batch import Batch, Kind, Need
-from plumbfit.tables.options import Files
-from plumbfit.tables.parts import Part
-from plumbfit.tables.reader import Reader
-from plumbfit.tables.source import Source
-from plumbfit.tables.writing import write_frames
+from plumbfit.inference.prediction import Interval, IntervalKind, NoiseChoice, Predictor
+from plumbfit.sources.batch import Batch
+from plumbfit.sources.columns.conversion import high_part
+from plumbfit.sources.columns.kinds import Kind, Need, Reading, Use
+from plumbfit.sources.interpreter import Wanted
+from plumbfit.sources.options import Files, Missing, missing_texts
+from plumbfit.sources.parts import Header
+from plumbfit.sources.reader import Reader
+from plumbfit.sources.source import local_source
+
+_PerRow: TypeAlias = Callable[[Callable[[Block], Floats], bool, Batch], Floats]
+
+
+class _Scored(NamedTuple):
+    unwritten: bytes
+    undetermined: int
+    notes: tuple[str, ...]
 
 
 def write_predictions(
     estimate: Estimate,
     files: Files,
-    na: list[str] | None,
-    interval: str | None,
+    na: Missing | None,
+    kind: IntervalKind | None,
     level: float,
-    noise_choice: str,
+    noise: NoiseChoice,
     output: IO[bytes],
     name: Path | None,
 ) -> None:
     """`output` must be seekable. The suffix of its `name` chooses the format."""
-    predictor = prediction.Predictor.of(estimate)
-    # Interval checks both.
-    kind, choice = (
-        cast(prediction.IntervalKind, interval),
-        cast(prediction.NoiseChoice, noise_choice),
-    )
-    task = prediction.Interval.of(estimate, kind, level, choice) if interval else predictor.fitted
-    reader, per_row = _reader(estimate, files, na, interval)
-    first, count = reader.source.first, 3 if interval else 1
-    added = [f"predicted_{estimate.inputs.target}", "lower", "upper", "extrapolated"][
-        : 4 if interval else 1
-    ]
-    noise = [task.noise] if isinstance(task, prediction.Interval) and kind == "prediction" else []
-    added += ["noise"] if noise else []
+    interval = Interval.of(estimate, kind, level, noise) if kind else None
+    purpose = Purpose.NOISE if kind == "prediction" else Purpose.PREDICTIONS
+    reader, per_row = _reader(estimate.inputs, files, na, purpose)
+    first, added = reader.source.first.header, [f"predicted_{estimate.inputs.target}"]
+    added += ["lower", "upper", "extrapolated"] if interval else []
+    added += ["noise"] if kind == "prediction" else []
     while set(added) & set(first.columns):
         added = [f"{column}_" for column in added]
+    layout = Layout([*(first.as_written or first.columns), *added], name, first.separator)
+    scorer = _Scorer(Predictor.of(estimate), interval, per_row, first, layout)
+    with layout.writing(output) as writer:
 
-    def frames() -> Iterator[pl.DataFrame]:
-        undetermined = 0.0
-        for part in reader.source.parts():
-            for frame, batch in _batches(reader, part, first):
-                results = per_row(task, bool(interval), batch)
-                undetermined += np.nansum(results[count]) if predictor.constraints else 0
-                columns = [pl.Series(values, nan_to_null=True) for values in results[:count]]
-                columns += [pl.Series(results[-1], nan_to_null=True).cast(pl.Boolean)] * bool(
-                    interval
-                )
-                columns += [pl.repeat(text, len(frame), eager=True) for text in noise]
-                yield frame.with_columns(column.alias(f"+{k}") for k, column in enumerate(columns))
-        prediction.warn_undetermined(int(undetermined))
+        def prepare(_readings: object) -> Callable[[Batch], _Scored]:
+            writer.start()
+            return scorer.scored
 
-    def attempt() -> None:
-        if output.tell():
-            output.seek(0)
-            output.truncate()
-        write_frames(frames(), [*first.header, *added], first, output, name)
+        last = reader.scan(prepare, partial(_written, writer))
+        writer.write(last.unwritten)
+    for note in last.notes:
+        warn(note)
+    prediction.warn_undetermined(last.undetermined)
 
-    reader.retrying(attempt)
+
+def _written(writer: Writer, first: _Scored, second: _Scored) -> _Scored:
+    writer.write(first.unwritten)
+    notes = tuple(dict.fromkeys(first.notes + second.notes))
+    return _Scored(second.unwritten, first.undetermined + second.undetermined, notes)
+
+
+@dataclass(frozen=True)
+class _Scorer:
+    predictor: Predictor
+    interval: Interval | None
+    per_row: _PerRow
+    first: Header
+    layout: Layout
+
+    def scored(self, batch: Batch) -> _Scored:
+        interval, count = self.interval, 3 if self.interval else 1
+        results = self.per_row(interval or self.predictor.fitted, bool(interval), batch)
+        added = [pl.Series(values, nan_to_null=True) for values in results[:count]]
+        if interval:
+            added.append(pl.Series(results[-1], nan_to_null=True).cast(pl.Boolean))
+            added.append(pl.repeat(interval.noise, batch.span, eager=True))
+        columns = [*self._own_columns(batch), *added][: len(self.layout.header)]
+        # Columns of unequal length are an error, so each row that was read is written once.
+        frame = pl.DataFrame({str(k): column for k, column in enumerate(columns)})
+        piece = self.layout.piece(frame, bool(batch.header.separator), batch.decimal_comma)
+        undetermined = np.nansum(results[count]) if self.predictor.constraints else 0
+        return _Scored(piece, int(undetermined), batch.notes)
+
+    def _own_columns(self, batch: Batch) -> list[pl.Series]:
+        """In the first file's order."""
+        assert batch.stored is not None
+        names, wanted, columns = (
+            list(batch.header.columns),
+            list(self.first.columns),
+            batch.stored.get_columns(),
+        )
+        if sorted(names) != sorted(wanted):
+            raise InputError(
+                f"{batch.file} has other columns than {self.first.origin.name}. Predict for each "
+                "file on its own."
+            )
+        return columns if names == wanted else [columns[names.index(name)] for name in wanted]
 
 
 def _reader(
-    estimate: Estimate, files: Files, na: list[str] | None, interval: str | None
-) -> tuple[Reader, Callable[[Callable[[Block], Floats], bool, Batch], Floats]]:
-    inputs = estimate.inputs
+    inputs: Inputs, files: Files, na: Missing | None, purpose: Purpose
+) -> tuple[Reader, _PerRow]:
     if isinstance(inputs, FormulaInputs):
-        batches, roles = inputs.read(files, None, None, False, interval == "prediction", na=na)
-        return batches, inputs.encoder(roles, target=False).per_row
+        reader, roles = inputs.read(files, purpose, NO_ROLES, na, stored=True)
+        return reader, inputs.encoder(roles, target=False).per_row
     names = inputs.terms[inputs.intercept :]
-    reader = Reader(
-        Source(files, na, names),
-        dict.fromkeys(names, Need.NUMBER),
-        dict.fromkeys(names, Kind.NUMBER),
-    )
-    reader.source.every_row = True
-    return reader, partial(_on_arrays, estimate, interval == "prediction")
+    known = {Use(name, Need.NUMBER): Reading(Kind.NUMBER) for name in names}
+    wanted = Wanted(list(known), missing_texts(na), known, stored=True)
+    return Reader(local_source(files, names), wanted), partial(_on_arrays, inputs, purpose)
 
 
 def _on_arrays(
-    estimate: Estimate, weigh: bool, task: Callable[[Block], Floats], outside: bool, batch: Batch
+    inputs: Inputs, purpose: Purpose, task: Callable[[Block], Floats], outside: bool, batch: Batch
 ) -> Floats:
-    X = np.array(list(batch.columns.values()), float).reshape(len(batch.columns), batch.rows).T
-    results: Floats = estimate.inputs.rows(
-        X, None, Purpose.NOISE if weigh else Purpose.PREDICTIONS
-    ).map(task, outside)
-    return results
-
-
-def _batches(reader: Reader, part: Part, first: Part) -> Iterator[tuple[pl.DataFrame, Batch]]:
-    """Each frame in the first file's column order, with the model's view of its rows."""
-    if sorted(part.columns) != sorted(first.columns):
-        raise InputError(
-            f"{part.name} has other columns than {first.name}. Predict for each file on its own."
-        )
-    columns = list(part.columns)
-    used = {name: columns.index(column) for name, column in reader.columns_of(part).items()}
-    order = (
-        range(len(columns)) if columns == list(first.columns) else map(columns.index, first.columns)
-    )
-    aligned, row = [pl.nth(position).alias(str(k)) for k, position in enumerate(order)], 0
-    for frame in part.frames():
-        chunk = {name: frame.to_series(position) for name, position in used.items()}
-        yield frame.select(aligned), reader.interpret(chunk or {"": frame.to_series()}, part, row)
-        row += len(frame)
+    columns = [high_part(batch.numbers(use)) for use in batch.columns]
+    X = np.array(columns, float).reshape(len(columns), batch.rows).T
+    return batch.spread(inputs.rows(X, None, purpose).map(task, outside))

@@ -1,7 +1,6 @@
 """A model as a SQL expression. SQLGlot writes each dialect, and quotes names and levels."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,27 +8,25 @@ from sqlglot import Dialect, ErrorLevel, exp
 from sqlglot.errors import SqlglotError
 
 from plumbfit.arrays import Floats
-from plumbfit.design.array_inputs import ArrayInputs
+from plumbfit.design.formula_inputs import FormulaInputs
+from plumbfit.design.inputs import Inputs
 from plumbfit.errors import InputError
+from plumbfit.formula.coding import Key, Numbers
+from plumbfit.formula.terms import Factor
+from plumbfit.formula.transform import Sql, States
 from plumbfit.inference.estimate import Estimate
-from plumbfit.tables.batch import Kind
-from plumbfit.tables.columns import missing_codes
-from plumbfit.tables.expressions import Apply, Factor, Learned, Name, Node
-from plumbfit.tables.structure import Key, Numbers
+from plumbfit.sources.columns.conversion import missing_codes
+from plumbfit.sources.columns.kinds import Kind, Level, Reading, Use
 
-_BINARY: Mapping[str, Any] = {"+": exp.Add, "-": exp.Sub, "*": exp.Mul, "/": exp.Div}
-_COMPARISONS: Mapping[str, Any] = {
+_OPERATORS: Mapping[str, Any] = {
+    "+": exp.Add, "-": exp.Sub, "*": exp.Mul, "/": exp.Div, "**": exp.Pow,
     "<": exp.LT, "<=": exp.LTE, ">": exp.GT, ">=": exp.GTE, "==": exp.EQ, "!=": exp.NEQ,
-    "is": exp.EQ, "is not": exp.NEQ,
+    "and": exp.And, "or": exp.Or,
 }  # fmt: skip
 _FUNCTIONS: Mapping[str, Any] = {
-    "log": exp.Ln,
-    "exp": exp.Exp,
-    "sqrt": exp.Sqrt,
-    "abs": exp.Abs,
-    "sin": exp.Sin,
-    "cos": exp.Cos,
-}
+    "ln": exp.Ln, "exp": exp.Exp, "sqrt": exp.Sqrt, "abs": exp.Abs, "sin": exp.Sin, "cos": exp.Cos,
+    "not": exp.Not,
+}  # fmt: skip
 
 
 def to_sql(estimate: Estimate, dialect: str) -> str:
@@ -64,23 +61,24 @@ def to_sql(estimate: Estimate, dialect: str) -> str:
         raise InputError(f"This model cannot be written for {dialect}: {error}") from None
 
 
-def _number(value: float) -> Any:
+def _number(value: float) -> Sql:
     """With an exponent, so that databases read a float rather than a decimal."""
     literal = exp.Literal(this=np.format_float_scientific(abs(value), trim="0"), is_string=False)
     return exp.Paren(this=exp.Neg(this=literal)) if value < 0 else literal
 
 
-def _apply(symbol: str, left: Any, right: Any) -> Any:
-    left, right = (
-        _number(side) if isinstance(side, float) else side.copy() for side in (left, right)
-    )
-    node = _BINARY[symbol](this=left, expression=right)
+def _operand(value: Sql | float) -> Sql:
+    return _number(value) if isinstance(value, float) else value.copy()
+
+
+def _apply(symbol: str, left: Sql | float, right: Sql | float) -> Sql:
+    node = _OPERATORS[symbol](this=_operand(left), expression=_operand(right))
     if symbol == "/":
         node.set("typed", True)  # both sides are floats already
     return exp.Paren(this=node)
 
 
-def _balanced(kind: Any, parts: list[Any]) -> Any:
+def _balanced(kind: Any, parts: list[Sql]) -> Sql:
     """A sum or conjunction, in groups, as databases limit how deep an expression may be."""
     if len(parts) > 20:
         return _balanced(
@@ -93,51 +91,71 @@ def _balanced(kind: Any, parts: list[Any]) -> Any:
     return result
 
 
-def _level(value: Any) -> Any:
-    if isinstance(value, bool):
-        return exp.Boolean(this=value)
-    if isinstance(value, str):
-        return exp.Literal.string(value)
-    return _number(value) if isinstance(value, float) else exp.Literal.number(value)
-
-
 class _Writer:
-    def __init__(self, inputs: Any, dialect: str) -> None:
+    """The `SqlWriter` that transforms use, and the sums of their columns."""
+
+    def __init__(self, inputs: Inputs, dialect: str) -> None:
         self._dialect = dialect.split(",")[0].lower()
-        if isinstance(inputs, ArrayInputs):
-            names = inputs.terms[inputs.intercept :]
-            self._factors = {name: Factor(name, Name(name)) for name in names}
-            self._keys, self._kinds = (
-                [Key(((name, 0),)) for name in names],
-                dict.fromkeys(names, Kind.NUMBER),
-            )
-            self._levels, self._states, self._aliases, self._codes = {}, {}, {}, []
+        self._formula = inputs if isinstance(inputs, FormulaInputs) else None
+        if isinstance(inputs, FormulaInputs):
+            self._factors, self._keys = inputs.design.formula.factors, inputs.keys[1:-1]
         else:
-            design = inputs.design
-            self._factors, self._keys, self._kinds = (
-                design.formula.factors,
-                inputs.keys[1:-1],
-                design.kinds,
-            )
-            self._levels, self._states = inputs.levels, design.states
-            self._aliases, self._codes = inputs.aliases, missing_codes(inputs.na or ()).tolist()
+            self._factors = {
+                name: Factor.of_column(name) for name in inputs.terms[inputs.intercept :]
+            }
+            self._keys = [Key(((name, 0),)) for name in self._factors]
 
-    def guards(self) -> list[Any]:
-        return [
-            exp.In(this=self._category(name), expressions=list(map(_level, levels)))
-            for name, levels in self._levels.items()
+    @property
+    def states(self) -> States:
+        return self._formula.design.states if self._formula else {}
+
+    def reading(self, use: Use) -> Reading:
+        return self._formula.design.readings[use] if self._formula else Reading(Kind.NUMBER)
+
+    def constant(self, value: Level) -> Sql:
+        if isinstance(value, bool):
+            return exp.Boolean(this=value)
+        if isinstance(value, str):
+            return exp.Literal.string(value)
+        return _number(value) if isinstance(value, float) else exp.Literal.number(value)
+
+    def operator(self, symbol: str, left: Sql | float, right: Sql | float) -> Sql:
+        return _apply(symbol, left, right)
+
+    def function(self, name: str, argument: Sql) -> Sql:
+        call = _FUNCTIONS[name](this=argument.copy())
+        return exp.Paren(this=call) if name == "not" else call
+
+    def choice(self, cases: Sequence[tuple[Sql, Sql | float]], default: Sql | float | None) -> Sql:
+        ifs = [exp.If(this=test.copy(), true=_operand(value)) for test, value in cases]
+        return exp.Case(ifs=ifs, default=None if default is None else _operand(default))
+
+    def guards(self) -> list[Sql]:
+        """What holds for each row that has a prediction, where NULL would not see to it."""
+        if not self._formula:
+            return []
+        known = [
+            exp.In(this=self._category(name), expressions=list(map(self.constant, levels)))
+            for name, levels in self._formula.levels.items()
         ]
+        # NULL or TRUE is TRUE, but a row with a missing cell has no prediction.
+        tests = (t for f in self._factors.values() for t in f.transform.walk() if t.is_test)
+        tested = dict.fromkeys(use for test in tests for use in test.uses())
+        cells = (
+            self.label(use) if self.reading(use).category else self.number(use) for use in tested
+        )
+        return known + [exp.Not(this=exp.Is(this=cell, expression=exp.Null())) for cell in cells]
 
-    def linear(self, coef: Floats, shift: Floats, all_columns: bool = True) -> Any:
+    def linear(self, coef: Floats, shift: Floats, all_columns: bool = True) -> Sql:
         """coef[0] + Σ coef[j]·(column j − shift[j]), with one CASE for each family of levels."""
         parts = [_number(coef[0])]
-        families: dict[tuple[Numbers, tuple[str, ...]], list[Any]] = {}
+        families: dict[tuple[Numbers, tuple[str, ...]], list[Sql]] = {}
         for key, value, origin in zip(
             self._keys, coef[1:].tolist(), shift[1:].tolist(), strict=True
         ):
             if key.levels and value:
                 tests = [
-                    exp.EQ(this=self._category(name), expression=_level(level))
+                    exp.EQ(this=self._category(name), expression=self.constant(level))
                     for name, level in key.levels
                 ]
                 family = key.numbers, tuple(name for name, _ in key.levels)
@@ -156,103 +174,36 @@ class _Writer:
             )
         return _balanced(exp.Add, parts)
 
-    def _product(self, numbers: Numbers) -> Any:
-        columns = [self._component(self._factors[name], k) for name, k in numbers]
+    def _product(self, numbers: Numbers) -> Sql:
+        columns = [self._factors[name].transform.sql_columns(self)[k] for name, k in numbers]
         return columns[0] if len(columns) == 1 else exp.Paren(this=_balanced(exp.Mul, columns))
 
-    def _component(self, factor: Factor, k: int) -> Any:
-        if isinstance(factor.node, Learned):
-            return self._learned(factor.node, k + 1)
-        return self._node(Apply("**", (factor.node, k + 1.0)) if factor.raw_degree else factor.node)
+    def _category(self, name: str) -> Sql:
+        return self._factors[name].transform.sql_label(self)
 
-    def _category(self, name: str) -> Any:
-        node = self._factors[name].node
-        if isinstance(node, Name):
-            return self._named(node.column)
-        is_flag = isinstance(node, Apply) and node.symbol in _COMPARISONS
-        return (
-            exp.Paren(this=exp.EQ(this=self._node(node), expression=_number(1.0)))
-            if is_flag
-            else self._node(node)
-        )
+    def label(self, use: Use) -> Sql:
+        aliases = self._formula.settings.aliases if self._formula else {}
+        return exp.column(aliases.get(use.column, use.column), quoted=True)
 
-    def _learned(self, node: Learned, degree: int) -> Any:
-        """By Horner's rule about the centre: the recurrence itself would double at each degree."""
-        state = self._states[node.key]
-        centre, x = state.centres[0], np.polynomial.Polynomial([0.0, 1.0])
-        polynomial = state.polynomials(x, lambda x, c: x - (c - centre))[degree]
-        centred, result = _apply("-", self._node(node.argument), centre), None
-        for value in polynomial.coef[-2::-1].tolist():  # the leading coefficient is one
-            result = centred if result is None else _apply("*", result, centred)
-            result = _apply("+", result, value) if value else result
-        return _apply("/", result, state.divisor(node.function, degree))
-
-    def _node(self, node: Node) -> Any:
-        match node:
-            case Name(column):
-                return self._column(column)
-            case Learned():
-                return self._learned(node, 1)
-            case Apply("is" | "is not" as symbol, (Name(column), level)):
-                return _indicator(
-                    _COMPARISONS[symbol](this=self._named(column), expression=_level(level))
-                )
-            case Apply(symbol, arguments):
-                return _operation(symbol, *map(self._node, arguments))
-        return _number(float(node))
-
-    def _named(self, name: str) -> Any:
-        return exp.column(self._aliases.get(name, name), quoted=True)
-
-    def _column(self, name: str) -> Any:
-        column = self._named(name)
-        if self._kinds[name] is Kind.FLAG:
+    def number(self, use: Use) -> Sql:
+        name, column, kind = use.column, self.label(use), self.reading(use).kind
+        if kind is Kind.FLAG:
             return exp.cast(exp.cast(column, "INT"), "DOUBLE")
-        if self._kinds[name] not in (Kind.DATE, Kind.DURATION):
-            number: Any = exp.cast(column, "DOUBLE")
-            for code in self._codes:
+        if kind is Kind.NUMBER:
+            number: Sql = exp.cast(column, "DOUBLE")
+            for code in missing_codes(self._formula.settings.na or ()) if self._formula else ():
                 number = exp.Nullif(this=number, expression=_number(code))
             return number
         if self._dialect != "sqlite":
             return _apply("/", exp.cast(exp.TimeToUnix(this=column), "DOUBLE"), 86_400.0)
-        if self._kinds[name] is Kind.DURATION:
+        if kind is Kind.DURATION:
             raise InputError(f"SQLite has no type for the duration {name!r}. Fit it as a number.")
         # SQLGlot has no epoch function for SQLite. Whole seconds, plus the fraction from %f.
         whole, seconds, rounded = (
             exp.cast(
-                exp.Anonymous(this="STRFTIME", expressions=[_level(code), column.copy()]), "DOUBLE"
+                exp.Anonymous(this="STRFTIME", expressions=[self.constant(code), column.copy()]),
+                "DOUBLE",
             )
             for code in ("%s", "%f", "%S")
         )
         return _apply("/", _apply("+", whole, _apply("-", seconds, rounded)), 86_400.0)
-
-
-def _indicator(test: Any) -> Any:
-    cases = [
-        exp.If(this=test, true=_number(1.0)),
-        exp.If(this=exp.Not(this=exp.Paren(this=test.copy())), true=_number(0.0)),
-    ]
-    return exp.Case(ifs=cases)
-
-
-def _operation(symbol: str, first: Any, second: Any = None) -> Any:
-    if symbol in _BINARY:
-        return _apply(symbol, first, second)
-    if symbol in _COMPARISONS:
-        return _indicator(_COMPARISONS[symbol](this=first, expression=second))
-    if symbol == "**":
-        return exp.Pow(this=first, expression=second)
-    if symbol in ("log2", "log10"):
-        return _apply("/", exp.Ln(this=first), math.log(int(symbol[3:])))
-    if symbol == "log1p":
-        # Near zero, 1 + x would round x away.
-        small = exp.LT(this=exp.Abs(this=first.copy()), expression=_number(1e-4))
-        series = _apply(
-            "*",
-            first,
-            _apply("-", 1.0, _apply("*", first, _apply("-", 0.5, _apply("/", first, 3.0)))),
-        )
-        return exp.Case(
-            ifs=[exp.If(this=small, true=series)], default=exp.Ln(this=_apply("+", 1.0, first))
-        )
-    return _FUNCTIONS[symbol](this=first)

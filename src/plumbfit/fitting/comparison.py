@@ -9,12 +9,14 @@ import numpy as np
 import polars as pl
 
 from plumbfit.core.objective import LeastSquares, Penalty
-from plumbfit.design.roles import Role
+from plumbfit.design.formula_table import FormulaTable
+from plumbfit.design.roles import Role, Roles
 from plumbfit.errors import InputError
-from plumbfit.fitting.from_formula import Table
+from plumbfit.fitting.from_formula import formula_problem
 from plumbfit.solvers.choice import BY_NAME, SolverOption, best_for, named, solution_of
 from plumbfit.solvers.driver import Solver
 from plumbfit.solvers.solution import History, Solution, Step
+from plumbfit.sources.options import Data, Missing
 from plumbfit.text.display import frame_text
 
 Solvers: TypeAlias = SolverOption | Sequence[SolverOption] | Mapping[str, SolverOption]
@@ -39,12 +41,12 @@ class Comparison:
 
 def compare(
     formula: str,
-    data: object,
+    data: Data,
     solvers: Solvers | None = None,
     *,
     weights: Role | None = None,
     l2: float = 0.0,
-    na: str | Sequence[str] | None = None,
+    na: Missing | None = None,
 ) -> Comparison:
     """Run several solvers on one problem.
 
@@ -58,9 +60,9 @@ def compare(
         l2: The ridge penalty.
         na: As for `fit`.
     """
-    table = Table.open(formula, data, na, weights=weights)
-    table.batches.require_rereadable("Comparing solvers")
-    problem = table.problem(Penalty(l2))
+    table = FormulaTable.open(formula, data, Roles(weights), na)
+    table.reader.require_rereadable("Comparing solvers")
+    problem = formula_problem(table, Penalty(l2))
     assert isinstance(problem.objective, LeastSquares)
     return run_all(
         problem.objective, problem.inputs.terms, list(BY_NAME) if solvers is None else solvers

@@ -1,29 +1,36 @@
 """Choose a penalty by cross-validation, in one pass: a fold is a set of moments."""
 
 from dataclasses import dataclass, replace
-from functools import reduce
-from typing import Any
+from functools import partial, reduce
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import check_choice, check_count, check_number, finite_vector
 from plumbfit.core.labels import Labels
 from plumbfit.core.moments import TERM_LIMIT
 from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.pile import Pile
 from plumbfit.core.wide import moments_in
-from plumbfit.design.roles import Roles
+from plumbfit.design.design import Design
+from plumbfit.design.formula_table import FormulaTable
+from plumbfit.design.role_columns import RoleColumns
+from plumbfit.design.roles import Role, Roles
+from plumbfit.design.tally import Tally, piled_tally
 from plumbfit.errors import InputError, warn
 from plumbfit.fitting.from_arrays import array_problem
-from plumbfit.fitting.from_formula import Table
+from plumbfit.fitting.from_formula import formula_problem
 from plumbfit.fitting.problem import Problem
 from plumbfit.model import Model, estimate_of
 from plumbfit.solvers.paths import Fold, folds_of, largest_l1, moments_by_group, solve_path
-from plumbfit.tables.batch import Batch
-from plumbfit.tables.design import Design, RoleColumns
-from plumbfit.tables.tally import Tally
+from plumbfit.sources.batch import Batch
+from plumbfit.sources.options import Data, Missing
 from plumbfit.text.display import Text, frame_text
+
+Folds: TypeAlias = int | Role
 
 MOST_FOLDS = 1000
 
@@ -62,24 +69,37 @@ class PenaltyPath:
 
 
 def cross_validate(
-    formula: Any,
-    data: Any,
+    formula: str | ArrayLike,
+    data: Data | ArrayLike,
     *,
-    penalty: str = "l1",
-    strengths: Any = 100,
-    folds: Any = 5,
-    weights: Any = None,
+    penalty: Literal["l1", "l2"] = "l1",
+    strengths: int | ArrayLike = 100,
+    folds: Folds = 5,
+    weights: Role | None = None,
+    where: str | None = None,
     l2: float = 0.0,
     l1: float = 0.0,
     positive: bool = False,
     intercept: bool = True,
-    na: Any = None,
-    client: Any = None,
+    na: Missing | None = None,
+    client: object = None,
 ) -> PenaltyPath:
-    """Vary `penalty` over `strengths`, a list or how many to choose; the other one stays as given.
+    """Choose the strength of one penalty by its error on held-out rows.
 
-    `folds` is a count (rows are dealt out in turn), a column's name, one id a row, or "file".
-    For arrays, pass X and y in place of the formula and the data.
+    Args:
+        formula: Such as "log(price) ~ .", or the array X.
+        data: The table, in any form that `fit` takes, or the array y.
+        penalty: The one that varies. The other stays as it is given.
+        strengths: A list of its values, or how many to choose.
+        folds: A count (rows are dealt out in turn), a column's name, one id a row, or "file".
+        weights: A column's name, an expression, or one value a row.
+        where: With a formula, the rows to use.
+        l2: The ridge penalty, while l1 varies.
+        l1: The lasso penalty, while l2 varies.
+        positive: Whether to allow no negative slope.
+        intercept: With arrays, whether to fit one.
+        na: The cells that mean missing, in place of the defaults.
+        client: A Dask client, whose workers then read the paths.
     """
     check_choice("penalty", penalty, ("l1", "l2"))
     fixed = Penalty(l2, l1, positive)
@@ -87,12 +107,16 @@ def cross_validate(
         raise InputError(f"{penalty} is the penalty that varies, so give its values as strengths.")
     if not isinstance(folds, str) and np.ndim(folds) == 0 and not hasattr(folds, "dask"):
         check_count("folds", folds, 2)
-        _require_few(int(folds))
+        _require_few(int(np.asarray(folds)))
     strengths = int(strengths) if isinstance(strengths, np.integer) else strengths
     if isinstance(formula, str):
         if not intercept:
             raise InputError("intercept is for arrays. In a formula, write 0 + for no intercept.")
-        problem, parts = _formula_folds(formula, data, folds, weights, na, client)
+        problem, parts = _formula_folds(
+            formula, data, folds, Roles(weights, where=where), na, client
+        )
+    elif where is not None:
+        raise InputError("where is for formulas. With arrays, pass the rows to use.")
     else:
         problem, parts = _array_folds(formula, data, folds, weights, intercept)
     assert isinstance(problem.objective, LeastSquares)
@@ -170,42 +194,49 @@ def _array_folds(
 
 
 def _formula_folds(
-    formula: str, data: Any, folds: Any, weights: Any, na: Any, client: Any
+    formula: str, data: Any, folds: Folds, roles: Roles, na: Missing | None, client: object
 ) -> tuple[Problem, list[Fold]]:
-    dealt = isinstance(folds, int | np.integer) or (isinstance(folds, str) and folds == "file")
-    table = Table.open(formula, data, na, client, weights=weights, groups=None if dealt else folds)
-    design, tallies = table.scan(_FoldTallies(folds if dealt else None), _add_tallies)
-    whole = reduce(Tally.__add__, tallies.values())
+    rule = int(folds) if isinstance(folds, int | np.integer) else None
+    by_file = isinstance(folds, str) and folds == "file"
+    roles = roles if rule or by_file else replace(roles, groups=(folds,))
+    table = FormulaTable.open(formula, data, roles, na, client)
+    if rule:
+        table.reader.require_fixed_order("Dealing the rows into folds")
+    design, piles = table.scan(partial(_fold_tallies, rule), _add_tallies)
+    tallies = [pile.total() for pile in piles.values()]
+    whole = reduce(Tally.__add__, tallies)
     inputs = table.inputs(design, whole)
-    parts = [tally.arranged(inputs.keys) for tally in tallies.values() if tally.moments.n]
+    parts = [tally.arranged(inputs.keys) for tally in tallies if tally.moments.n]
     _require_several(len(parts))
-    return table.problem(Penalty(), (inputs, whole)), folds_of(parts, inputs.intercept)
+    return formula_problem(table, Penalty(), (inputs, whole)), folds_of(parts, inputs.intercept)
 
 
-@dataclass(frozen=True)
-class _FoldTallies:
-    rule: int | str | None  # a count, "file", or None for the groups' column
-
-    def __call__(self, design: Design, roles: RoleColumns, batch: Batch) -> dict[Any, Tally]:
-        if self.rule == "file":
-            return {batch.origin: Tally.of_batch(design, roles, batch)}
-        if self.rule is None:
-            ids = batch.columns[str(roles.groups)]
-            labels = ids if isinstance(ids, Labels) else Labels.of(ids)
-        else:
-            count = int(self.rule)
-            labels = Labels((batch.rows_before + np.arange(batch.rows)) % count, np.arange(count))
-        present = np.flatnonzero(np.bincount(labels.codes + 1, minlength=1)) - 1
-        _require_few(len(present) - 1)
-        names = [*labels.levels.tolist(), None]  # rows with no fold are dropped, and counted so
-        parts = {names[code]: batch.take(np.flatnonzero(labels.codes == code)) for code in present}
-        return {
-            name: Tally.of_batch(design, roles, part)
-            for name, part in (parts or {None: batch}).items()
-        }
+_Tallies: TypeAlias = dict[object, Pile[Tally]]
 
 
-def _add_tallies(a: dict[Any, Tally], b: dict[Any, Tally]) -> dict[Any, Tally]:
-    both = a | {name: a[name] + tally if name in a else tally for name, tally in b.items()}
-    _require_few(len(both) - (None in both))
-    return both
+def _fold_tallies(count: int | None, design: Design, roles: RoleColumns, batch: Batch) -> _Tallies:
+    """The rows are dealt into `count` folds, or go by the roles' groups, or else by file."""
+    if count:
+        labels = Labels((batch.rows_before + batch.input_rows()) % count, np.arange(count))
+    elif roles.groups:
+        labels = batch.labels(roles.groups[0])
+    else:
+        return {batch.file: piled_tally(design, roles, batch)}
+    present = np.flatnonzero(labels.counts()).tolist()
+    _require_few(len(present))
+    folds = zip(labels.levels[present].tolist(), present, strict=True)
+    # Rows with no fold are dropped. Their tally also takes the batch's count of what it left out.
+    tallies: _Tallies = {
+        None: piled_tally(design, roles, batch.take(np.flatnonzero(labels.codes < 0)))
+    }
+    rest = replace(batch, undecided={}, notes=())
+    for name, code in folds:
+        tallies[name] = piled_tally(design, roles, rest.take(np.flatnonzero(labels.codes == code)))
+    return tallies
+
+
+def _add_tallies(first: _Tallies, second: _Tallies) -> _Tallies:
+    for name, pile in second.items():
+        first[name] = first[name].absorb(pile) if name in first else pile
+    _require_few(len(first) - (None in first))
+    return first

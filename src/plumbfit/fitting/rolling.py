@@ -1,152 +1,183 @@
 """A model for the window of rows that ends at each row."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from typing import Any
+from functools import reduce
+from typing import Literal
 
 import numpy as np
 import polars as pl
 
-from plumbfit.arrays import Array, Flags, Floats, Integers
+from plumbfit.arrays import Flags, Floats, Integers
 from plumbfit.checks import check_count
 from plumbfit.core.labels import Labels, inverse
 from plumbfit.core.many import solve_windows
 from plumbfit.core.rows import Block, placed
-from plumbfit.design.formula_inputs import dropped_note
-from plumbfit.errors import InputError, warn
-from plumbfit.fitting.groups import Many, Plan
-from plumbfit.tables.batch import Batch
-from plumbfit.tables.design import Design, RoleColumns, sortable
-from plumbfit.tables.tally import Census
+from plumbfit.core.times import Times
+from plumbfit.design.design import Design, groups_of
+from plumbfit.design.role_columns import RoleColumns
+from plumbfit.design.roles import Role, Roles
+from plumbfit.design.tally import Census
+from plumbfit.errors import InputError
+from plumbfit.fitting.many import Columns, Many
+from plumbfit.sources.batch import Batch, missing_cells
+from plumbfit.sources.options import Data, Missing
+from plumbfit.sources.parts import MOST_ROWS
 
 
 def fit_rolling(
     formula: str,
-    data: Any,
-    window: int | str | None,
+    data: Data,
+    window: int | Literal["expanding"] | None,
     *,
-    by: str | list[str] | None = None,
-    order: str | None = None,
+    by: str | Sequence[str] | None = None,
+    order: Role | None = None,
+    panel: str | None = None,
+    where: str | None = None,
     min_rows: int | None = None,
-    weights: Any = None,
+    weights: Role | None = None,
     se: bool = False,
     r2: bool = False,
-    na: Any = None,
+    na: Missing | None = None,
 ) -> pl.DataFrame:
     """One row for each input row, in input order, with the columns of `fit_groups`.
 
-    Each is the fit of that row and the `window` − 1 before it, within its group and by `order`.
-    A `window` of "expanding" or None reaches back to the first row. Incomplete rows keep their
-    place in a window but are not fitted. A window gets no fit until it is full or, if `min_rows`
-    is given, until it has that many complete rows.
+    Incomplete rows keep their place in a window but are not fitted.
+
+    Args:
+        formula: Such as "log(price) ~ mileage".
+        data: The table, in any form that `fit` takes but Dask's.
+        window: Each fit is of its row and this many, less one, before it. "expanding" or None
+            reaches back to the first row.
+        by: The column, or the columns, within whose groups the windows run.
+        order: Each row's time, which sorts the rows; by default, they are taken as they come.
+        panel: Each row's unit. No window spans two units, so it serves as one more key in `by`.
+        where: The rows to use. The others are in no window, and have the status "left_out".
+        min_rows: How many complete rows a window needs for a fit; by default, it must be full.
+        weights: A column's name, an expression, or one value a row.
+        se: Whether to add a column se_<term> for each term.
+        r2: Whether to add the column fit_r2.
+        na: The cells that mean missing, in place of the defaults.
     """
-    length = None if window in (None, "expanding") else window
-    if length is not None:
-        check_count('window, unless it is "expanding",', length)
-    if min_rows is not None:
-        check_count("min_rows", min_rows)
-        if length is not None and min_rows > int(length):
-            raise InputError(
-                f"min_rows is {min_rows}, which a window of {length} rows never reaches."
-            )
-    if hasattr(data, "dask"):
+    length = _length(window, min_rows)
+    if hasattr(type(data), "dask"):
         raise InputError(
             "A rolling fit needs its rows in one process. Compute the Dask DataFrame first."
         )
-    many = Many.open(formula, data, by, na, None, weights=weights, order=order)
-    design, parts = many.table.scan(partial(_Part.of, many.plan), list.__iadd__)
-    if (census := reduce(Census.__add__, (part.census for part in parts))).dropped:
-        warn(dropped_note(census))
+    if panel is not None:
+        by = list(dict.fromkeys([*([by] if isinstance(by, str) else by or []), panel]))
+    many = Many.open(
+        formula, data, by, Roles(weights, order=order, where=where), na, None, MOST_ROWS
+    )
+    many.table.reader.require_fixed_order("A rolling fit")
+    parts = many.scan(_Part.of, list.__iadd__)
+    reduce(Census.__add__, (part.census for part in parts)).report()
     whole = _Part.joined(parts)
     sequence, starts = whole.sequence()
     complete = whole.complete[sequence]
     positions = np.arange(len(complete))
-    firsts = starts if length is None else np.maximum(starts, positions - int(length) + 1)
+    firsts = starts if length is None else np.maximum(starts, positions - length + 1)
     before = np.append(0, np.cumsum(complete))
     ranges = np.column_stack([before[firsts], before[1:]])
     counts = ranges[:, 1] - ranges[:, 0]
-    short = counts < min_rows if min_rows else positions - starts + 1 < int(length or 0)
-    fitted = whole.take_complete(sequence)
-    float32 = frozenset[int]().union(*(part.float32 for part in parts))
-    results = solve_windows(*fitted, ranges, design.formula.intercept, se, float32)
-    frame = many.frame(design, [], counts, results, r2, short)
-    keys = whole.key_columns(many)
-    many.require_distinct([*(key.name for key in keys), *frame.columns])
-    return pl.DataFrame(
-        [*keys, *(frame if isinstance(sequence, slice) else frame[inverse(sequence)])]
+    short = counts < min_rows if min_rows else positions - starts + 1 < (length or 0)
+    intercept = many.table.formula.intercept
+    results = solve_windows(*whole.take_complete(sequence), ranges, intercept, se, whole.float32)
+    fits = many.frame(counts, results, r2, short)
+    fits = fits if isinstance(sequence, slice) else fits[inverse(sequence)]
+    return _for_each_input_row(pl.DataFrame([*whole.key_columns(many), *fits]), whole.used)
+
+
+def _length(window: int | str | None, min_rows: int | None) -> int | None:
+    if min_rows is not None:
+        check_count("min_rows", min_rows)
+    if window is None or window == "expanding":
+        return None
+    check_count('window, unless it is "expanding",', window)
+    if min_rows is not None and min_rows > int(window):
+        raise InputError(f"min_rows is {min_rows}, which a window of {window} rows never reaches.")
+    return int(window)
+
+
+def _for_each_input_row(fits: pl.DataFrame, used: Flags) -> pl.DataFrame:
+    if used.all():
+        return fits
+    figures = fits.columns[fits.columns.index("fit_n") + 1 :]
+    left_out = fits.clear(1).with_columns(
+        [pl.lit(np.nan).alias(name) for name in figures],
+        fit_status=pl.lit("left_out"),
+        fit_n=pl.lit(0, fits.schema["fit_n"]),
     )
+    return pl.concat([fits, left_out])[np.where(used, np.cumsum(used) - 1, len(fits))]
 
 
 @dataclass
 class _Part:
-    """Input rows: the numbers of the complete ones, and the keys of all."""
+    """Input rows: the numbers of the complete ones, and the keys of all that are used."""
 
+    used: Flags  # for each input row
+    complete: Flags  # for each that is used
     rows: Floats
     weights: Floats | None
-    complete: Flags
     groups: Labels | None
-    order: Array | None
+    times: Times | None
     census: Census
-    float32: frozenset[int] = frozenset()
+    float32: frozenset[int]
 
     @classmethod
-    def of(cls, plan: Plan, design: Design, roles: RoleColumns, batch: Batch) -> "list[_Part]":
-        encoded = plan.encode(design, roles, batch, checked=True)
-        for name in (*plan.by, roles.order):
-            if name in encoded.missing:
+    def of(
+        cls, columns: Columns, design: Design, roles: RoleColumns, batch: Batch
+    ) -> "list[_Part]":
+        for use in filter(None, (*roles.groups, roles.order)):
+            if (missing := missing_cells(batch.columns[use])) is not None:
                 raise InputError(
-                    f"{name} is missing in {encoded.missing[name]:,} rows, so they have no place "
-                    "in any window. Remove them."
+                    f"{use.column} is missing at {batch.place(missing.argmax())}, so that row has "
+                    "no place in any window. Remove such rows."
                 )
-        block, complete = encoded.block, np.zeros(batch.rows, bool)
-        complete[slice(None) if encoded.batch.positions is None else encoded.batch.positions] = True
-        weights = None if block.weights is None else block.weights.astype(float)
-        order = sortable(batch.columns[roles.order]) if roles.order else None
-        return [
-            cls(
-                _matrix(block),
-                weights,
-                complete,
-                plan.groups_of(batch) if plan.by else None,
-                order,
-                Census.of_missing(encoded),
-                placed(block.float32_columns(), block.stored_places()),
-            )
-        ]
+        encoded = columns.encode(design, replace(roles, groups=()), batch, checked=True)
+        block, (used, complete) = encoded.block, np.zeros((2, batch.span), bool)
+        used[batch.picks], complete[encoded.batch.picks] = True, True
+        part = cls(
+            used,
+            complete[batch.picks],
+            _matrix(block),
+            None if block.weights is None else block.weights.astype(float),
+            groups_of(batch, roles),
+            batch.times(roles.order).copy() if roles.order else None,
+            Census.of_left_out(encoded),
+            placed(block.float32_columns(), block.stored_places()),
+        )
+        return [part]
 
     @staticmethod
     def joined(parts: "list[_Part]") -> "_Part":
-        def end_to_end(name: str) -> Any:
-            arrays = [getattr(part, name) for part in parts]
-            return None if arrays[0] is None else np.concatenate(arrays)
-
         depth, size = max(len(part.rows) for part in parts), parts[0].rows.shape[-1]
         rows, start = np.zeros((depth, sum(part.rows.shape[1] for part in parts), size)), 0
         for part in parts:
             rows[: len(part.rows), start : (start := start + part.rows.shape[1])] = part.rows
-        groups = (
-            Labels.joined([part.groups for part in parts if part.groups is not None])
-            if parts[0].groups is not None
-            else None
-        )
+        weights = [part.weights for part in parts if part.weights is not None]
+        groups = [part.groups for part in parts if part.groups is not None]
+        times = [part.times for part in parts if part.times is not None]
         return _Part(
+            np.concatenate([part.used for part in parts]),
+            np.concatenate([part.complete for part in parts]),
             rows,
-            end_to_end("weights"),
-            end_to_end("complete"),
-            groups,
-            end_to_end("order"),
+            np.concatenate(weights) if weights else None,
+            Labels.joined(groups) if groups else None,
+            Times.joined(times) if times else None,
             parts[0].census,
+            frozenset[int]().union(*(part.float32 for part in parts)),
         )
 
     def sequence(self) -> tuple[Integers | slice, Integers]:
-        """The rows by group and then by order, and where each one's group starts."""
-        sequence: Any = slice(None) if self.order is None else np.argsort(self.order, kind="stable")
+        """The rows by group and then by time, and where each one's group starts."""
+        by_time = None if self.times is None else np.argsort(self.times.sortable(), kind="stable")
+        sequence: Integers | slice = slice(None) if by_time is None else by_time
         if self.groups is None:
             return sequence, np.zeros(len(self.complete), np.int64)
         destinations, runs = self.groups[sequence].runs()
         if destinations is not None:
-            regrouped = inverse(destinations)
-            sequence = regrouped if self.order is None else sequence[regrouped]
+            sequence = inverse(destinations) if by_time is None else by_time[inverse(destinations)]
         return sequence, np.repeat(runs[:, 0], runs[:, 1] - runs[:, 0])
 
     def take_complete(self, sequence: Integers | slice) -> tuple[Floats, Floats | None]:
@@ -156,17 +187,14 @@ class _Part:
         return self.rows.take(picks, axis=1), None if self.weights is None else self.weights[picks]
 
     def key_columns(self, many: Many) -> list[pl.Series]:
-        groups = self.groups
-        return (
-            []
-            if groups is None
-            else [key.gather(groups.codes) for key in many.key_columns(groups.levels)]
-        )
+        if self.groups is None:
+            return []
+        return [key.gather(self.groups.codes) for key in many.key_columns(self.groups.levels)]
 
 
 def _matrix(block: Block) -> Floats:
     """Parts × rows × columns: the values and, if any column has them, their low parts."""
-    blocks = [block]
+    blocks = [block := block.with_low_parts()]
     if block.places is not None:
         later = np.ones(len(block.places), bool)
         later[np.unique(block.places, return_index=True)[1]] = False
@@ -176,5 +204,5 @@ def _matrix(block: Block) -> Floats:
             ]
     matrix = np.empty((len(blocks), block.rows, block.size))
     for part, values in zip(blocks, matrix, strict=True):
-        part.combine(np.eye(block.size), np.zeros(block.size), np.ones(block.size), values.T)
+        part.matrix(out=values.T)
     return matrix

@@ -134,7 +134,7 @@ def _parts(text: str, at: int, whole: bool = False) -> tuple[list[tuple[str, str
 
 def _spelt(factor: str) -> str:
     """As a formula would name it."""
-    from plumbfit.tables.formula import parse
+    from plumbfit.formula.grammar import parse
 
     ((parsed,),) = parse(f"`the target` ~ {factor}").terms
     return parsed.name

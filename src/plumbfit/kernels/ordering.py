@@ -17,13 +17,34 @@ def shuffle(order: Integers, uniform: Floats) -> None:
 
 
 @kernel
-def count_codes(codes: Integers, counts: Integers) -> bool:
-    """Add to counts[code + 1] for each code. Returns whether the codes ascend."""
+def count_codes(codes: Integers, counts: Integers) -> tuple[bool, bool]:
+    """Add to counts[code + 1] for each code. Returns whether all are valid, and if they ascend."""
     ascending, previous = True, -1
     for i in range(len(codes)):
+        if not 0 <= codes[i] + 1 < len(counts):
+            return False, False
         counts[codes[i] + 1] += 1
         ascending, previous = ascending and codes[i] >= previous, codes[i]
-    return ascending
+    return True, ascending
+
+
+@kernel
+def number_keys(keys: Integers, slots: Integers, firsts: Integers, codes: Integers) -> int:
+    """Number the distinct keys in the order seen, note each one's first row, and count them.
+
+    `slots` is a hash table of zeros, whose length is a power of two above that of the keys.
+    """
+    count, mask = 0, len(slots) - 1
+    for i in range(len(keys)):
+        mixed = (keys[i] ^ keys[i] >> 32) * 0x2545F4914F6CDD1D
+        slot = (mixed ^ mixed >> 29) & mask
+        while slots[slot] and keys[firsts[slots[slot] - 1]] != keys[i]:
+            slot = (slot + 1) & mask
+        if not slots[slot]:
+            firsts[count], count = i, count + 1
+            slots[slot] = count
+        codes[i] = slots[slot] - 1
+    return count
 
 
 @kernel

@@ -11,7 +11,7 @@ from plumbfit.core.matrices import block_of
 from plumbfit.errors import InputError
 from plumbfit.inference.prediction import Interval, IntervalKind
 from plumbfit.model import Model, estimate_of
-from plumbfit.tables.names import listing, suggestion
+from plumbfit.sources.names import listing, suggestion
 from plumbfit.views import style
 from plumbfit.views.sample import Sample
 from plumbfit.views.style import BLUE, Chart, label

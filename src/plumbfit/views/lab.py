@@ -13,10 +13,11 @@ from plumbfit.arrays import Floats
 from plumbfit.checks import check_count
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.rows import Block
+from plumbfit.design.formula_table import FormulaTable
 from plumbfit.design.roles import Roles
 from plumbfit.errors import InputError
 from plumbfit.fitting.from_arrays import array_problem
-from plumbfit.fitting.from_formula import Table
+from plumbfit.fitting.from_formula import formula_problem
 from plumbfit.solvers import GradientDescent
 from plumbfit.views import style
 from plumbfit.views.convergence import EXCESS
@@ -48,9 +49,9 @@ def lab(
     `terms` names the one or two coefficients that they move. The rest are held at the optimum.
     """
     check_count("seed", seed, 0)
-    table = Table.open(formula, data, na, weights=weights)
-    table.batches.require_rereadable("The lab")
-    model = table.problem(Penalty()).fit(None)
+    table = FormulaTable.open(formula, data, Roles(weights), na)
+    table.reader.require_rereadable("The lab")
+    model = formula_problem(table, Penalty()).fit(None)
     axes = choose_axes(model.objective, model.terms, terms)
     whole = Landscape.of(model.objective, model.terms, axes)
     sample = Sample.of(model, data, weights=weights, most=_MOST_POINTS)

@@ -9,7 +9,7 @@ import numpy as np
 
 from plumbfit.arrays import Flags, Floats, Integers
 from plumbfit.core.rows import Block
-from plumbfit.design.formula_inputs import FormulaRows
+from plumbfit.design.encoder import FormulaRows
 from plumbfit.design.inputs import Rows
 from plumbfit.design.roles import Purpose, Roles
 from plumbfit.errors import InputError

@@ -7,7 +7,7 @@ import numpy as np
 from plumbfit.arrays import Floats
 from plumbfit.core.objective import LeastSquares
 from plumbfit.errors import InputError
-from plumbfit.tables.names import listing, suggestion
+from plumbfit.sources.names import listing, suggestion
 
 
 def positions_of(terms: str | Sequence[str], names: list[str]) -> list[int]:

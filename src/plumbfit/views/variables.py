@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -12,13 +12,13 @@ from scipy import sparse
 from plumbfit.arrays import Floats, Integers
 from plumbfit.core.labels import Labels
 from plumbfit.core.rows import Block
-from plumbfit.design.formula_inputs import FormulaInputs, FormulaRows
-from plumbfit.tables.batch import Batch, Column, Kind, high_part
-from plumbfit.tables.design import RoleColumns
-from plumbfit.tables.formula import columns_in
+from plumbfit.design.encoder import FormulaRows
+from plumbfit.design.formula_inputs import FormulaInputs
+from plumbfit.design.role_columns import RoleColumns
+from plumbfit.sources.batch import Batch
+from plumbfit.sources.columns.conversion import Column, high_part
+from plumbfit.sources.columns.kinds import Kind, Use
 from plumbfit.views.sample import Sample
-
-Run = TypeVar("Run", Batch, Block)
 
 _MOST_AVERAGED = 200_000  # rows, over all the settings of a curve
 _MOST_AVERAGED_VALUES = 5_000_000
@@ -73,7 +73,7 @@ class Variables(ABC):
         return rows
 
 
-def _picked(runs: Iterable[Run], positions: Integers) -> Iterator[Run]:
+def _picked(runs: Iterable[Block], positions: Integers) -> Iterator[Block]:
     start = 0
     for run in runs:
         first, last = np.searchsorted(positions, [start, start + run.rows])
@@ -120,52 +120,64 @@ class _Table(Variables):
         assert isinstance(inputs, FormulaInputs)
         assert isinstance(rows, FormulaRows)
         self._inputs, self._encoder = inputs, inputs.encoder(RoleColumns(), target=False)
-        self.terms = {}
+        self.terms, formula = {}, inputs.design.formula
         for feature, column in enumerate(inputs.columns, 1):
             for factor, _ in (*column.key.numbers, *column.key.levels):
-                for name in columns_in(inputs.design.formula.factors[factor]):
+                for name in formula.factors[factor].columns:
                     self.terms.setdefault(name, []).append(feature)
-        batches = list(_picked(rows.batches, sample.positions[sample.shown]))
-        columns = {
-            name: _joined([batch.columns[name] for batch in batches])
-            for name in inputs.design.formula.needs(with_target=False)
-        }
-        self._batch = Batch(columns, len(sample.shown), origin=batches[0].origin)
+        batches, shown = list[Batch](), sample.positions[sample.shown]
+        for batch in rows.batches:
+            batches.append(
+                batch.take(np.flatnonzero(np.isin(batch.rows_before + batch.input_rows(), shown)))
+            )
+        columns = {use: _joined([b.columns[use] for b in batches]) for use in formula.feature_uses}
+        self._batch = Batch(columns, batches[0].readings, len(shown), header=batches[0].header)
+
+    def _uses(self, name: str) -> list[Use]:
+        """A column's, with any as a number first."""
+        uses = [use for use in self._batch.columns if use.column == name]
+        return sorted(uses, key=lambda use: self._batch.readings[use].category)
 
     def _labels(self, name: str) -> Labels | None:
         """The column as a category, with the levels that are shown in the model's order."""
-        column, design = self._batch.columns[name], self._inputs.design
-        is_category = name in design.label_columns or design.kinds[name] is Kind.FLAG
-        if not isinstance(column, Labels) and not is_category:
+        use, design = self._uses(name)[0], self._inputs.design
+        column, reading = self._batch.columns[use], self._batch.readings[use]
+        if not (reading.category or reading.kind is Kind.FLAG):
             return None
-        values = column.levels[column.codes] if isinstance(column, Labels) else column
-        labels = Labels.of(values)
+        labels = (
+            column.used() if isinstance(column, Labels) else Labels.of(self._batch.numbers(use))
+        )
         known = [
             str(level)
             for factor, levels in self._inputs.levels.items()
-            if name in columns_in(design.categories[factor])
+            if name in design.categories[factor].columns
             for level in levels
         ]
         ranks = {level: rank for rank, level in enumerate(known)}
         levels = labels.levels.tolist()
-        by_rank = all(str(level) in ranks for level in levels) or labels.levels.dtype == object
+        by_rank = all(str(level) in ranks for level in levels) or str in map(type, levels)
         keys = [ranks.get(str(level), len(ranks)) for level in levels] if by_rank else levels
         order = np.argsort(keys, kind="stable")
         return Labels(np.argsort(order)[labels.codes], labels.levels[order])
 
+    def _kind(self, name: str) -> Kind:
+        return self._batch.readings[self._uses(name)[0]].kind
+
     def values(self, name: str) -> Floats:
         labels = self._labels(name)
-        return np.asarray(self._batch.columns[name] if labels is None else labels.codes, float)
+        return np.asarray(
+            self._batch.numbers(self._uses(name)[0]) if labels is None else labels.codes, float
+        )
 
     def levels(self, name: str) -> list[Any] | None:
         if (labels := self._labels(name)) is None:
             return None
-        if self._inputs.design.kinds[name] is Kind.FLAG and labels.levels.dtype.kind == "f":
+        if self._kind(name) is Kind.FLAG:
             return list(map(bool, labels.levels))
         return [f"{v:.15g}" if isinstance(v, float) else v for v in labels.levels.tolist()]
 
     def is_date(self, name: str) -> bool:
-        return self._inputs.design.kinds[name] is Kind.DATE and self._labels(name) is None
+        return self._kind(name) in (Kind.DATE, Kind.PERIOD) and self._labels(name) is None
 
     def _features(self) -> Any:
         return _matrix_of(self._encoder.encode(self._batch).block)
@@ -179,20 +191,25 @@ class _Table(Variables):
         typical = sample.typical[np.isin(sample.typical, sample.shown)][: room + 1 if mixed else 1]
         batch = self._batch.take(np.tile(np.searchsorted(sample.shown, typical), count))
         changed = {
-            name: self._column(name, np.repeat(values, len(typical)))
+            use: self._column(use, np.repeat(values, len(typical)))
             for name, values in settings.items()
+            for use in self._uses(name)
         }
         block = self._encoder.encode(replace(batch, columns=batch.columns | changed)).block
         shares = sample.weights[typical] / sample.weights[typical].sum()
         averaging = sparse.kron(sparse.eye_array(count), shares[None], format="csr")
         return np.asarray((averaging @ _matrix_of(block)[:, features]).toarray())
 
-    def _column(self, name: str, values: Floats) -> Column:
-        if (labels := self._labels(name)) is None:
-            return values
+    def _column(self, use: Use, values: Floats) -> Column:
+        shown = self._batch.columns[use]
+        if (labels := self._labels(use.column)) is None:
+            if not isinstance(shown, Labels):
+                return values
+            # It is a number too, so each value takes the level of the nearest row.
+            distinct, places = np.unique(values, return_inverse=True)
+            return shown[np.abs(self.values(use.column)[:, None] - distinct).argmin(axis=0)[places]]
         codes = values.astype(np.int64)
-        is_coded = isinstance(self._batch.columns[name], Labels)
-        return Labels(codes, labels.levels) if is_coded else labels.levels[codes]
+        return Labels(codes, labels.levels) if isinstance(shown, Labels) else labels.levels[codes]
 
 
 def _joined(parts: list[Any]) -> Column:

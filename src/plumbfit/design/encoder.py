@@ -1,0 +1,131 @@
+"""Any table's rows as blocks of a fitted model's columns."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from plumbfit.arrays import Floats
+from plumbfit.core.labels import Labels
+from plumbfit.core.rows import Block
+from plumbfit.core.sampling import Sample
+from plumbfit.design.design import Design, Encoded, Levels
+from plumbfit.design.role_columns import RoleColumns
+from plumbfit.design.tally import placed
+from plumbfit.errors import InputError
+from plumbfit.formula.coding import TARGET, Key
+from plumbfit.sources.batch import Batch
+from plumbfit.sources.columns.conversion import level_for
+from plumbfit.sources.columns.instants import Instants
+from plumbfit.sources.columns.kinds import Kind, Level, Reading
+from plumbfit.sources.names import listing, loose_level, suggestion
+from plumbfit.sources.reader import Reader
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """It travels to Dask's workers."""
+
+    design: Design
+    levels: Levels
+    ranges: Mapping[Key, tuple[float, float]]
+    keys: list[Key]
+    roles: RoleColumns
+
+    def encode(self, batch: Batch) -> Encoded:
+        encoded = self.design.encode(batch, self.roles, self.keys[-1] == TARGET, rename=self._known)
+        encoded.block = placed(encoded, self.keys)
+        return encoded
+
+    def _known(self, name: str, labels: Labels, batch: Batch) -> Labels:
+        """Levels as the model spells them. A file may vary their letter case."""
+        known, given = self.levels[name], labels.levels.tolist()
+        exact = set(known)
+        if exact.issuperset(given):
+            return labels
+        form = loose_level if batch.file else str
+        spellings = spellings_of(known, self.design.reading_of(name), form)
+        present = labels.counts() > 0
+        for code, level in enumerate(given):
+            matches = [level] if level in exact else spellings.get(form(level), [])
+            if len(matches) == 1:
+                given[code] = matches[0]
+            elif present[code]:
+                place = batch.place((labels.codes == code).argmax())
+                raise InputError(
+                    f"{name} has the level {level!r} at {place}, "
+                    f"which the model has not seen.{suggestion(str(level), list(map(str, known)))} "
+                    f"It knows {listing(known)}. Correct the row, or update the model with rows of "
+                    "that level."
+                )
+        return labels.renamed(given)
+
+    def apply(self, task: Callable[[Block], Result], batch: Batch) -> Result:
+        return task(self.encode(batch).block)
+
+    def per_row(self, task: Callable[[Block], Floats], outside: bool, batch: Batch) -> Floats:
+        """The task's results for each row of the input, with NaN for those left out."""
+        encoded = self.encode(batch)
+        results = task(encoded.block)
+        if outside:
+            flags = np.zeros(encoded.batch.rows, bool)
+            stored = dict(reversed(list(zip(encoded.keys[1:], encoded.block.dense, strict=False))))
+            for key, (low, high) in self.ranges.items():
+                flags |= (stored[key] < low) | (stored[key] > high)
+            results = np.vstack([results, flags])
+        return encoded.batch.spread(results)
+
+
+def spellings_of(
+    levels: Sequence[Level], reading: Reading, form: Callable[[Level], str]
+) -> dict[str, list[Level]]:
+    """The levels by their form."""
+    spellings: dict[str, list[Level]] = {}
+    for level in levels:
+        meant = _in_utc(level, reading) if reading.kind is Kind.DATE else level
+        spellings.setdefault(form(meant), []).append(level)
+    return spellings
+
+
+def _in_utc(level: Level, reading: Reading) -> Level:
+    """A version 1 file may hold a date in its own zone, or as days, and names its terms so."""
+    if not isinstance(level, str):
+        nanoseconds = round(level % 1 * 86_400e3) * 10**6
+        return Instants.of(np.array([level // 1]), np.array([nanoseconds])).as_dates()[0] or level
+    return level_for(level, reading) if re.search(r":\d\d.*[-+]", level) else level
+
+
+@dataclass(frozen=True)
+class FormulaRows:
+    encoder: Encoder
+    batches: Reader
+
+    def blocks(self) -> Iterator[Block]:
+        return (self.encoder.encode(batch).block for batch in self.batches)
+
+    def fold(
+        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        return self.batches.fold(partial(self.encoder.apply, task), merge)
+
+    def map(self, task: Callable[[Block], Floats], outside: bool = False) -> Any:
+        return self.batches.map(partial(self.encoder.per_row, task, outside))
+
+
+@dataclass(frozen=True)
+class SampledRows:
+    encoder: Encoder
+    sample: Sample[Batch]
+
+    def blocks(self) -> Iterator[Block]:
+        return (self.encoder.encode(batch).block for batch in self.sample.blocks())
+
+    def fold(
+        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        return self.sample.fold(partial(self.encoder.apply, task), merge)

@@ -1,0 +1,48 @@
+"""The states of a formula's transforms, from all the rows."""
+
+from functools import partial, reduce
+
+import numpy as np
+
+from plumbfit.arrays import Floats
+from plumbfit.formula.terms import Formula
+from plumbfit.formula.transform import Learner, Scope, State, States, Transform
+from plumbfit.sources.batch import Batch, missing_cells
+from plumbfit.sources.columns.conversion import high_part
+from plumbfit.sources.reader import Reader
+
+
+def learn_states(formula: Formula, reader: Reader, weights: Transform | None) -> States:
+    """Each pass serves every learner whose own arguments are ready."""
+    states: dict[str, State] = {}
+    if formula.learners:
+        reader.require_rereadable(formula.learners[0].key)
+
+    def is_waiting(part: Transform) -> bool:
+        return isinstance(part, Learner) and not part.is_learned(states.get(part.key))
+
+    while ready := [
+        t for t in formula.learners if sum(map(is_waiting, t.walk())) == 1 and is_waiting(t)
+    ]:
+        summaries = reader.fold(partial(_summaries, ready, dict(states), weights), _added)
+        for learner, summary in zip(ready, summaries, strict=True):
+            states[learner.key] = learner.advanced(states.get(learner.key), summary)
+    return states
+
+
+def _summaries(
+    learners: list[Learner], states: States, weights: Transform | None, batch: Batch
+) -> list[Floats]:
+    """As in R, every row counts on which the argument is known, unless its weight is zero."""
+    weightless = [high_part(weights.column(Scope(batch, states))) == 0] if weights else []
+    summaries = []
+    for learner in learners:
+        missing = (missing_cells(batch.columns[use]) for use in learner.uses())
+        masks = [*weightless, *(mask for mask in missing if mask is not None)]
+        known = batch.take(np.flatnonzero(~reduce(np.logical_or, masks))) if masks else batch
+        summaries.append(learner.summarise(Scope(known, states), states.get(learner.key)))
+    return summaries
+
+
+def _added(first: list[Floats], second: list[Floats]) -> list[Floats]:
+    return list(map(np.add, first, second))

@@ -1,0 +1,86 @@
+"""Open the user's data for a formula."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from plumbfit.checks import require_same_index
+from plumbfit.design.role_columns import Binding, RoleColumns
+from plumbfit.errors import InputError, import_extra, warn
+from plumbfit.formula.grammar import parse
+from plumbfit.formula.terms import Formula
+from plumbfit.sources.columns.kinds import Reading, Use
+from plumbfit.sources.containers import cells_of
+from plumbfit.sources.interpreter import Filter, Wanted
+from plumbfit.sources.names import find_columns
+from plumbfit.sources.parts import MOST_ROWS, Header, rows_for
+from plumbfit.sources.reader import Reader
+from plumbfit.sources.source import LocalTable, Source, local_source
+
+
+def open_source(data: object, wanted: Collection[str], client: object = None) -> Source:
+    """`wanted` names columns that must be there; they show which row of a file is its header."""
+    if client is None and not hasattr(type(data), "dask"):
+        return local_source(data, wanted)
+    import_extra("dask", "dask")
+    from plumbfit.sources.dask_table import DaskTable
+
+    return Source(DaskTable(data, wanted, client))
+
+
+def with_dot(formula: Formula, header: Header, serving: Collection[str]) -> Formula:
+    """With `.` as every column but the target's, a stored index and those `serving` a role."""
+    found = find_columns([*formula.mentioned, *serving], header.columns, header.origin.name)
+    for name in formula.absent:
+        warn(f"- {name} takes out a term that is not there. For a difference, write I(a - {name}).")
+    if formula.dot is None:
+        return formula
+    spelt = {position: name for name, position in found.items()}
+    taken = {*formula.target.columns, *serving, *header.indexes, ""}  # a nameless one numbers rows
+    names = (spelt.get(position, column) for position, column in enumerate(header.columns))
+    formula = parse(formula.text, [name for name in names if name not in taken])
+    if not (formula.terms or formula.intercept):
+        raise InputError(
+            "The formula has no terms, as there are no other columns for . to stand for."
+        )
+    return formula
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What a formula wants of a table."""
+
+    formula: Formula
+    roles: RoleColumns
+    na: tuple[str, ...] | None
+    with_target: bool = True
+    pooled: bool = True  # whether the rows are summed, so that a total among them does harm
+    known: Mapping[Use, Reading] = field(default_factory=dict)
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    most_rows: int = MOST_ROWS
+    stored: bool = False
+
+    def reader(self, source: Source, binding: Binding) -> Reader:
+        formula, roles, extras = self.formula, self.roles, binding.extras
+        table: Any = source.first
+        if extras and not isinstance(table, LocalTable):
+            source, extras = Source(table.with_columns(extras)), {}
+        for name, values in extras.items():
+            require_same_index(name, values, table.index)
+        where = Filter(roles.where.uses(), roles.verdicts) if roles.where else None
+        chosen = [*(where.uses if where else ()), *roles.groups]
+        marked = [column for f in formula.factors.values() if f.is_marked for column in f.columns]
+        wanted = Wanted(
+            list(dict.fromkeys([*formula.uses(self.with_target), *roles.uses, *chosen])),
+            self.na,
+            self.known,
+            self.aliases,
+            {name: cells_of(name, values) for name, values in extras.items()},
+            where,
+            [*marked, *(use.column for use in chosen)] if self.pooled else None,
+            rows_for(formula.computed_columns, self.most_rows)
+            if formula.computed_columns
+            else self.most_rows,
+            self.stored,
+        )
+        return Reader(source, wanted)

@@ -1,0 +1,156 @@
+"""All that one pass learns about a table. Tallies of two sets of rows add."""
+
+import operator
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from plumbfit.arrays import Integers
+from plumbfit.core.labels import count
+from plumbfit.core.moments import TERM_LIMIT, BadValueError, Moments
+from plumbfit.core.pile import Pile
+from plumbfit.core.rows import Block
+from plumbfit.core.sampling import Sample
+from plumbfit.design.design import Design, Encoded, too_many_levels
+from plumbfit.design.role_columns import RoleColumns
+from plumbfit.errors import warn
+from plumbfit.formula.coding import Key
+from plumbfit.sources.batch import Batch
+from plumbfit.sources.columns.kinds import Level
+
+_MOST_NOTES = 10
+
+
+@dataclass
+class Census:
+    """The rows by level, and those left out."""
+
+    counts: Counter[Key] = field(default_factory=Counter)
+    orders: dict[str, tuple[Level, ...]] = field(default_factory=dict)  # of categorical columns
+    missing: Counter[str] = field(default_factory=Counter)
+    dropped: int = 0
+    notes: tuple[str, ...] = ()  # on what was left out of files
+
+    @classmethod
+    def of_left_out(cls, encoded: Encoded) -> "Census":
+        return cls(missing=encoded.missing, dropped=encoded.dropped, notes=encoded.batch.notes)
+
+    @classmethod
+    def of(cls, encoded: Encoded) -> "Census":
+        census = cls.of_left_out(encoded)
+        if sparse := encoded.block.sparse:
+            counts = count(sparse.columns, sparse.width)[0].tolist()
+            keys = encoded.keys[len(encoded.keys) - sparse.width :]
+            census.counts = +Counter(dict(zip(keys, counts, strict=True)))
+        for name, labels in encoded.labels.items():
+            if labels.ordered and (order := labels.levels.tolist()) != _sorted(order):
+                census.orders[name] = tuple(order)
+        return census
+
+    def __add__(self, other: "Census") -> "Census":
+        orders = {
+            name: tuple(dict.fromkeys((*self.orders.get(name, ()), *other.orders.get(name, ()))))
+            for name in self.orders | other.orders
+        }
+        return Census(
+            self.counts + other.counts,
+            orders,
+            self.missing + other.missing,
+            self.dropped + other.dropped,
+            tuple(dict.fromkeys(self.notes + other.notes))[:_MOST_NOTES],
+        )
+
+    def levels(self) -> dict[str, list[Level]]:
+        """Each category's levels that have rows: in its own order, or else sorted."""
+        seen: dict[str, dict[Level, None]] = {}
+        for key in self.counts:
+            for name, level in key.levels:
+                seen.setdefault(name, {})[level] = None
+        return {name: _ordered(found, self.orders.get(name, ())) for name, found in seen.items()}
+
+    @property
+    def by_column(self) -> str:
+        return ", ".join(f"{name}: {count:,}" for name, count in self.missing.most_common(20))
+
+    @property
+    def dropped_note(self) -> str:
+        rows = "1 row" if self.dropped == 1 else f"{self.dropped:,} rows"
+        return f"Dropped {rows} with missing cells ({self.by_column})."
+
+    def report(self) -> None:
+        """Warn of all that was left out."""
+        for note in (*self.notes, self.dropped_note) if self.dropped else self.notes:
+            warn(note)
+
+
+def _sorted(levels: Iterable[Level]) -> list[Level]:
+    return sorted(levels, key=lambda level: (isinstance(level, str), level))
+
+
+def _ordered(found: dict[Level, None], order: tuple[Level, ...]) -> list[Level]:
+    levels = list(dict.fromkeys([*(level for level in order if level in found), *_sorted(found)]))
+    if not any(isinstance(level, float) for level in levels):
+        return levels
+    return [float(v) if type(v) is int and float(v) == v else v for v in levels]
+
+
+@dataclass
+class Tally:
+    keys: list[Key]
+    moments: Moments
+    census: Census
+    sample: Sample[Batch] = field(default_factory=Sample)
+
+    @classmethod
+    def of_batch(cls, design: Design, roles: RoleColumns, batch: Batch) -> "Tally":
+        try:
+            return cls.of(design.encode(batch, roles, checked=False))
+        except BadValueError:
+            return cls.of(design.encode(batch, roles))
+
+    @classmethod
+    def of(cls, encoded: Encoded) -> "Tally":
+        census = Census.of(encoded)
+        keys = list(
+            dict.fromkeys(key for key in encoded.keys if not key.levels or key in census.counts)
+        )
+        moments = Moments.of(placed(encoded, keys))
+        return cls(
+            keys, moments, census, Sample() if encoded.batch.remote else Sample.of(encoded.batch)
+        )
+
+    def __add__(self, other: "Tally") -> "Tally":
+        keys, census = list(dict.fromkeys(self.keys + other.keys)), self.census + other.census
+        if len(census.counts) > 2 * TERM_LIMIT:
+            raise too_many_levels({name: len(levels) for name, levels in census.levels().items()})
+        return Tally(
+            keys, self.arranged(keys) + other.arranged(keys), census, self.sample + other.sample
+        )
+
+    def arranged(self, keys: list[Key]) -> Moments:
+        """The moments of these columns. One that no row has is zero."""
+        if keys == self.keys:
+            return self.moments
+        return self.moments.arranged(places_of(self.keys, keys), len(keys))
+
+
+def piled_tally(design: Design, roles: RoleColumns, batch: Batch) -> Pile[Tally]:
+    return Pile([Tally.of_batch(design, roles, batch)], operator.add, _size)
+
+
+def _size(tally: Tally) -> int:
+    return len(tally.keys)
+
+
+def places_of(stored: list[Key], wanted: list[Key]) -> Integers:
+    positions = {key: position for position, key in enumerate(wanted)}
+    return np.array([positions.get(key, -1) for key in stored])
+
+
+def placed(encoded: Encoded, keys: list[Key]) -> Block:
+    """The block as the columns `keys`."""
+    if encoded.keys == keys:
+        return encoded.block
+    return replace(encoded.block, size=len(keys), places=places_of(encoded.keys, keys))

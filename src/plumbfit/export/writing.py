@@ -1,0 +1,131 @@
+"""Write frames, one after another, as CSV, TSV or Parquet."""
+
+import csv
+import io
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import polars as pl
+
+from plumbfit.errors import InputError
+from plumbfit.sources.columns.numbers import looks_numeric
+from plumbfit.sources.paths import ARROW, PARQUET, WORKBOOK
+
+_FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`name`'s suffix chooses the format. `separator` is that of the text that came in, if any."""
+
+    header: Sequence[str]
+    name: Path | None = None
+    separator: str | None = None
+
+    def __post_init__(self) -> None:
+        if self._suffix in (*WORKBOOK, *ARROW, ".gz", ".json"):
+            raise InputError(
+                f"Cannot write {self._suffix} files. Name the output .csv, .tsv or .parquet."
+            )
+
+    @property
+    def _suffix(self) -> str:
+        return self.name.suffix.lower() if self.name else ""
+
+    @property
+    def _separator(self) -> str:
+        return "\t" if self._suffix == ".tsv" else self.separator or ","
+
+    def piece(
+        self, frame: pl.DataFrame, was_text: bool = False, decimal_comma: bool = False
+    ) -> bytes:
+        """Some rows, for `write`. Any thread may make them."""
+        piece = io.BytesIO()
+        with _named_errors():
+            if self._suffix in PARQUET:
+                frame.rename(dict(zip(frame.columns, self.header, strict=True))).write_ipc(piece)
+                return piece.getvalue()
+            # A cell that was already in a text file goes back as it came. Any other was safely
+            # text, and must not turn into a formula when a spreadsheet opens this file.
+            texts = (c for c in frame if c.dtype in (pl.String, pl.Categorical, pl.Enum))
+            frame = frame if was_text else frame.with_columns(map(_guarded, texts))
+            comma = decimal_comma and self._separator != ","
+            frame.write_csv(
+                piece, include_header=False, separator=self._separator, decimal_comma=comma
+            )
+        return piece.getvalue()
+
+    @contextmanager
+    def writing(self, output: IO[bytes]) -> Iterator["Writer"]:
+        """`output` must be seekable."""
+        if self._suffix not in PARQUET:
+            header, line = pl.Series(self.header), io.StringIO()
+            writer = csv.writer(line, delimiter=self._separator, lineterminator="\n")
+            writer.writerow(header if self.separator else _guarded(header))
+            yield _TextWriter(output, line.getvalue().encode())
+            return
+        with tempfile.TemporaryDirectory() as folder:  # Polars streams from files alone
+            yield (pieces := _PieceWriter(Path(folder)))
+            with _named_errors():
+                whole = pl.concat(map(pl.scan_ipc, pieces.paths), how="vertical_relaxed")
+                whole.sink_parquet(Path(folder, "whole"))
+            with Path(folder, "whole").open("rb") as file:
+                output.writelines(iter(lambda: file.read(1 << 20), b""))
+
+
+@dataclass
+class _TextWriter:
+    output: IO[bytes]
+    header: bytes
+
+    def start(self) -> None:
+        self.output.seek(0)
+        self.output.truncate()
+        self.output.write(self.header)
+
+    def write(self, piece: bytes) -> None:
+        self.output.write(piece)
+
+
+class _PieceWriter:
+    def __init__(self, folder: Path) -> None:
+        self._folder, self.paths = folder, list[Path]()
+
+    def start(self) -> None:
+        self.paths = []
+
+    def write(self, piece: bytes) -> None:
+        self.paths.append(self._folder / f"{len(self.paths)}.arrow")
+        self.paths[-1].write_bytes(piece)
+
+
+Writer = _TextWriter | _PieceWriter
+"""`start` comes first, and discards whatever was written before."""
+
+
+def write_table(table: pl.DataFrame, output: IO[bytes]) -> None:
+    """As CSV."""
+    layout = Layout(table.columns)
+    with layout.writing(output) as writer:
+        writer.start()
+        for rows in table.iter_slices():
+            writer.write(layout.piece(rows))
+
+
+@contextmanager
+def _named_errors() -> Iterator[None]:
+    try:
+        yield
+    except pl.exceptions.PolarsError as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"Cannot write these columns: {cause}. Try a .parquet output.") from error
+
+
+def _guarded(cells: pl.Series) -> pl.Series:
+    cells = cells.cast(pl.String)
+    risky = cells.str.head(1).is_in(_FORMULA_START).fill_null(False)
+    return cells.zip_with(~risky | looks_numeric(cells), "'" + cells) if risky.any() else cells

@@ -1,0 +1,176 @@
+"""What groups and windows share: one set of columns for all their fits, and the results."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self, TypeVar
+
+import numpy as np
+import polars as pl
+
+from plumbfit.arrays import Array, Flags, Floats, Integers
+from plumbfit.core.labels import objects
+from plumbfit.core.many import FIRST_COEF, R2, RANK
+from plumbfit.core.pile import Pile
+from plumbfit.design.design import Design, Encoded
+from plumbfit.design.formula_inputs import FormulaInputs
+from plumbfit.design.formula_table import FormulaTable
+from plumbfit.design.level_checks import refuse_twins
+from plumbfit.design.role_columns import RoleColumns
+from plumbfit.design.roles import Roles
+from plumbfit.design.tally import piled_tally, placed
+from plumbfit.errors import InputError
+from plumbfit.formula.coding import ONES, TARGET, Coding, Key, TermColumn
+from plumbfit.inference.dependencies import claim_order
+from plumbfit.sources.batch import Batch
+from plumbfit.sources.columns import dates
+from plumbfit.sources.columns.kinds import Kind, Use
+from plumbfit.sources.forks import require_working_polars
+from plumbfit.sources.options import Data, Missing
+
+Result = TypeVar("Result")
+
+MOST_TERMS = 200
+
+_STATUSES = ["ok", "too_few_rows", "rank_deficient"]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Those of every fit. It travels to Dask's workers."""
+
+    coding: Coding
+    written: list[TermColumn]
+    turns: Integers  # the ones and those columns, in the order in which they claim their place
+
+    @property
+    def keys(self) -> list[Key]:
+        """In the order of `turns`, so that the kernels leave out the columns that `fit` would."""
+        features = [ONES, *(column.key for column in self.written)]
+        return [*(features[k] for k in self.turns), TARGET]
+
+    def encode(self, design: Design, roles: RoleColumns, batch: Batch, checked: bool) -> Encoded:
+        encoded = design.encode(batch, roles, checked=checked)
+        encoded.block = placed(encoded, self.keys)
+        return encoded
+
+
+@dataclass
+class Many:
+    """A table opened for many fits of one formula."""
+
+    table: FormulaTable
+    columns: Columns
+
+    @classmethod
+    def open(
+        cls,
+        formula: str,
+        data: Data,
+        by: str | Sequence[str] | None,
+        roles: Roles,
+        na: Missing | None,
+        client: object,
+        most_rows: int,
+    ) -> Self:
+        names = [by] if isinstance(by, str) else by or []
+        if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+            raise InputError("by must be a column's name, or a list of names.")
+        require_working_polars()
+        table = FormulaTable.open(
+            formula, data, replace(roles, groups=tuple(names)), na, client, most_rows
+        )
+        if learners := table.formula.learners:
+            raise InputError(
+                f"{learners[0].key} is learned from all the rows, so each fit would depend on rows "
+                "outside it. Use a fixed transformation, such as I(x - 10) or poly(x, 2, raw=True)."
+            )
+        return cls(table, _columns(table))
+
+    def scan(
+        self,
+        task: Callable[[Columns, Design, RoleColumns, Batch], Result],
+        merge: Callable[[Result, Result], Result],
+    ) -> Result:
+        if len(self.columns.written) > MOST_TERMS:
+            raise InputError(
+                f"Groups and windows take at most {MOST_TERMS} terms, but this formula has "
+                f"{len(self.columns.written):,}."
+            )
+        design, result = self.table.scan(partial(task, self.columns), merge)
+        if design.coding == self.columns.coding:
+            return result
+        self.columns = _columns(self.table)  # late rows showed a category, whose levels are needed
+        return self.scan(task, merge)
+
+    def key_columns(self, ids: Array) -> list[pl.Series]:
+        uses = self.table.roles.groups
+        levels = [objects([key[k] for key in ids]) for k in range(len(uses))] if uses[1:] else [ids]
+        return [
+            self._key_column(*pair).alias(pair[0].column) for pair in zip(uses, levels, strict=True)
+        ]
+
+    def _key_column(self, use: Use, levels: Array) -> pl.Series:
+        """In the type that it came in."""
+        if levels.dtype != object:
+            return pl.Series(levels)
+        reader, values = self.table.reader, list(levels)
+        kind, dtype = reader.readings[use].kind, reader.stored_type(use.column)
+        if kind in (Kind.DATE, Kind.DURATION) and dtype is not None:
+            texts = pl.Series(values, dtype=pl.String)
+            parsed = (
+                dates.parse_dates(texts, False)
+                if kind is Kind.DATE
+                else dates.parse_durations(texts)
+            )
+            return parsed.typed(dtype)
+        column = pl.Series(values, strict=False)
+        is_exact = column.dtype != pl.Object and column.to_list() == values
+        return column if is_exact else pl.Series(list(map(str, values)))
+
+    def frame(
+        self, counts: Integers, results: Floats, r2: bool, short: Flags | bool = False
+    ) -> pl.DataFrame:
+        """`short` flags fits that lack rows for a reason of their own."""
+        intercept, terms = (
+            self.table.formula.intercept,
+            ["Intercept", *(c.name for c in self.columns.written)],
+        )
+        size = len(terms) - (not intercept)
+        too_few = (counts < size) | short
+        results[too_few] = np.nan
+        status = pl.Series(_STATUSES).gather(
+            (too_few + 2 * (results[:, RANK] < size)).astype(np.uint32)
+        )
+        columns = [status.alias("fit_status"), pl.Series("fit_n", counts)]
+        places = np.argsort(self.columns.turns)
+        for start, prefix in zip(
+            range(FIRST_COEF, results.shape[1], len(terms)), ("", "se_"), strict=False
+        ):
+            named = list(zip(terms, places, strict=True))[not intercept :]
+            columns += [
+                pl.Series(prefix + term, results[:, start + place]) for term, place in named
+            ]
+        columns += [pl.Series("fit_r2", results[:, R2])] if r2 else []
+        keys = [use.column for use in self.table.roles.groups]
+        ((name, count),) = Counter([*keys, *(column.name for column in columns)]).most_common(1)
+        if count > 1:
+            raise InputError(
+                f"The result would have two columns named {name!r}. Rename or copy that column."
+            )
+        return pl.DataFrame(columns)
+
+
+def _columns(table: FormulaTable) -> Columns:
+    """With a pass to find the levels of any category."""
+    design = table.design()
+    if design.categories:
+        table.reader.require_rereadable("Finding the levels of a category")
+        design, pile = table.scan(piled_tally, Pile.absorb)
+        if (tally := pile.total()).moments.n:
+            inputs = FormulaInputs.of(design, tally, table.settings)
+            refuse_twins(design, inputs.levels, table.reader.is_written)
+            return Columns(design.coding, inputs.columns, claim_order(inputs))
+    written = design.coding.columns(dict.fromkeys(design.categories, ()), {})
+    return Columns(design.coding, written, np.arange(len(written) + 1))

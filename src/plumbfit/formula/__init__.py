@@ -1,0 +1,1 @@
+"""The language of formulas: its grammar, the coding of terms, and the transforms."""

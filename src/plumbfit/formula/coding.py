@@ -1,0 +1,165 @@
+"""Which columns a formula's terms expand to, so that none is redundant. Levels come later.
+
+A category spans the constant and its contrasts. So a term spans one piece for each choice of
+categories to leave out, and it gets the pieces that no earlier term has. A piece with a
+category's contrasts joins the same piece without them, as that category in full. This is
+patsy's rule, which gives R's columns wherever R's are not redundant.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple, TypeAlias
+
+from plumbfit.formula.terms import Factor, Term
+from plumbfit.sources.columns.kinds import Level
+
+Numbers: TypeAlias = tuple[tuple[str, int], ...]
+"""Number factors to multiply, each as (name, which of its columns)."""
+
+
+class Key(NamedTuple):
+    """A column of the moments: a product of numbers, on the rows that have certain levels.
+
+    There is one for every level, baselines included. A model's terms are a choice among them, so
+    moments still add when the rows of one side bring a new baseline.
+    """
+
+    numbers: Numbers = ()
+    levels: tuple[tuple[str, Level], ...] = ()
+
+
+ONES = Key()
+TARGET = Key((("~", 0),))
+
+
+class Code(Enum):
+    NUMBER = "its own columns"
+    CONTRASTS = "a column for each level but the baseline"
+    FULL = "a column for each level"
+
+
+class Coded(NamedTuple):
+    factor: Factor
+    code: Code
+
+
+Piece: TypeAlias = tuple[Coded, ...]
+
+
+@dataclass(frozen=True)
+class TermColumn:
+    name: str
+    key: Key
+    term: str  # the formula's term that it belongs to
+
+
+@dataclass(frozen=True)
+class Coding:
+    pieces: tuple[tuple[str, Piece], ...]  # each with its term's name, in order
+
+    @functools.cached_property
+    def categories(self) -> dict[str, Factor]:
+        """The factors that have levels."""
+        parts = (part for _, piece in self.pieces for part in piece)
+        return {factor.name: factor for factor, code in parts if code is not Code.NUMBER}
+
+    @functools.cached_property
+    def families(self) -> list[tuple[Numbers, tuple[str, ...]]]:
+        """The distinct (numbers, categories) among the keys."""
+        found = []
+        for _, piece in self.pieces:
+            categories = tuple(sorted(f.name for f, code in piece if code is not Code.NUMBER))
+            numbers = [
+                [(factor.name, k) for k in range(len(factor.transform.suffixes))]
+                for factor, code in piece
+                if code is Code.NUMBER
+            ]
+            found += [(tuple(sorted(choice)), categories) for choice in itertools.product(*numbers)]
+        return list(dict.fromkeys(found))
+
+    def width(self, levels: Mapping[str, int]) -> int:
+        """At least the number of columns, given each category's number of levels."""
+
+        def choices(part: Coded) -> int:
+            if part.code is Code.NUMBER:
+                return len(part.factor.transform.suffixes)
+            return max(levels[part.factor.name] - (part.code is Code.CONTRASTS), 1)
+
+        return sum(math.prod(map(choices, piece)) for _, piece in self.pieces)
+
+    def columns(
+        self, levels: Mapping[str, Sequence[Level]], baselines: Mapping[str, Level]
+    ) -> list[TermColumn]:
+        columns = []
+        for term, piece in self.pieces:
+            choices = [_choices(part, levels, baselines) for part in reversed(piece)]
+            for backward in itertools.product(*choices):  # the first factor varies fastest
+                names, keys = zip(*reversed(backward), strict=True)
+                numbers = sorted(pair for key in keys for pair in key.numbers)
+                chosen = sorted(pair for key in keys for pair in key.levels)
+                columns.append(
+                    TermColumn(":".join(names), Key(tuple(numbers), tuple(chosen)), term)
+                )
+        return columns
+
+
+def _choices(
+    part: Coded, levels: Mapping[str, Sequence[Level]], baselines: Mapping[str, Level]
+) -> list[tuple[str, Key]]:
+    name = part.factor.name
+    if part.code is Code.NUMBER:
+        suffixes = part.factor.transform.suffixes
+        return [(name + suffix, Key(((name, k),))) for k, suffix in enumerate(suffixes)]
+    if part.code is Code.FULL:
+        return [(f"{name}[{level}]", Key((), ((name, level),))) for level in levels[name]]
+    others = (level for level in levels[name] if level != baselines[name])
+    return [(f"{name}[T.{level}]", Key((), ((name, level),))) for level in others]
+
+
+@functools.lru_cache(64)
+def coding_of(
+    terms: tuple[Term, ...], intercept: bool, categories: frozenset[str], flags: frozenset[str]
+) -> Coding:
+    """A flag is a category whose one contrast is the flag itself, as a number."""
+    spanned, pieces = {frozenset[Coded]()} if intercept else set(), []
+    for term in terms:
+        new = [
+            piece for piece in _span(term, categories | flags) if frozenset(piece) not in spanned
+        ]
+        spanned.update(map(frozenset, new))
+        name = ":".join(factor.name for factor in term)
+        pieces += [
+            (name, tuple(_as_number(part, flags) for part in piece)) for piece in _joined(new)
+        ]
+    return Coding(tuple(pieces))
+
+
+def _span(term: Term, categories: Collection[str]) -> list[Piece]:
+    options = [
+        [(Coded(f, Code.CONTRASTS),), ()] if f.name in categories else [(Coded(f, Code.NUMBER),)]
+        for f in term
+    ]
+    return [tuple(itertools.chain(*choice)) for choice in itertools.product(*options)]
+
+
+def _joined(pieces: Iterable[Piece]) -> list[Piece]:
+    done: list[Piece] = []
+    for piece in sorted(pieces, key=len):
+        for smaller in (other for other in done if len(other) == len(piece) - 1):
+            extra = set(piece) - set(smaller)
+            if len(extra) == 1 and next(iter(extra)).code is Code.CONTRASTS:
+                full = tuple(Coded(p.factor, Code.FULL) if p in extra else p for p in piece)
+                done = _joined([*(other for other in done if other is not smaller), full])
+                break
+        else:
+            done.append(piece)
+    return done
+
+
+def _as_number(part: Coded, flags: Collection[str]) -> Coded:
+    is_flag = part.code is Code.CONTRASTS and part.factor.name in flags
+    return Coded(part.factor, Code.NUMBER) if is_flag else part

@@ -1,0 +1,301 @@
+"""From a formula's text to its terms, by the algebra of Wilkinson and Rogers."""
+
+import functools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from plumbfit.core.moments import TERM_LIMIT
+from plumbfit.errors import InputError
+from plumbfit.formula.expressions import MOST_NESTING, QUOTED, parse_expression
+from plumbfit.formula.terms import Factor, Formula, Term, width_of
+from plumbfit.sources.columns.kinds import Need
+
+MOST_CHARACTERS = 200_000
+MOST_FACTORS_A_TERM = 8
+
+_MOST_PRODUCTS = 40 * TERM_LIMIT  # formed while expanding, before repeats are removed
+_TOKEN = re.compile(r"\s*(?:(?P<word>[\w.]+)|(?P<quoted>`[^`]*`)|(?P<symbol>%in%|\*\*|\S))")
+_BRACKET = re.compile(rf"{QUOTED}|[][(){{}}]")
+_NUMBER = re.compile(r"\d+\.?\d*|\.\d+", re.ASCII)
+_BINDING = {"*": 1, "/": 1, "%in%": 1, ":": 2, "**": 3}  # + and - bind least
+
+_Terms: TypeAlias = dict[frozenset[str], Term]
+"""In order, by the set of their factors' names. The empty set is the intercept."""
+
+
+class _Token(NamedTuple):
+    kind: str  # "name", "code", "number", "." or a symbol
+    text: str
+
+
+def parse(text: str, dot: Sequence[str] = ()) -> Formula:
+    """`dot` lists the columns that `.` stands for."""
+    if not isinstance(text, str):
+        raise InputError(
+            f'The formula must be text such as "y ~ x", not a {type(text).__name__}. '
+            "For arrays, use fit_arrays."
+        )
+    if len(text) > MOST_CHARACTERS:
+        raise InputError(
+            f"The formula has {len(text):,} characters; the limit on its length is "
+            f"{MOST_CHARACTERS:,}. Write . for all the other columns."
+        )
+    return _parse(text, tuple(dot))
+
+
+@functools.lru_cache(64)
+def _parse(text: str, dot: tuple[str, ...]) -> Formula:
+    main, *others = _split(list(_tokens(text)), "|")
+    if others:
+        raise InputError(
+            "A formula cannot use |. For a category's fixed effects, write + C(column)."
+        )
+    sides = _split(main, "~")
+    if len(sides) != 2 or not sides[0]:
+        raise InputError(f'The formula {text[:200]!r} needs a target and a ~, as in "y ~ x".')
+    target, expansion = _target(sides[0]), _Expansion(text, sides[1], dot)
+    found = expansion.whole()
+    terms = tuple(sorted(filter(None, found.values()), key=len))
+    if not found and not expansion.has_dot:
+        raise InputError("The formula has no terms. For the mean alone, write y ~ 1.")
+    if frozenset([target.name]) in found:
+        raise InputError(f"{target.name} is on both sides of ~. Take it out of the right.")
+    if max(map(len, terms), default=0) > MOST_FACTORS_A_TERM:
+        raise InputError(
+            f"A term joins more than {MOST_FACTORS_A_TERM} factors, which is the limit."
+        )
+    _require_few(sum(map(width_of, terms)), TERM_LIMIT)
+    named = (
+        column for factor in (target, *expansion.factors.values()) for column in factor.columns
+    )
+    return Formula(
+        text,
+        target,
+        terms,
+        frozenset() in found,
+        dot if expansion.has_dot else None,
+        tuple(dict.fromkeys(named)),
+        () if expansion.has_dot else tuple(expansion.absent),
+    )
+
+
+def _tokens(text: str) -> Iterator[_Token]:
+    position = depth = 0
+    while match := _TOKEN.match(text, position):
+        word, quoted, symbol = match.groups()
+        position = match.end()
+        if symbol == "{" or (not symbol and text[position : position + 1] in ("(", "[")):
+            start = match.start(match.lastindex or 0)
+            position = _end_of_code(text, start)
+            yield _Token("code", text[start + 1 : position - 1] if symbol else text[start:position])
+        elif symbol:
+            depth += (symbol == "(") - (symbol == ")")
+            _require_shallow(depth)
+            yield _Token("**" if symbol == "^" else symbol, symbol)
+        elif quoted or not (word == "." or _NUMBER.fullmatch(word)):
+            yield _Token("name", word or quoted[1:-1])
+        else:
+            yield _Token("." if word == "." else "number", word)
+
+
+def _end_of_code(text: str, start: int) -> int:
+    depth = 0
+    for match in _BRACKET.finditer(text, start):
+        if len(match[0]) == 1:
+            depth += 1 if match[0] in "([{" else -1
+            _require_shallow(depth)
+            if not depth:
+                return match.end()
+    raise _unreadable(text, "a bracket never closes")
+
+
+def _require_shallow(depth: int) -> None:
+    if depth > MOST_NESTING:
+        raise InputError(
+            f"The formula is nested more than {MOST_NESTING} deep, which is the limit."
+        )
+
+
+def _unreadable(text: str, cause: str) -> InputError:
+    return InputError(
+        f'Cannot parse the formula {text[:200]!r}: {cause}. Write it like "y ~ x + log(z)", with '
+        "back quotes around a name that has spaces or symbols."
+    )
+
+
+def _split(tokens: list[_Token], symbol: str) -> list[list[_Token]]:
+    """At each such symbol outside brackets."""
+    parts, depth = [list[_Token]()], 0
+    for token in tokens:
+        depth += (token.kind == "(") - (token.kind == ")")
+        if token.kind == symbol and not depth:
+            parts.append([])
+        else:
+            parts[-1].append(token)
+    return parts
+
+
+def _factor(token: _Token, need: Need) -> Factor:
+    if token.kind == "name":
+        return Factor.of_column(token.text, need)
+    return Factor(*parse_expression(token.text))
+
+
+def _target(tokens: list[_Token]) -> Factor:
+    while len(tokens) > 2 and (tokens[0].kind, tokens[-1].kind) == ("(", ")"):
+        tokens = tokens[1:-1]
+    if len(tokens) > 1 or tokens[0].kind not in ("name", "code"):
+        raise InputError(
+            "The left of ~ must be one column or one function. For arithmetic write I(y / 1000), "
+            "and put back quotes around a name that has spaces or symbols."
+        )
+    target = _factor(tokens[0], Need.NUMBER)
+    if target.transform.stands_alone:
+        raise InputError(f"The target must be one column of numbers, which {target.name} is not.")
+    return target
+
+
+class _Expansion:
+    """Applies the operators as it reads them, so that size is checked before each."""
+
+    def __init__(self, text: str, tokens: list[_Token], dot: tuple[str, ...]) -> None:
+        self._text, self._left, self._dot = text, [_Token("end", "the end"), *tokens[::-1]], dot
+        self._products = 0
+        self.has_dot, self.absent, self.factors = False, list[str](), dict[str, Factor]()
+
+    @property
+    def _next(self) -> str:
+        return self._left[-1].kind
+
+    def whole(self) -> _Terms:
+        intercept: _Terms = {frozenset(): ()}
+        return intercept if self._next == "end" else self._sum(intercept, "end")
+
+    def _sum(self, terms: _Terms, closing: str) -> _Terms:
+        while True:
+            adds = True
+            while self._next in ("+", "-"):
+                adds ^= self._left.pop().kind == "-"
+            if self._left[-1] == ("number", "0") and self._left[-2].kind not in _BINDING:
+                self._left[-1], adds = _Token("number", "1"), not adds
+            more = self._product(1)
+            if adds:
+                terms |= {key: term for key, term in more.items() if key not in terms}
+            else:
+                self.absent += [
+                    _name(t) for key, t in more.items() if terms.pop(key, None) is None and t
+                ]
+            _require_few(len(terms) - 1, TERM_LIMIT)
+            if self._next == closing:
+                self._left.pop()
+                return terms
+            if self._next not in ("+", "-"):
+                raise _unreadable(
+                    self._text, f"{self._left[-1].text} comes where an operator should"
+                )
+
+    def _product(self, least_binding: int) -> _Terms:
+        terms = self._operand()
+        while _BINDING.get(symbol := self._next, 0) >= least_binding:
+            self._left.pop()
+            if symbol == "**":
+                terms = self._power(terms, self._left[-1])
+                self._left.pop()
+            else:
+                terms = self._joined(symbol, terms, self._product(_BINDING[symbol] + 1))
+            _require_few(len(terms) - 1, TERM_LIMIT)
+        return terms
+
+    def _operand(self) -> _Terms:
+        if self._next not in ("name", "code", "number", ".", "("):
+            raise _unreadable(self._text, f"{self._left[-1].text} comes where a term should")
+        token = self._left.pop()
+        if token.kind == "(":
+            return self._sum({}, ")")
+        if token.kind == "number":
+            if token.text != "1" or self._next in _BINDING:
+                raise _constant(token.text)
+            return {frozenset(): ()}
+        self.has_dot |= token.kind == "."
+        tokens = [_Token("name", name) for name in self._dot] if token.kind == "." else [token]
+        factors = [self._known(_factor(token, Need.TERM)) for token in tokens]
+        return _distinct((factor,) for factor in factors)
+
+    def _known(self, factor: Factor) -> Factor:
+        known = self.factors.setdefault(factor.name, factor)
+        if known.columns != factor.columns:
+            raise InputError(f"{factor.name} is both a column's name and an expression. Rename it.")
+        return known
+
+    def _joined(self, symbol: str, left: _Terms, right: _Terms) -> _Terms:
+        if frozenset() in left or frozenset() in right:
+            raise _constant("1")
+        if len(left) == 1 and left == right:
+            raise _power_of_one(left, "2")
+        if symbol == "%in%":
+            symbol, left, right = "/", right, left
+        if symbol == "/":
+            parents = tuple(dict.fromkeys(factor for term in left.values() for factor in term))
+            return _distinct([*left.values(), *self._pairs([parents], right.values())])
+        pairs = self._pairs(left.values(), right.values())
+        return _distinct(pairs if symbol == ":" else [*left.values(), *right.values(), *pairs])
+
+    def _power(self, base: _Terms, exponent: _Token) -> _Terms:
+        if len(base) == 1:
+            raise _power_of_one(base, exponent.text)
+        if (
+            exponent.kind != "number"
+            or not exponent.text.isdecimal()
+            or not exponent.text.strip("0")
+        ):
+            raise InputError(
+                "In (a + b)**n, n must be a whole number. For arithmetic, write I((a + b)**n)."
+            )
+        if frozenset() in base:
+            raise _constant("1")
+        result = base
+        for _ in range(min(int(exponent.text.lstrip("0")[:9]), len(base)) - 1):
+            result = _distinct(self._pairs(result.values(), base.values()))
+            _require_few(len(result), TERM_LIMIT)
+        return result
+
+    def _pairs(self, left: Iterable[Term], right: Iterable[Term]) -> list[Term]:
+        left, right = list(left), list(right)
+        self._products += len(left) * len(right)
+        _require_few(self._products, _MOST_PRODUCTS)
+        return [tuple(dict.fromkeys(a + b)) for a in left for b in right]
+
+
+def _distinct(terms: Iterable[Term]) -> _Terms:
+    distinct: _Terms = {}
+    for term in terms:
+        distinct.setdefault(frozenset(factor.name for factor in term), term)
+    return distinct
+
+
+def _name(term: Term) -> str:
+    return ":".join(factor.name for factor in term)
+
+
+def _constant(number: str) -> InputError:
+    return InputError(
+        f"A term has the constant {number[:20]} in it. Outside a function, operators join terms: "
+        "write arithmetic inside I(), as in I(x / 100)."
+    )
+
+
+def _power_of_one(base: _Terms, exponent: str) -> InputError:
+    name = _name(next(iter(base.values())))
+    return InputError(
+        f"Outside a function, {name} times itself is just {name}. For a power, write "
+        f"I({name}**{exponent})."
+    )
+
+
+def _require_few(count: int, limit: int) -> None:
+    if count > limit:
+        raise InputError(
+            f"The formula expands past the limit of {TERM_LIMIT:,} terms. Use fewer columns or "
+            "interactions, or give fit_arrays a dense or sparse matrix."
+        )

@@ -1,0 +1,94 @@
+"""A formula, parsed: its target and its terms, each a product of factors."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+from plumbfit.formula.transform import Learner, Transform
+from plumbfit.formula.transforms.arithmetic import Variable
+from plumbfit.formula.transforms.categories import Category
+from plumbfit.sources.columns.kinds import Level, Need, Use
+
+
+@dataclass(frozen=True)
+class Factor:
+    name: str
+    transform: Transform
+
+    @classmethod
+    def of_column(cls, column: str, need: Need = Need.TERM) -> "Factor":
+        return cls(column, Variable(Use(column, need)))
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    @property
+    def use(self) -> Use | None:
+        """Of its column, if it is just a column or C() of one."""
+        inner = self.transform.argument if isinstance(self.transform, Category) else self.transform
+        return inner.use if isinstance(inner, Variable) else None
+
+    @property
+    def is_plain(self) -> bool:
+        return isinstance(self.transform, Variable)
+
+    @property
+    def is_marked(self) -> bool:
+        """As a category, by C(). A column of text is one without it."""
+        return isinstance(self.transform, Category)
+
+    @property
+    def baseline(self) -> Level | None:
+        """The one that was asked for."""
+        return self.transform.baseline if isinstance(self.transform, Category) else None
+
+    @property
+    def columns(self) -> list[str]:
+        """Those of the data that it reads."""
+        return list(dict.fromkeys(use.column for use in self.transform.uses()))
+
+
+Term: TypeAlias = tuple[Factor, ...]
+
+
+def width_of(term: Term) -> int:
+    """Its columns, counting each category as one."""
+    return math.prod(len(factor.transform.suffixes) for factor in term)
+
+
+@dataclass(frozen=True)
+class Formula:
+    text: str
+    target: Factor
+    terms: tuple[Term, ...]  # without the intercept
+    intercept: bool
+    dot: tuple[str, ...] | None  # the columns that `.` stands for; None without one
+    mentioned: tuple[str, ...]  # every column named, even to be taken out
+    absent: tuple[str, ...]  # terms that - takes out although they are not there
+
+    @cached_property
+    def factors(self) -> dict[str, Factor]:
+        return {factor.name: factor for term in self.terms for factor in term}
+
+    @cached_property
+    def transforms(self) -> list[Transform]:
+        """All of them, inner ones first."""
+        return [part for f in (self.target, *self.factors.values()) for part in f.transform.walk()]
+
+    @cached_property
+    def learners(self) -> list[Learner]:
+        return list({t.key: t for t in self.transforms if isinstance(t, Learner)}.values())
+
+    @cached_property
+    def computed_columns(self) -> int:
+        """About how many columns must be worked out, rather than used as they are."""
+        return sum(width_of(term) for term in self.terms if term[1:] or not term[0].is_plain)
+
+    @cached_property
+    def feature_uses(self) -> list[Use]:
+        return list(dict.fromkeys(use for f in self.factors.values() for use in f.transform.uses()))
+
+    def uses(self, with_target: bool = True) -> list[Use]:
+        target = self.target.transform.uses() if with_target else []
+        return list(dict.fromkeys([*target, *self.feature_uses]))

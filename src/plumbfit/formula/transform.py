@@ -1,0 +1,158 @@
+"""What every part of a factor can do. A new kind of transform is one class, in one file."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from plumbfit.arrays import Array, Floats
+from plumbfit.core.labels import Labels
+from plumbfit.sources.batch import Batch
+from plumbfit.sources.columns.conversion import high_part
+from plumbfit.sources.columns.kinds import Level, Reading, Use
+
+State: TypeAlias = Mapping[str, tuple[float, ...]]
+"""What a transform has learned, as a model's file holds it."""
+
+States: TypeAlias = Mapping[str, State]
+Sql: TypeAlias = Any
+"""An expression of SQLGlot's."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What transforms are evaluated on."""
+
+    batch: Batch
+    states: States
+
+
+class SqlWriter(Protocol):
+    """Builds expressions, so that transforms need know neither SQLGlot nor the dialect."""
+
+    @property
+    def states(self) -> States: ...
+
+    def reading(self, use: Use) -> Reading: ...
+
+    def number(self, use: Use) -> Sql:
+        """A column as a float."""
+
+    def label(self, use: Use) -> Sql:
+        """A column as it is."""
+
+    def constant(self, value: Level) -> Sql: ...
+
+    def operator(self, symbol: str, left: Sql | float, right: Sql | float) -> Sql:
+        """One of + - * / **, a comparison, "and" or "or"."""
+
+    def function(self, name: str, argument: Sql) -> Sql:
+        """ln, exp, sqrt, abs, sin, cos or not."""
+
+    def choice(self, cases: Sequence[tuple[Sql, Sql | float]], default: Sql | float | None) -> Sql:
+        """The value of the first case whose test holds."""
+
+
+class Transform(ABC):
+    """A frozen dataclass. Numbers are float64, or 2 × n where their low parts matter."""
+
+    is_test = False  # whether it is one or zero, for true or false
+    stands_alone = False  # whether it must be a whole factor, and not inside arithmetic
+    look_back = 0  # how many earlier steps of time it reads
+
+    @property
+    def arguments(self) -> tuple["Transform", ...]:
+        return ()
+
+    @property
+    def suffixes(self) -> Sequence[str]:
+        """Of its columns' names."""
+        return ("",)
+
+    def own_uses(self) -> Sequence[Use]:
+        """The columns that it reads itself."""
+        return ()
+
+    def require_fitting(self, readings: Mapping[Use, Reading]) -> None:
+        """Raise if it makes no sense on columns of these kinds."""
+        return
+
+    @abstractmethod
+    def evaluate(self, scope: Scope) -> Array:
+        """Its only column, or one value for all the rows."""
+
+    @abstractmethod
+    def sql(self, writer: SqlWriter) -> Sql: ...
+
+    def columns(self, scope: Scope) -> list[Array]:
+        """One for each suffix."""
+        return [self.column(scope)]
+
+    def sql_columns(self, writer: SqlWriter) -> list[Sql]:
+        return [self.sql(writer)]
+
+    def labels(self, scope: Scope) -> Labels:
+        """Its values as a category."""
+        values = high_part(self.column(scope))
+        labels = Labels.of(values)
+        return Labels(labels.codes, labels.levels != 0) if self.is_test else labels
+
+    def sql_label(self, writer: SqlWriter) -> Sql:
+        value = self.sql(writer)
+        return writer.operator("==", value, 1.0) if self.is_test else value
+
+    def column(self, scope: Scope) -> Array:
+        with np.errstate(all="ignore"):
+            value = self.evaluate(scope)
+        return np.broadcast_to(value, scope.batch.rows) if value.ndim == 0 else value
+
+    def walk(self) -> Iterator["Transform"]:
+        """Its descendants, then itself."""
+        for argument in self.arguments:
+            yield from argument.walk()
+        yield self
+
+    def uses(self) -> list[Use]:
+        return list(dict.fromkeys(use for part in self.walk() for use in part.own_uses()))
+
+
+class Learner(Transform):
+    """A transform with a state, which it learns from all the rows in one pass or more."""
+
+    key: str  # the call as written, which names its state
+
+    @abstractmethod
+    def is_learned(self, state: State | None) -> bool: ...
+
+    @abstractmethod
+    def summarise(self, scope: Scope, state: State | None) -> Floats:
+        """What the next pass needs of some rows. Summaries add."""
+
+    @abstractmethod
+    def advanced(self, state: State | None, summary: Floats) -> State: ...
+
+    @abstractmethod
+    def accepts(self, state: State) -> bool:
+        """Whether a state that was read from a file is one that it could have learned."""
+
+
+class Call(Protocol):
+    """A call in a formula, as the function that builds its transform sees it."""
+
+    function: str
+    text: str  # as written
+
+    def expect(self, *parameters: str, required: int = 1) -> None:
+        """Name the parameters, which the methods below then take."""
+
+    def has(self, parameter: str) -> bool: ...
+
+    def transform(self, parameter: str) -> Transform: ...
+
+    def literal(self, parameter: str) -> Level | None:
+        """A number, text or truth value as written; None if it is anything else."""
+
+    def inner(self, parameter: str) -> "Call":
+        """An argument that is itself a call, or a bare name, which is one with no arguments."""

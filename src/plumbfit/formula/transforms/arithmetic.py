@@ -1,0 +1,142 @@
+"""Columns, constants, operators and the functions of one number."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from plumbfit.arrays import Array
+from plumbfit.core.doubles import split_integers
+from plumbfit.core.labels import Labels
+from plumbfit.formula.transform import Call, Scope, Sql, SqlWriter, Transform
+from plumbfit.kernels.double_double import raise_to
+from plumbfit.sources.columns.conversion import high_part
+from plumbfit.sources.columns.kinds import Need, Use
+
+NUMPY_FUNCTIONS = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos")
+
+_OPERATORS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "**": np.power}
+_MOST_EXACT_POWER = 64
+
+
+@dataclass(frozen=True)
+class Constant(Transform):
+    value: float
+    low: float = 0.0  # what rounding took from a long integer
+
+    def evaluate(self, scope: Scope) -> Array:
+        if self.low:
+            return np.broadcast_to([[self.value], [self.low]], (2, scope.batch.rows))
+        return np.array(self.value)
+
+    def sql(self, writer: SqlWriter) -> Sql:
+        return writer.constant(self.value)
+
+
+@dataclass(frozen=True)
+class Variable(Transform):
+    """A column of the data."""
+
+    use: Use
+
+    @classmethod
+    def number(cls, column: str) -> "Variable":
+        return cls(Use(column, Need.NUMBER))
+
+    def own_uses(self) -> list[Use]:
+        return [self.use]
+
+    def evaluate(self, scope: Scope) -> Array:
+        return split_integers(scope.batch.numbers(self.use)).astype(np.float64, copy=False)
+
+    def columns(self, scope: Scope) -> list[Array]:
+        """On its own it keeps its type, and is not copied."""
+        return [scope.batch.numbers(self.use)]
+
+    def labels(self, scope: Scope) -> Labels:
+        if scope.batch.readings[self.use].category:
+            return scope.batch.labels(self.use)
+        flags = scope.batch.numbers(self.use)  # a true/false column that is coded as a category
+        return Labels(np.select([flags == 0, flags == 1], [0, 1], -1), np.array([False, True]))
+
+    def sql(self, writer: SqlWriter) -> Sql:
+        return writer.number(self.use)
+
+    def sql_label(self, writer: SqlWriter) -> Sql:
+        return writer.label(self.use)
+
+
+@dataclass(frozen=True)
+class Operation(Transform):
+    symbol: str
+    left: Transform
+    right: Transform
+
+    @property
+    def arguments(self) -> tuple[Transform, ...]:
+        return self.left, self.right
+
+    def evaluate(self, scope: Scope) -> Array:
+        exponent = self.right.value if isinstance(self.right, Constant) else 0.5
+        if self.symbol == "**" and exponent.is_integer() and 1 <= exponent <= _MOST_EXACT_POWER:
+            return power(self.left.column(scope), int(exponent))
+        left, right = self.left.evaluate(scope), self.right.evaluate(scope)
+        if self.symbol in "+-":
+            return add(left, right, _OPERATORS[self.symbol])
+        return np.asarray(_OPERATORS[self.symbol](high_part(left), high_part(right)))
+
+    def sql(self, writer: SqlWriter) -> Sql:
+        return writer.operator(self.symbol, self.left.sql(writer), self.right.sql(writer))
+
+
+@dataclass(frozen=True)
+class Function(Transform):
+    name: str
+    argument: Transform
+
+    @classmethod
+    def of(cls, call: Call) -> Transform:
+        call.expect("x")
+        return cls(call.function, call.transform("x"))
+
+    @property
+    def arguments(self) -> tuple[Transform, ...]:
+        return (self.argument,)
+
+    def evaluate(self, scope: Scope) -> Array:
+        return np.asarray(getattr(np, self.name)(high_part(self.argument.evaluate(scope))))
+
+    def sql(self, writer: SqlWriter) -> Sql:
+        x, apply = self.argument.sql(writer), writer.operator
+        if self.name in ("log2", "log10"):
+            return apply("/", writer.function("ln", x), math.log(int(self.name[3:])))
+        if self.name != "log1p":
+            return writer.function("ln" if self.name == "log" else self.name, x)
+        # Near zero, 1 + x would round x away.
+        series = apply("*", x, apply("-", 1.0, apply("*", x, apply("-", 0.5, apply("/", x, 3.0)))))
+        is_small = apply("<", writer.function("abs", x), 1e-4)
+        return writer.choice([(is_small, series)], writer.function("ln", apply("+", 1.0, x)))
+
+
+def _as_it_is(call: Call) -> Transform:
+    call.expect("x")
+    return call.transform("x")
+
+
+FUNCTIONS = {"I": _as_it_is, **dict.fromkeys(NUMPY_FUNCTIONS, Function.of)}
+
+
+def add(left: Array, right: Array, operation: np.ufunc = np.add) -> Array:
+    """A sum or difference. Low parts join after the high ones have cancelled."""
+    result = np.asarray(operation(high_part(left), high_part(right)))
+    if left.ndim < 2 and right.ndim < 2:
+        return result
+    return np.asarray(result + operation(*(v[1] if v.ndim == 2 else 0.0 for v in (left, right))))
+
+
+def power(base: Array, exponent: int) -> Array:
+    """With its low parts."""
+    pairs = np.zeros((2, base.shape[-1]))
+    pairs[: base.ndim] = base
+    raise_to(pairs, pairs, exponent)
+    return pairs if pairs[1].any() else pairs[0]

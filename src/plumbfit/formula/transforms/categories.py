@@ -1,0 +1,56 @@
+"""C(): any values as a category."""
+
+from dataclasses import dataclass
+
+from plumbfit.arrays import Array
+from plumbfit.core.labels import Labels
+from plumbfit.errors import InputError
+from plumbfit.formula.transform import Call, Scope, Sql, SqlWriter, Transform
+from plumbfit.formula.transforms.arithmetic import Variable
+from plumbfit.sources.columns.kinds import Level, Need, Use
+
+
+@dataclass(frozen=True)
+class Category(Transform):
+    argument: Transform
+    baseline: Level | None = None  # None: the first level
+
+    stands_alone = True
+
+    @classmethod
+    def of(cls, call: Call) -> Transform:
+        call.expect("data", "contrasts")
+        argument = call.transform("data")
+        if isinstance(argument, Variable):
+            argument = Variable(Use(argument.use.column, Need.LABEL))
+        return cls(argument, _baseline(call.inner("contrasts")) if call.has("contrasts") else None)
+
+    @property
+    def arguments(self) -> tuple[Transform, ...]:
+        return (self.argument,)
+
+    def evaluate(self, scope: Scope) -> Array:
+        return self.argument.evaluate(scope)
+
+    def sql(self, writer: SqlWriter) -> Sql:
+        return self.argument.sql(writer)
+
+    def labels(self, scope: Scope) -> Labels:
+        return self.argument.labels(scope)
+
+    def sql_label(self, writer: SqlWriter) -> Sql:
+        return self.argument.sql_label(writer)
+
+
+def _baseline(contrast: Call) -> Level | None:
+    if contrast.function == "contr.treatment":
+        contrast.expect("base", required=0)
+        if not contrast.has("base") or contrast.literal("base") is not None:
+            return contrast.literal("base")
+    raise InputError(
+        f"{contrast.text} is not allowed in C(). To choose a baseline, write "
+        "C(column, contr.treatment('level'))."
+    )
+
+
+FUNCTIONS = {"C": Category.of}

@@ -1,0 +1,200 @@
+"""Comparisons, `in`, and `&`, `|` and `!`. As in R, the answer on a missing cell may be unknown."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import numpy as np
+import polars as pl
+
+from plumbfit.arrays import Array
+from plumbfit.errors import InputError
+from plumbfit.formula.transform import Scope, Sql, SqlWriter, Transform
+from plumbfit.formula.transforms.arithmetic import Constant, Variable, add
+from plumbfit.sources.columns import dates, periods
+from plumbfit.sources.columns.conversion import high_part, level_for
+from plumbfit.sources.columns.kinds import Kind, Level, Reading, Use
+
+_COMPARISONS = {
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
+}
+
+
+class Test(Transform):
+    is_test = True
+
+    @abstractmethod
+    def sql_test(self, writer: SqlWriter) -> Sql: ...
+
+    def sql(self, writer: SqlWriter) -> Sql:
+        test = self.sql_test(writer)
+        return writer.choice([(test, 1.0), (writer.function("not", test), 0.0)], None)
+
+
+@dataclass(frozen=True)
+class Date(Transform):
+    """A date or the start of a period, written like '2024-12-31' or '2024-Q4'."""
+
+    text: str
+
+    @cached_property
+    def days(self) -> Array:
+        """With low parts, if there is a time of day; NaN if it is no date."""
+        texts = pl.Series([self.text])
+        if dates.leading_pairs(texts)[0][0] is None and dates.looks_like_date(texts)[0]:
+            return dates.parse_dates(texts, False).in_days()
+        return periods.parse_periods(texts).starts
+
+    @property
+    def has_zone(self) -> bool:
+        return dates.zones(pl.Series([self.text]))[0] is not None
+
+    def evaluate(self, scope: Scope) -> Array:
+        return np.broadcast_to(self.days, (*self.days.shape[:-1], scope.batch.rows))
+
+    def sql(self, writer: SqlWriter) -> Sql:
+        return writer.constant(float(high_part(self.days)[0]))
+
+
+@dataclass(frozen=True)
+class Comparison(Test):
+    symbol: str
+    left: Transform
+    right: Transform
+
+    @property
+    def arguments(self) -> tuple[Transform, ...]:
+        return self.left, self.right
+
+    def require_fitting(self, readings: Mapping[Use, Reading]) -> None:
+        for side, other in (self.arguments, self.arguments[::-1]):
+            if isinstance(side, Variable) and isinstance(other, Date):
+                _require_dates(side.use.column, readings[side.use], other)
+
+    def evaluate(self, scope: Scope) -> Array:
+        left, right = (
+            self._value(self.left, self.right, scope),
+            self._value(self.right, self.left, scope),
+        )
+        if left.ndim == 2 or right.ndim == 2:
+            left, right = add(left, right, np.subtract), np.array(0.0)
+        unknown = np.isnan(left) | np.isnan(right)
+        return np.where(unknown, np.nan, _COMPARISONS[self.symbol](left, right))
+
+    @staticmethod
+    def _value(side: Transform, other: Transform, scope: Scope) -> Array:
+        """Beside a float32 column, 0.1 is the 0.1 that such a column holds."""
+        beside = scope.batch.numbers(other.use).dtype if isinstance(other, Variable) else None
+        if isinstance(side, Constant) and beside == np.float32:
+            return np.array(side.value, np.float32)
+        return side.evaluate(scope)
+
+    def sql_test(self, writer: SqlWriter) -> Sql:
+        return writer.operator(self.symbol, self.left.sql(writer), self.right.sql(writer))
+
+
+def _require_dates(column: str, reading: Reading, date: Date) -> None:
+    if reading.kind not in (Kind.DATE, Kind.PERIOD):
+        raise InputError(
+            f"{column} is compared with the date {date.text!r}, but it holds {reading.kind} "
+            "values. Compare it with a number, or convert it to dates."
+        )
+    if reading.zoned and not date.has_zone:
+        raise InputError(
+            f"{column} has a time zone, but {date.text!r}, which it is compared with, has none. "
+            "Write a time and its zone, as in '2024-06-01 00:00+09:00'."
+        )
+
+
+@dataclass(frozen=True)
+class Membership(Test):
+    """Whether a column's level is one of these."""
+
+    use: Use
+    levels: tuple[Level, ...]
+    missing_is_unknown: bool  # as for ==; for `in`, a missing cell is not among them
+
+    def own_uses(self) -> list[Use]:
+        return [self.use]
+
+    def require_fitting(self, readings: Mapping[Use, Reading]) -> None:
+        reading = readings[self.use]
+        for level in self.levels if reading.kind is Kind.DATE else ():
+            if np.isnan(high_part((date := Date(str(level))).days)[0]) or len(date.text) < 8:
+                raise InputError(
+                    f"{self.use.column} holds dates, so compare it with one like '2024-12-31', "
+                    f"not with {level!r}."
+                )
+            _require_dates(self.use.column, reading, date)
+
+    def _meant(self, reading: Reading) -> list[Level]:
+        return [level_for(str(level), reading) for level in self.levels]
+
+    def evaluate(self, scope: Scope) -> Array:
+        labels, meant = (
+            scope.batch.labels(self.use),
+            set(self._meant(scope.batch.readings[self.use])),
+        )
+        found = [level in meant for level in labels.levels.tolist()]
+        return np.array([*found, np.nan if self.missing_is_unknown else 0.0])[labels.codes]
+
+    def sql_test(self, writer: SqlWriter) -> Sql:
+        column = writer.label(self.use)
+        levels = map(writer.constant, self._meant(writer.reading(self.use)))
+        tests = [writer.operator("==", column, level) for level in levels]
+        never = writer.operator("!=", column, column)
+        return reduce(lambda a, b: writer.operator("or", a, b), tests) if tests else never
+
+
+@dataclass(frozen=True)
+class Known(Test):
+    """A test that is false where its answer is unknown."""
+
+    test: Transform
+
+    @property
+    def arguments(self) -> tuple[Transform, ...]:
+        return (self.test,)
+
+    def evaluate(self, scope: Scope) -> Array:
+        return np.nan_to_num(self.test.evaluate(scope))
+
+    def sql_test(self, writer: SqlWriter) -> Sql:
+        return _holds(self.test, writer)
+
+
+@dataclass(frozen=True)
+class Connective(Test):
+    word: str  # "and", "or" or "not"
+    operands: tuple[Transform, ...]
+
+    @property
+    def arguments(self) -> tuple[Transform, ...]:
+        return self.operands
+
+    def evaluate(self, scope: Scope) -> Array:
+        truths = [np.abs(np.sign(high_part(operand.evaluate(scope)))) for operand in self.operands]
+        if self.word == "not":
+            return np.asarray(1 - truths[0])
+        # One false operand settles "and", and one true one "or", whatever the unknown ones are.
+        settling = float(self.word == "or")
+        settled = reduce(np.logical_or, (truth == settling for truth in truths))
+        return np.where(settled, settling, reduce(np.minimum, truths))
+
+    def sql_test(self, writer: SqlWriter) -> Sql:
+        tests = [_holds(operand, writer) for operand in self.operands]
+        if self.word == "not":
+            return writer.function("not", tests[0])
+        return reduce(lambda a, b: writer.operator(self.word, a, b), tests)
+
+
+def _holds(operand: Transform, writer: SqlWriter) -> Sql:
+    if isinstance(operand, Test):
+        return operand.sql_test(writer)
+    return writer.operator("!=", operand.sql(writer), 0.0)

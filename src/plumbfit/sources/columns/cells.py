@@ -1,0 +1,160 @@
+"""A run of one column, as its source holds it."""
+
+import secrets
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import cached_property
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+import polars as pl
+
+from plumbfit.arrays import Array, Integers
+from plumbfit.core.labels import Labels, count
+from plumbfit.sources.columns.kinds import Kind
+
+_MISSING_TEXT = ("NA",)
+_MISSING_NUMBER = ("NA", "NaN", "null", "N/A", "#N/A", "nan", "NULL", "n/a")
+
+
+class Category(IntEnum):
+    """What a categorical type says of its levels."""
+
+    UNLISTED = 1
+    LISTED = 2  # in an order that someone chose
+    ORDERED = 3  # in an order that has a meaning
+
+
+class Periods(NamedTuple):
+    frequency: str
+    steps: Array  # for each value, the periods since 1970
+
+
+@dataclass(frozen=True)
+class Cells:
+    """With `codes`, row i holds values[codes[i]], or nothing for −1."""
+
+    values: pl.Series | Array
+    codes: Integers | None = None
+    category: Category | None = None
+    written: bool = False  # in a file of cells, where the text is all that there is to go by
+    parsed: Literal["whole", ".", ",", "three places"] | None = None  # from text of this form
+    periods: Periods | None = None  # whose starts the values are
+
+    def __len__(self) -> int:
+        return len(self.values if self.codes is None else self.codes)
+
+    def __getitem__(self, rows: slice) -> Self:
+        if self.codes is not None:
+            return replace(self, codes=self.codes[rows])
+        return replace(self, values=self.values[rows])
+
+    def at(self, positions: Integers | None) -> Self:
+        """Some rows; all of them for None."""
+        if positions is None:
+            return self
+        if self.codes is not None:
+            return replace(self, codes=self.codes[positions])
+        return replace(self, values=self.values[positions])
+
+    def compact(self) -> "Cells":
+        """Text with each distinct cell once, unless it is decimals, which seldom repeat."""
+        if self.kind is not Kind.TEXT or self.codes is not None:
+            return self
+        first = pl.Series(self.values).head(100).drop_nulls()
+        varied = len(self) > 1000 and first.str.contains(r"^ *-?\d*[.,]\d+ *$").all()
+        return self if varied and len(first) else self.coded
+
+    @cached_property
+    def kind(self) -> Kind | None:
+        """By the type alone, so TEXT for any text; None for no type."""
+        return kind_of(self.values.dtype)
+
+    @cached_property
+    def coded(self) -> "Cells":
+        """With each distinct value once, so that it is interpreted once."""
+        values = self.values
+        if self.codes is not None:
+            return self
+        if isinstance(values, np.ndarray):
+            labels = Labels.of(values)
+            return replace(self, values=labels.levels, codes=labels.codes)
+        if self.kind in (Kind.TEXT, None) or values.dtype in (pl.Decimal, pl.Int128, pl.UInt128):
+            codes, texts = _coded_text(values.cast(pl.String))
+            exact = texts if self.kind in (Kind.TEXT, None) else texts.cast(values.dtype)
+            return replace(self, values=exact, codes=codes)
+        physical = values.to_physical()
+        labels = Labels.of(physical.drop_nulls().to_numpy())
+        codes = labels.codes
+        if values.has_nulls():
+            codes = np.full(len(values), -1)
+            codes[values.is_not_null().to_numpy()] = labels.codes
+        distinct = pl.Series(labels.levels).cast(physical.dtype, strict=False).cast(values.dtype)
+        return replace(self, values=distinct, codes=codes)
+
+    @cached_property
+    def counts(self) -> Integers:
+        """How many rows have each value."""
+        if self.codes is None:
+            return np.ones(len(self.values), np.int64)
+        return count(self.codes, len(self.values))[0]
+
+    @cached_property
+    def texts(self) -> pl.Series:
+        """The values, without the spaces around them."""
+        return pl.Series(self.values).str.strip_chars()
+
+    def by_row(self, results: Array, nothing: float | bool = np.nan) -> Array:
+        """From a result for each value, along the last axis, to one for each row."""
+        if self.codes is None:
+            return results
+        padding = np.full(
+            (*results.shape[:-1], 1), nothing, results.dtype if results.dtype.kind == "f" else None
+        )
+        return np.concatenate([results, padding], axis=-1).take(self.codes, axis=-1)
+
+
+def kind_of(dtype: pl.DataType | np.dtype[np.generic]) -> Kind | None:
+    if isinstance(dtype, np.dtype):
+        return Kind.FLAG if dtype.kind == "b" else Kind.NUMBER
+    if dtype.is_numeric():
+        return Kind.NUMBER
+    return _KINDS.get(dtype.base_type())
+
+
+_KINDS = {
+    pl.Boolean: Kind.FLAG,
+    pl.Date: Kind.DATE,
+    pl.Datetime: Kind.DATE,
+    pl.Duration: Kind.DURATION,
+    pl.Time: Kind.DURATION,
+    pl.String: Kind.TEXT,
+    pl.Categorical: Kind.TEXT,
+}
+
+
+def _coded_text(texts: pl.Series) -> tuple[Integers, pl.Series]:
+    categories = pl.Categories(secrets.token_hex(), "plumbfit")  # shared with no other column
+    coded = texts.cast(pl.Categorical(categories))  # the categories last only as long as this
+    codes, distinct = coded.to_physical(), categories.to_series()
+    if codes.has_nulls():
+        codes = codes.cast(pl.Int32).fill_null(-1)
+    return codes.to_numpy().view(np.int32), distinct
+
+
+def missing_numbers(na: tuple[str, ...] | None) -> list[str]:
+    """The cells that mean missing among numbers or dates."""
+    return ["", *(_MISSING_NUMBER if na is None else na)]
+
+
+def missing_words(na: tuple[str, ...] | None, written: bool) -> list[str]:
+    if not written:
+        return list(na or ())
+    return ["", *(_MISSING_TEXT if na is None else na)]
+
+
+def present(cells: Cells, na: tuple[str, ...] | None) -> pl.Series:
+    """The values' text, with null for each that would be missing among numbers."""
+    texts = cells.texts
+    missing = texts.is_in(missing_numbers(na))
+    return texts.set(missing.fill_null(False), None) if missing.any() else texts

@@ -1,0 +1,71 @@
+"""Numbers as people write them in cells: 1234.5, 1,234.5, 1.234,5, 1 234,5, (12), $5 or 50 kW."""
+
+import re
+from decimal import Decimal
+
+import polars as pl
+
+from plumbfit.sources.columns.kinds import Level
+from plumbfit.sources.options import Mark
+
+CURRENCY = "[$€£¥]"
+THREE_PLACES = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
+"""A number whose point could as well part thousands."""
+
+_EXPONENT = r"([eE][-+]?\d+)?"
+_WORDS = "(?i:inf|infinity|nan)"
+_DIGITS = {
+    ".": r"(\d+|[1-9]\d{0,2}(,\d{2})*([, ']\d{3})+)(\.\d*)?|\.\d+",
+    ",": r"(\d+|[1-9]\d{0,2}([. ']\d{3})+)(,\d*)?|,\d+",
+}
+_WITH_UNIT = r"^[-+−]?[\d.,][\d.,' ]*?(\s?(?:%|[^\d\s.,+)-][^\d\s,]{0,7}))$"
+
+# Without a space, a few values with one ending are more often names, such as 4dr and 5G.
+_MEASURES = re.compile(
+    r"%|[kcmnµ]?m[²³]?|[kmµ]?g|[mdc]?[lL]|[kMG]?(Wh?|Hz|Pa)|[mk]?V|[mµn]?s|h|min|°[CF]?|[kKMGT]B"
+    r"|lbs?|oz|ft|mi|mph|km/h|hp|cc|kcal|ppm"
+)
+
+
+def tidy(cells: pl.Series) -> pl.Series:
+    """With plain digits and spaces, the sign in front, and no currency symbol."""
+    cells = cells.str.normalize("NFKC").str.replace_many(["\u2212", "\u2019"], ["-", "'"])
+    cells = cells.str.replace(f" ?{CURRENCY} ?", "")
+    return cells.str.replace(r"^\(([\d.,' ]+)\)$|^([\d.,' ]+)-$", "-$1$2")
+
+
+def allows(tidied: pl.Series, mark: Mark) -> pl.Series:
+    """Whether each cell is a number with this decimal mark."""
+    return tidied.str.contains(f"^[-+]?(({_DIGITS[mark]}){_EXPONENT}|{_WORDS})$").fill_null(False)
+
+
+def plain(tidied: pl.Series, mark: Mark) -> pl.Series:
+    """As a program would write them, with null for each cell that is not a number."""
+    grouping = r"[, ']" if mark == "." else r"[. ']"
+    texts = tidied.str.replace_all(grouping, "").str.replace(",", ".", literal=True)
+    return texts.set(~allows(tidied, mark), None)
+
+
+def looks_numeric(cells: pl.Series) -> pl.Series:
+    tidied = tidy(cells)
+    return allows(tidied, ".") | allows(tidied, ",")
+
+
+def units(cells: pl.Series) -> pl.Series:
+    """What follows the number in each cell, with any space before it; null for other cells."""
+    return cells.str.extract(_WITH_UNIT)
+
+
+def is_measure(unit: str) -> bool:
+    """Whether this ending, as `units` gives it, surely makes a measurement of a number."""
+    return unit[0].isspace() or bool(_MEASURES.fullmatch(unit))
+
+
+def level_of(number: str | Decimal) -> Level:
+    """The plainest value that equals this number and no other: an int, a float or its digits."""
+    exact = Decimal(number)
+    if not exact.is_finite() or abs(exact.adjusted()) > 300:
+        return str(number) if exact.is_finite() else float(exact)
+    if exact == exact.to_integral_value():
+        return int(exact)
+    return float(exact) if Decimal(repr(float(exact))) == exact else f"{exact:f}".rstrip("0")

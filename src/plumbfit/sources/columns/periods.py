@@ -1,0 +1,59 @@
+"""Months, quarters, half years and weeks as people write them: Jan 2021, 2021-Q1, 2021m1."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from plumbfit.arrays import Floats
+from plumbfit.sources.columns.dates import MONTH_NAME, days_of, full_year, month_number
+
+_YEAR = r"(?<year>[12][0-9]{3})"
+_MONTH = r"(?<part>0?[1-9]|1[0-2])"
+_SPELLINGS = (
+    ("month", rf"{_YEAR}(?:[-/]|[- ]?[mM]){_MONTH}"),
+    ("month", rf"{_MONTH}[-/]{_YEAR}"),
+    ("month", rf"(?<part>{MONTH_NAME})[-/ ,] ?{_YEAR}"),
+    ("month", rf"{_YEAR}[-/ ](?<part>{MONTH_NAME})"),
+    ("quarter", rf"{_YEAR}[-/ :]?[qQ](?<part>[1-4])"),
+    ("quarter", rf"[qQ](?<part>[1-4])[-/ ]{_YEAR}"),
+    ("half year", rf"{_YEAR}[-/ ]?[hH](?<part>[12])"),
+    ("week", rf"{_YEAR}-?W(?<part>0[1-9]|[1-4][0-9]|5[0-3])"),
+)
+_MONTHS_LONG = {"month": 1, "quarter": 3, "half year": 6}
+_ANY_PERIOD = re.sub(r"\(\?<\w+>", "(?:", "|".join(f"^{spelling}$" for _, spelling in _SPELLINGS))
+
+
+class Parsed(NamedTuple):
+    """NaN for a cell that is not a period."""
+
+    frequencies: list[str]
+    steps: Floats  # since 1970
+    starts: Floats  # in days since 1970
+
+
+def looks_like_period(cells: pl.Series) -> pl.Series:
+    return cells.str.contains(_ANY_PERIOD)
+
+
+def parse_periods(cells: pl.Series) -> Parsed:
+    found = Parsed([], *np.full((2, len(cells)), np.nan))
+    for frequency, spelling in _SPELLINGS:
+        matches = cells.str.contains(f"^{spelling}$").fill_null(False).to_numpy()
+        if matches.any():
+            parts = cells.filter(matches).str.extract_groups(f"^{spelling}$").struct.unnest()
+            step, start = _step_and_start(frequency)
+            found.steps[matches], found.starts[matches] = parts.select(step=step, start=start)
+            found.frequencies.append(frequency)
+    return found
+
+
+def _step_and_start(frequency: str) -> tuple[pl.Expr, pl.Expr]:
+    year, before = full_year(pl.col("year")), month_number(pl.col("part")) - 1
+    if frequency == "week":
+        fourth = days_of(year, pl.lit(1), pl.lit(4))  # of January, which ISO's week 1 holds
+        step = (fourth + 3) // 7 + before  # 1970 began on a Thursday
+        return step, 7 * step - 3
+    months = _MONTHS_LONG[frequency]
+    return (year - 1970) * (12 // months) + before, days_of(year, before * months + 1, pl.lit(1))

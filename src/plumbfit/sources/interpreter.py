@@ -1,0 +1,166 @@
+"""From a chunk of cells to a batch, by a plan. It travels to Dask's workers."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from plumbfit.arrays import Flags, Floats
+from plumbfit.errors import InputError
+from plumbfit.sources.batch import Batch, missing_cells
+from plumbfit.sources.columns.cells import Cells
+from plumbfit.sources.columns.conversion import Conversion, Stray
+from plumbfit.sources.columns.evidence import Survey, observe
+from plumbfit.sources.columns.kinds import Kind, Need, Origin, Reading, Use
+from plumbfit.sources.columns.plan import Plan
+from plumbfit.sources.names import in_formula, loose
+from plumbfit.sources.parts import MOST_ROWS, Chunk
+from plumbfit.sources.source import Placed
+
+
+class PlanContradictedError(Exception):
+    """Some cells do not fit a plan that was only a guess. All the rows must decide."""
+
+
+class Filter(NamedTuple):
+    uses: Collection[Use]
+    test: Callable[[Batch], Floats]  # one to keep a row, zero to leave it, and NaN if unknown
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What is wanted of a table, whatever the plan."""
+
+    uses: Collection[Use]
+    na: tuple[str, ...] | None = None
+    known: Mapping[Use, Reading] = field(default_factory=dict)  # as a model has fixed them
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    extras: Mapping[str, Cells] = field(default_factory=dict)  # columns passed beside the table
+    where: Filter | None = None
+    vouched_for: Collection[str] | None = None  # whose "Total" is a level; None: every column's
+    most_rows: int = MOST_ROWS
+    stored: bool = False
+
+    @cached_property
+    def labelled(self) -> set[str]:
+        return {use.column for use in self.uses if use.need is Need.LABEL}
+
+    def cells(self, placed: Placed) -> dict[str, Cells]:
+        chunk, start = placed.chunk, placed.rows_before
+        cells = dict(chunk.load())
+        for name, values in self.extras.items():
+            if len(values) < start + chunk.span:
+                raise wrong_length(name, values, f"{start + chunk.span:,} rows or more")
+            cells[name] = values[start : start + chunk.span].at(chunk.positions)
+        return {name: column.compact() for name, column in cells.items()}
+
+    def survey(self, origin: Origin, cells: Mapping[str, Cells]) -> Survey:
+        survey = Survey()
+        for name, column in cells.items():
+            as_labels = name in self.labelled or bool(column.category)
+            survey.add(origin, name, observe(column, self.na, as_labels))
+        return survey
+
+    def survey_of(self, placed: Placed) -> Survey:
+        return self.survey(placed.chunk.header.origin, self.cells(placed))
+
+
+def wrong_length(name: str, values: Cells, rows: str) -> InputError:
+    return InputError(
+        f"{name} has {len(values):,} values, but the data has {rows}. Give one a row."
+    )
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    wanted: Wanted
+    plan: Plan
+
+    def batch(self, placed: Placed, cells: Mapping[str, Cells] | None = None) -> Batch:
+        chunk, wanted, readings = placed.chunk, self.wanted, self.plan.readings
+        cells, origin = cells or wanted.cells(placed), chunk.header.origin
+        batch = Batch({}, readings, chunk.span, chunk.positions, placed.first_row)
+        batch.rows_before, batch.remote = placed.rows_before, placed.remote
+        batch.header, batch.notes, batch.decimal_comma = (
+            chunk.header,
+            chunk.notes,
+            self.plan.decimal_comma,
+        )
+        batch.stored = chunk.stored() if wanted.stored and chunk.stored else None
+        failed = {}
+        for use in wanted.uses:
+            style = self.plan.style(origin, use.column)
+            conversion = Conversion(cells[use.column], readings[use], style, wanted.na)
+            batch.columns[use] = conversion.column(use.need)
+            if conversion.strays:
+                failed[use] = conversion
+        if failed and not self.plan.settled:
+            raise PlanContradictedError
+        verdicts = (
+            wanted.where.test(batch)
+            if wanted.where
+            else np.ones(batch.rows if failed or chunk.totals else 0)
+        )
+        self._refuse_totals(chunk, batch, verdicts == 1)
+        for use, conversion in failed.items():
+            # A cell that `where` leaves out does no harm, unless `where` needed that cell.
+            matters = verdicts != 0 if wanted.where and use in wanted.where.uses else verdicts == 1
+            for stray in conversion.strays:
+                if (rows := stray.rows & matters).any():
+                    raise _stray_error(chunk, batch, use, conversion, stray, int(rows.argmax()))
+        return self._filtered(batch, verdicts) if wanted.where else batch
+
+    def _filtered(self, batch: Batch, verdicts: Floats) -> Batch:
+        assert self.wanted.where is not None
+        undecided: dict[str, int] = {}
+        if (unknown := np.isnan(verdicts)).any():
+            for use in self.wanted.where.uses:  # each row counts once, so that the counts add up
+                if (missing := missing_cells(batch.columns[use])) is not None:
+                    undecided[use.column] = undecided.get(use.column, 0) + int(
+                        (unknown & missing).sum()
+                    )
+                    unknown &= ~missing
+            if unknown.any():
+                raise InputError(f"where is undefined at {batch.place(unknown.argmax())}.")
+        kept = verdicts == 1
+        return replace(
+            batch if kept.all() else batch.take(np.flatnonzero(kept)), undecided=undecided
+        )
+
+    def _refuse_totals(self, chunk: Chunk, batch: Batch, kept: Flags) -> None:
+        if self.wanted.vouched_for is None:
+            return
+        vouched_for = set(map(loose, self.wanted.vouched_for))
+        for total in chunk.totals:
+            row = int(np.searchsorted(batch.input_rows(), total.row))
+            if kept[row] and loose(total.column) not in vouched_for:
+                name = in_formula(total.column)
+                raise InputError(
+                    f"{total.label!r}, at {batch.place(row)}, labels a total, but that row is not "
+                    f'a sum of the rows above it. To leave such rows out, pass where="{name} not '
+                    f'in [{total.label!r}]" (--where). If they are data, keep them with '
+                    f'where="{name} not in []".'
+                )
+
+
+def _stray_error(
+    chunk: Chunk, batch: Batch, use: Use, conversion: Conversion, stray: Stray, row: int
+) -> InputError:
+    if chunk.diagnose and (cause := chunk.diagnose(int(batch.input_rows()[row]))):
+        return InputError(cause)
+    cell, name = conversion.cell(row), use.column
+    if conversion.cells.kind is not Kind.TEXT:
+        shown, fix = str(cell), ". Convert the column"
+    elif conversion.cells.category and use.need is Need.NUMBER:
+        return InputError(f"Column {name!r} is a category, so it is not a number. Convert it.")
+    else:
+        shown = repr(str(cell).strip()[:60])
+        fix = f". Correct it or, if it means missing, pass na=[{shown}] (--na on the command line)"
+        fix = "" if stray.is_doubt else fix
+    if use.need is Need.TERM and not conversion.reading.category:
+        fix += f". To use the column as a category, write C({in_formula(use.column)})"
+    return InputError(
+        f"Column {use.column!r}, {batch.place(row)}, has {shown}, {stray.problem}{fix}."
+    )

@@ -1,0 +1,95 @@
+"""Tables in memory: pandas, Polars, Arrow, a dict of columns or a structured array."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from plumbfit.checks import is_pandas, require_same_index
+from plumbfit.errors import InputError
+from plumbfit.sources.columns.cells import Cells
+from plumbfit.sources.containers import cells_of
+from plumbfit.sources.parts import SAMPLE_ROWS, Chunk, Header, Part, Request, even_runs, rows_for
+
+UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+
+
+class InMemoryPart(Part):
+    """Each column is converted only if it is used."""
+
+    rows: int
+
+    def __init__(self, table: Any) -> None:
+        self._table, self._converted = table, dict[int, Cells]()
+        self._from_pandas = getattr(getattr(table, "schema", None), "pandas_metadata", None)
+        if isinstance(table, Mapping):
+            self._keys, self.rows = list(table), _common_length(table)
+            self.index = next((v.index for v in table.values() if is_pandas(v, "Series")), None)
+        else:
+            self._keys = list(table.column_names if _is_arrow(table) else table.columns)
+            self.rows, self.index = (
+                len(table),
+                table.index if is_pandas(table, "DataFrame") else None,
+            )
+        columns = list(map(str, self._keys))
+        self.header = Header(columns, indexes=stored_indexes(columns, self._from_pandas))
+
+    def _cells(self, request: Request) -> dict[str, Cells]:
+        found = self.header.find(request)
+        for name, position in found.items():
+            if position not in self._converted:
+                values = self._table[self._keys[position]]
+                self._converted[position] = cells_of(name, values, bool(self._from_pandas))
+        return {name: self._converted[position] for name, position in found.items()}
+
+    def chunks(self, request: Request) -> Iterator[Chunk]:
+        cells = self._cells(request)
+        for run in even_runs(self.rows, rows_for(len(cells), request.most_rows)):
+            yield Chunk(self.header, run.stop - run.start, partial(self._taken, cells, run))
+
+    def sample(self, request: Request) -> dict[str, Cells]:
+        return self._taken(self._cells(request), slice(0, SAMPLE_ROWS))
+
+    def _taken(self, cells: dict[str, Cells], run: slice) -> dict[str, Cells]:
+        if run.stop - run.start >= self.rows:
+            return cells
+        return {name: column[run] for name, column in cells.items()}
+
+
+def part_in_memory(table: Any) -> InMemoryPart | None:
+    """None if this is not a table in memory."""
+    if isinstance(table, np.ndarray) and table.dtype.names:
+        return InMemoryPart({name: table[name] for name in table.dtype.names})
+    is_frame = isinstance(table, pl.DataFrame) or is_pandas(table, "DataFrame") or _is_arrow(table)
+    return InMemoryPart(table) if is_frame or isinstance(table, Mapping) else None
+
+
+def stored_indexes(columns: list[str], from_pandas: Mapping[str, Any] | None) -> list[str]:
+    """The columns that were a pandas index. `from_pandas` is what pandas notes in Arrow."""
+    named = from_pandas.get("index_columns", ()) if from_pandas else ()
+    return [name for name in columns if name in named or UNNAMED_INDEX.fullmatch(name)]
+
+
+def _is_arrow(table: object) -> bool:
+    return hasattr(type(table), "column_names") and hasattr(table, "schema")
+
+
+def _common_length(table: Mapping[Any, Any]) -> int:
+    lengths, index = {}, None
+    for name, values in table.items():
+        if isinstance(values, str | bytes | Mapping | set) or not hasattr(values, "__len__"):
+            raise InputError(
+                f"Column {name!r} must be a list or an array of values, one a row: data must be a "
+                "table, not rows one by one. For those, pass pl.DataFrame(rows)."
+            )
+        lengths[len(values)] = name
+        if is_pandas(values, "Series"):
+            index = values.index if index is None else index
+            require_same_index(f"Column {name!r}", values, index)
+    if len(lengths) > 1:
+        counts = ", ".join(f"{name!r} has {length}" for length, name in lengths.items())
+        raise InputError(f"The columns must have the same length, but {counts}.")
+    return next(iter(lengths), 0)

@@ -1,0 +1,96 @@
+"""A part of a table, such as one file, and the chunks in which it gives its rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import polars as pl
+
+from plumbfit.arrays import Integers
+from plumbfit.sources.columns.cells import Cells
+from plumbfit.sources.columns.kinds import Origin
+from plumbfit.sources.names import find_columns
+from plumbfit.sources.options import Mark
+
+MOST_ROWS = 1 << 18
+SAMPLE_ROWS = 1000
+
+_MOST_CELLS = 1 << 23
+
+
+def rows_for(columns: int, most: int = MOST_ROWS) -> int:
+    """How many rows of this width to hold at once."""
+    return max(min(most, _MOST_CELLS // max(columns, 1)), 1024)
+
+
+def even_runs(rows: int, most: int) -> Iterator[slice]:
+    """One run or more, about equal, of at most this many rows."""
+    count = max(-(-rows // most), 1)
+    return (slice(rows * run // count, rows * (run + 1) // count) for run in range(count))
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a pass wants of each part."""
+
+    names: Sequence[str]
+    aliases: Mapping[str, str] = field(default_factory=dict)  # other names that they may have
+    na: tuple[str, ...] | None = None
+    most_rows: int = MOST_ROWS
+    stored: bool = False  # whether every column is wanted too, as it is stored
+    # The decimal mark with which a column may be parsed as it is read; None if its text is needed.
+    plain_mark: Callable[[Origin, str], Mark | None] | None = None
+
+
+@dataclass(frozen=True)
+class Header:
+    """What is known of a part without its rows."""
+
+    columns: Sequence[str]
+    origin: Origin = field(default_factory=Origin)
+    indexes: Collection[str] = ()  # columns that only label the rows
+    separator: str | None = None  # of a text file
+    as_written: Sequence[str] = ()  # the columns' names, where they were tidied
+
+    def find(self, request: Request) -> dict[str, int]:
+        return find_columns(request.names, self.columns, self.origin.name, request.aliases)
+
+
+class Total(NamedTuple):
+    """A row that is labelled as a total, but is not the sum of rows above it."""
+
+    row: int  # within its chunk's span
+    column: str
+    label: str
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """It stands for `span` rows, of which those at `positions` are data."""
+
+    header: Header
+    span: int
+    load: Callable[[], dict[str, Cells]]  # the work, which any thread may do
+    positions: Integers | None = None
+    stored: Callable[[], pl.DataFrame] | None = None
+    notes: tuple[str, ...] = ()
+    totals: Sequence[Total] = ()
+    diagnose: Callable[[int], str | None] | None = None  # the deeper cause of a row's stray cell
+
+
+class Part(ABC):
+    header: Header
+    rows: int | None = None  # where it is known without reading
+    index: object = None  # a pandas index, which values passed beside the table must share
+
+    @abstractmethod
+    def chunks(self, request: Request) -> Iterator[Chunk]:
+        """One chunk or more."""
+
+    @abstractmethod
+    def sample(self, request: Request) -> dict[str, Cells]:
+        """The first rows."""
+
+    def has_fixed_order(self) -> bool:
+        return True

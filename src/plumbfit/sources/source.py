@@ -1,0 +1,179 @@
+"""Whatever the user passes as `data`, as tables of parts."""
+
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cached_property
+from itertools import chain
+from typing import NamedTuple, TypeVar
+
+import polars as pl
+
+from plumbfit.core import threads
+from plumbfit.core.progress import Progress
+from plumbfit.errors import InputError
+from plumbfit.sources.columns.cells import Cells
+from plumbfit.sources.lazy import LazyPart
+from plumbfit.sources.memory import part_in_memory
+from plumbfit.sources.options import Files
+from plumbfit.sources.parts import Chunk, Header, Part, Request
+from plumbfit.sources.paths import Location, is_path, locate
+
+Result = TypeVar("Result")
+
+_WORTH_THREADS = 50_000  # rows in memory
+
+
+class Placed(NamedTuple):
+    chunk: Chunk
+    first_row: int  # within its file, or else among all the rows
+    rows_before: int
+    remote: bool = False  # on a Dask worker
+
+
+class Table(ABC):
+    """Rows that can be read again and again."""
+
+    rows: int | None = None  # where it is known without reading
+    index: object = None  # a pandas index, which values passed beside the table must share
+
+    @property
+    @abstractmethod
+    def header(self) -> Header:
+        """Of the first part."""
+
+    @abstractmethod
+    def sample(self, request: Request) -> dict[str, Cells] | None:
+        """The first rows; None if they must not come to this process."""
+
+    @abstractmethod
+    def chunks(self, request: Request, rows_before: int = 0) -> Iterator[Placed]: ...
+
+    @abstractmethod
+    def fold(
+        self,
+        request: Request,
+        work: Callable[[Placed], Result],
+        merge: Callable[[Result, Result], Result],
+        rows_before: int = 0,
+    ) -> Result:
+        """Do the work on each chunk, wherever it is, and merge the results in order."""
+
+    def has_fixed_order(self) -> bool:
+        return True
+
+
+class LocalTable(Table):
+    """Files and tables in memory, end to end. A file is opened when its turn comes."""
+
+    def __init__(self, pieces: list[Part | Location], wanted: Collection[str]) -> None:
+        self.pieces, self._wanted = pieces, wanted
+        if len(pieces) == 1 and isinstance(pieces[0], Part):
+            self.rows, self.index = pieces[0].rows, pieces[0].index
+
+    def _open(self, piece: Part | Location) -> Part:
+        if isinstance(piece, Part):
+            return piece
+        from plumbfit.sources.files import open_file
+
+        return open_file(piece, self._wanted)
+
+    @cached_property
+    def _first(self) -> Part:
+        return self._open(self.pieces[0])
+
+    @property
+    def header(self) -> Header:
+        return self._first.header
+
+    def sample(self, request: Request) -> dict[str, Cells]:
+        return self._first.sample(request)
+
+    def chunks(self, request: Request, rows_before: int = 0) -> Iterator[Placed]:
+        with Progress("rows") as progress:
+            for part in chain([self._first], map(self._open, self.pieces[1:])):
+                start = rows_before if part.header.origin.name else 0
+                for chunk in part.chunks(request):
+                    yield Placed(chunk, rows_before - start, rows_before)
+                    rows_before += chunk.span
+                    progress.advance(chunk.span)
+
+    def fold(
+        self,
+        request: Request,
+        work: Callable[[Placed], Result],
+        merge: Callable[[Result, Result], Result],
+        rows_before: int = 0,
+    ) -> Result:
+        small = self.rows is not None and self.rows < _WORTH_THREADS
+        return threads.fold(work, self.chunks(request, rows_before), merge, 1 if small else None)
+
+    def has_fixed_order(self) -> bool:
+        return all(piece.has_fixed_order() for piece in self.pieces if isinstance(piece, Part))
+
+
+class Source:
+    """One table or, from an iterator, one for each of its items."""
+
+    def __init__(self, first: Table, rest: Iterator[Table] | None = None) -> None:
+        self.first, self._rest, self._started = first, rest, False
+
+    @property
+    def rereadable(self) -> bool:
+        return self._rest is None
+
+    def tables(self) -> Iterator[Table]:
+        """The caller's own thread advances an iterator, and only once it is done with a table."""
+        if self._started:
+            self.require_rereadable("This")
+        self._started = True
+        return chain([self.first], self._rest or ())
+
+    def require_rereadable(self, purpose: str) -> None:
+        if not self.rereadable:
+            raise InputError(
+                f"{purpose} needs a second pass over the rows, but an iterator can be read only "
+                "once. Pass a list of tables, a lazy frame or file paths."
+            )
+
+
+def local_source(data: object, wanted: Collection[str]) -> Source:
+    """`wanted` names columns that must be there; they show which row of a file is its header."""
+    if not _is_stream(data):
+        return Source(LocalTable(pieces_of(data), wanted))
+    assert isinstance(data, Iterable)
+    tables = (LocalTable(pieces_of(item), wanted) for item in data)
+    first = None
+    for first in tables:  # an empty table shows nothing of its columns
+        if first.rows != 0:
+            break
+    if first is None:
+        raise InputError("The iterator gave no tables. If it was read before, make a new one.")
+    return Source(first, tables)
+
+
+def _is_stream(data: object) -> bool:
+    if isinstance(data, Iterator):
+        return not isinstance(data, io.IOBase)
+    is_known = isinstance(data, str | bytes | list | tuple | dict | pl.LazyFrame)
+    return isinstance(data, Iterable) and not (
+        is_known or hasattr(data, "shape") or hasattr(data, "keys")
+    )
+
+
+def pieces_of(data: object) -> list[Part | Location]:
+    if is_path(data) or isinstance(data, Files):
+        return list(locate(data if isinstance(data, Files) else Files(data)))  # type: ignore[arg-type]
+    if isinstance(data, io.IOBase):
+        raise InputError("data is an open file. Pass its path, or read it into a table first.")
+    if isinstance(data, list | tuple):
+        if not data:
+            raise InputError("The list of files or tables is empty.")
+        return [piece for item in data for piece in pieces_of(item)]
+    if part := LazyPart(data) if isinstance(data, pl.LazyFrame) else part_in_memory(data):
+        return [part]
+    raise InputError(
+        "data must be a table (pandas, Polars, Arrow, Dask or a dict of columns), a path, or a "
+        f"list or iterator of those, but it holds a {type(data).__name__}. For arrays, use "
+        "fit_arrays."
+    )

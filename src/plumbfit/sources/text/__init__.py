@@ -1,0 +1,1 @@
+"""Files of cells: CSV and its kin, and workbooks."""

@@ -1,0 +1,103 @@
+"""A file of text as pieces of UTF-8, whatever its compression and encoding."""
+
+import codecs
+import io
+import re
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, cast
+
+from zlib_ng import gzip_ng, zlib_ng
+
+from plumbfit.errors import InputError
+from plumbfit.sources.options import option_hint
+
+_READ = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_REFUSED = ("cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "gb18030", "cp949")
+_TELLING_CELL = re.compile(rb"[^\x00-\x1f,;|\"\d]{0,40}[\x80-\xff][^\x00-\x1f,;|\"\d]{0,200}")
+_UTF8_LETTER = re.compile(rb"\xc3[\x81-\xbf]")
+_SAMPLE_BYTES = 1 << 16
+_LONGEST_LINE = 1 << 22  # that a piece is extended to end
+
+
+@dataclass(frozen=True)
+class Stream:
+    source: Path | bytes
+    name: str
+    encoding: str | None  # the user's word
+
+    def pieces(self, size: int) -> Generator[bytes, None, None]:
+        """Each has about this many bytes, and as a rule ends a line."""
+        with self._named_errors(), self._open() as file:
+            decoder = self.encoding and codecs.getincrementaldecoder(self.encoding)()
+            encoding, mark = self.encoding and codecs.lookup(self.encoding).name, codecs.BOM_UTF8
+            while piece := file.read(size) + file.readline(_LONGEST_LINE):
+                if not decoder and (not piece.isascii() or (mark and b"\0" in piece[:1000])):
+                    encoding = self._found_encoding(piece)
+                    decoder = codecs.getincrementaldecoder(encoding)()
+                if decoder and not (encoding in ("utf-8", "cp1252") and piece.isascii()):
+                    if not self.encoding and encoding == "cp1252" and _UTF8_LETTER.search(piece):
+                        raise UnicodeError("it mixes UTF-8 with Windows-1252")
+                    piece = decoder.decode(piece).encode()
+                yield piece.removeprefix(mark)
+                mark = b""
+            if decoder:
+                decoder.decode(b"", final=True)
+
+    def _open(self) -> IO[bytes]:
+        if isinstance(self.source, bytes):
+            return io.BytesIO(self.source)
+        with self.source.open("rb") as file:
+            is_gzip = file.read(2) == b"\x1f\x8b"
+        return cast(IO[bytes], gzip_ng.open(self.source)) if is_gzip else self.source.open("rb")
+
+    def _found_encoding(self, piece: bytes) -> str:
+        """Judged on the first cells that are not ASCII, as digits would drown them."""
+        import chardet
+
+        if b"\0" in piece[:1000] or piece.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            sample = piece[:_SAMPLE_BYTES]
+        else:
+            first = re.search(rb"[\x80-\xff]", piece)
+            start = max(first.start() - 40, 0) if first else 0
+            cells = _TELLING_CELL.findall(piece[start : start + _SAMPLE_BYTES])
+            sample = b" ".join(cells[:-1] or cells)
+        found = chardet.detect(sample, include_encodings=_READ + _REFUSED)["encoding"]
+        if found is None:
+            raise InputError(
+                f"{self.name} is not a table of text, nor Parquet, Arrow or a workbook. Save it as "
+                "one of those."
+            )
+        encoding = codecs.lookup(found).name
+        if encoding in _READ:
+            return encoding
+        if sample.decode(encoding, "replace") == sample.decode("cp1252", "replace"):
+            return "cp1252"
+        hint = option_hint("encoding", f'"{encoding}"', "--encoding")
+        raise InputError(
+            f"{self.name} is neither UTF-8 nor, it seems, Windows-1252. Its encoding may be "
+            f"{encoding}, in which it reads {sample.decode(encoding, 'replace')[:30]!r}. Name the "
+            f"right one: {hint}."
+        )
+
+    @contextmanager
+    def _named_errors(self) -> Iterator[None]:
+        name = self.name
+        try:
+            yield
+        except UnicodeError as error:
+            hint = option_hint("encoding", '"cp1250"', "--encoding")
+            raise InputError(
+                f"{name} is not text in one encoding ({error}). Save it as UTF-8, or name its "
+                f"encoding: {hint}."
+            ) from error
+        except LookupError as error:
+            raise InputError(f"Cannot read {name}: {error}.") from error
+        except (EOFError, zlib_ng.error, gzip_ng.BadGzipFile) as error:
+            raise InputError(
+                f"{name} is damaged or cut short ({error}). Fetch it again."
+            ) from error
+        except OSError as error:
+            raise InputError(f"Cannot read {name}: {error.strerror or error}.") from error

@@ -1,1 +1,0 @@
-"""From the user's data to blocks of numbers: sources to batches, and formulas to columns."""
