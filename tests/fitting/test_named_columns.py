@@ -97,6 +97,15 @@ def test_long_integers_beside_floats(data, table):
     assert_allclose(model.coef[1:], exact_fit(matrix(columns), y)[0][1:], rtol=1e-14)
 
 
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("rows", [10_000, 10_001])
+def test_a_frame_copied_whole_or_read_by_column(rng, table, rows):
+    columns = {"x": rng.normal(size=rows), "k": rng.integers(-9, 9, rows)}
+    columns["u"] = rng.integers(2**40, size=rows, dtype="u8")
+    y = rng.normal(size=rows)
+    assert_allclose(fit_arrays(table(columns), y).coef, fit_arrays(matrix(columns), y).coef, 1e-14)
+
+
 @each_table
 def test_float32_beside_float64(rng, table):
     shares = rng.dirichlet([2, 2], 90).astype("f4")

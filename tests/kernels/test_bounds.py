@@ -11,11 +11,11 @@ HERE = Path(__file__).parent
 
 PAST_THE_END = """
 import numpy as np
-from plumbfit.kernels import ordering, packing
+from plumbfit.kernels import ordering, packing, products
 
 room = np.zeros((9, 8))  # the kernels get only its start, so that a miss does no harm
 def by_subscript():
-    ordering.count_codes(np.array([4]), room.view(np.int64)[0, :3])
+    products.add_by_group(room[:3], np.array([4]), room[:1], np.ones(1))
 def by_address():
     values = np.ones(1)
     sources, panel = packing.describe([values]), packing.new_panel(9)

@@ -280,3 +280,18 @@ def test_only_a_solution_that_says_so_is_taken_as_exact():
     model = plumbfit.fit_arrays(x, y, solver=Zeros())
     assert model.mse == pytest.approx(np.mean(y**2))
     assert model.r2 == pytest.approx(1 - np.mean(y**2) / y.var())
+
+
+@pytest.mark.parametrize(
+    "result",
+    [np.zeros(2), plumbfit.solvers.Solution(np.zeros(3)), plumbfit.solvers.Solution([0, np.nan])],
+)
+def test_a_solver_that_returns_something_else(result):
+    class Careless:
+        name = "careless"
+
+        def solve(self, objective):
+            return result
+
+    with pytest.raises(InputError, match="The solver 'careless' must"):
+        fit_arrays([1, 2, 4], [1, 2, 3], solver=Careless())

@@ -19,7 +19,12 @@ def two_sum(a: float, b: float) -> tuple[float, float]:
 
 def is_wide(values: Array) -> bool:
     """Whether the type has integers that float64 would round."""
-    return values.itemsize == 8 and values.dtype.kind in "iu"
+    return values.dtype.kind in "iu" and values.itemsize == 8
+
+
+def may_hold_rounded_integers(values: Array) -> bool:
+    """Whether integers could have lost digits on their way into this array."""
+    return values.dtype.kind == "f" and bool((np.abs(values) >= EXACT_INTEGERS).any())
 
 
 def split_integers(values: Array) -> Array:

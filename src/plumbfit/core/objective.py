@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Protocol, Self
 
 import numpy as np
@@ -21,9 +21,15 @@ from plumbfit.core.weights import require_sound_weights
 from plumbfit.errors import InputError, UnavailableError
 from plumbfit.kernels.factor import PERFECT_BELOW
 
-_ON_MOMENTS = Capability.LEAST_SQUARES | Capability.MOMENTS
-_SMOOTH_ON_MOMENTS = _ON_MOMENTS | Capability.SMOOTH | Capability.OPTIMUM
-_IN_MEMORY = Capability.ROWS | Capability.ARRAYS
+
+@cache  # combining flags takes microseconds, which a small fit would notice
+def _capabilities(smooth: bool, has_rows: bool, in_memory: bool) -> Capability:
+    own = Capability.LEAST_SQUARES | Capability.MOMENTS
+    if smooth:
+        own |= Capability.SMOOTH | Capability.OPTIMUM
+    if has_rows:
+        own |= Capability.ROWS
+    return own | Capability.ARRAYS if in_memory else own
 
 
 class Objective(Protocol):
@@ -94,10 +100,8 @@ class LeastSquares(Quadratic):
 
     @property
     def capabilities(self) -> Capability:
-        own = _SMOOTH_ON_MOMENTS if self.penalty.smooth else _ON_MOMENTS
-        if self.rows is None:
-            return own
-        return own | (_IN_MEMORY if isinstance(self.rows, InMemory) else Capability.ROWS)
+        rows = self.rows
+        return _capabilities(self.penalty.smooth, rows is not None, isinstance(rows, InMemory))
 
     @cached_property
     def _matrix(self) -> Floats:  # type: ignore[override]

@@ -73,7 +73,7 @@ class Block:
     def float32_columns(self) -> frozenset[int]:
         """The stored columns that came as float32."""
         columns = self.float32
-        if any(array.dtype == _FLOAT32 for array in self.dense):
+        if _FLOAT32 in [array.dtype for array in self.dense]:
             parts = ((first, part) for first, part in self.dense_parts() if part.dtype == _FLOAT32)
             columns = columns.union(*(range(first, first + part.shape[1]) for first, part in parts))
         if self.sparse and self.sparse.values is not None and self.sparse.values.dtype == _FLOAT32:

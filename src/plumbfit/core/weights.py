@@ -17,14 +17,15 @@ from plumbfit.kernels.frames import HIGH, LOW, SCALE, SHIFT
 _LEAST_SUM = 2.0**-1000  # of squares, beside which underflow costs no digit of a float64
 _LARGEST_SQUARE = 2.0**256  # of a value in its frame
 _RESOLVED = 1e-20  # a pivot, beside its sum of squares, that keeps eight digits
-_UNEVEN = math.log(1e6)  # the largest weight over the geometric mean
+_EVEN = 1e-6  # the least weight, or their geometric mean, beside the largest
 
 
 def require_sound_weights(
     moments: Moments, factorise: Callable[[], Factorisation] | None = None
 ) -> None:
     """`factorise` gives what the fit will be read from. It is called only for uneven weights."""
-    if moments.largest_weight > 0:
+    least, largest = moments.frame[LOW : HIGH + 1, -1].tolist()
+    if least < largest * _EVEN:
         require_no_underflow(moments.sums, moments.frame)
         if factorise and _are_uneven(moments):
             _require_light_rows_heard(factorise())
@@ -53,7 +54,7 @@ def require_no_underflow(sums: Floats, frames: Floats) -> None:
 
 def _are_uneven(moments: Moments) -> bool:
     """Whether most weights are negligible beside the largest."""
-    return math.log(moments.largest_weight) - moments.log_weights / moments.n > _UNEVEN
+    return moments.log_weights / moments.n < math.log(moments.largest_weight) + math.log(_EVEN)
 
 
 def _require_light_rows_heard(factor: Factorisation) -> None:

@@ -10,14 +10,14 @@ from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Array, Floats
 from plumbfit.checks import is_pandas, require_same_index
-from plumbfit.core.doubles import EXACT_INTEGERS, split_integers
+from plumbfit.core.doubles import may_hold_rounded_integers, split_integers
 from plumbfit.core.labels import Labels
 from plumbfit.core.matrices import Features, beyond, block_of, first_bad_cell, shape_of
 from plumbfit.core.moments import BadValueError, Moments
 from plumbfit.core.rows import Block, InMemory
 from plumbfit.core.times import Times
 from plumbfit.design.inputs import widened
-from plumbfit.design.named_columns import Foreign, as_table, parts_by_type
+from plumbfit.design.named_columns import Foreign, as_table, columns_of, labels_of, whole_matrix
 from plumbfit.design.roles import Role, Roles
 from plumbfit.errors import InputError
 from plumbfit.kernels.packing import readable
@@ -90,16 +90,20 @@ def roles_named(named: Mapping[str, Role]) -> Roles:
 
 
 def _require_one_index(X: Foreign, y: Foreign, roles: Roles) -> None:
+    others = y, roles.weights, roles.order, roles.panel, *roles.clusters, *roles.groups
+    if not isinstance(X, dict) and not any(map(_has_index, others)):
+        return
     given = {"X": X, "y": y, **named_roles(roles)}
     if isinstance(X, dict):
         given |= {f"The column {name!r}": values for name, values in X.items()}
-    if indexes := [v.index for v in given.values() if type(v) is not np.ndarray and _has_index(v)]:
+    if indexes := [v.index for v in given.values() if _has_index(v)]:
         for name, values in given.items():
             require_same_index(name, values, indexes[0])
 
 
 def _has_index(value: object) -> bool:
-    return value is not None and (is_pandas(value, "Series") or is_pandas(value, "DataFrame"))
+    plain = value is None or type(value) is np.ndarray
+    return not plain and (is_pandas(value, "Series") or is_pandas(value, "DataFrame"))
 
 
 def features_of(X: Foreign) -> Features:
@@ -109,21 +113,20 @@ def features_of(X: Foreign) -> Features:
     if _is_sparse(X):
         return _matrix(X)
     X = as_table(X)
-    if (columns := parts_by_type(X)) is None:
+    if (whole := whole_matrix(X)) is not None:
+        return _numbers("X", whole)
+    if labels_of(X):
+        columns = columns_of(X)
+    else:
         whole = _matrix(_numbers("X", X))
-        if not _may_be_rounded(X, whole):
+        listed = isinstance(X, list | tuple) or (isinstance(X, np.ndarray) and X.dtype == object)
+        if not (listed and may_hold_rounded_integers(whole)):
             return whole
         columns = np.array(X, object).reshape(whole.shape).T.tolist()
     parts = tuple(_matrix(np.atleast_1d(_numbers("X", column))) for column in columns)
     if len({len(part) for part in parts}) > 1:
         raise InputError("The columns of X must all have the same length.")
     return parts
-
-
-def _may_be_rounded(X: Foreign, converted: Array) -> bool:
-    """Whether Python's integers, listed among floats, may have lost digits."""
-    listed = isinstance(X, list | tuple) or (isinstance(X, np.ndarray) and X.dtype == object)
-    return listed and converted.dtype == float and bool((abs(converted) >= EXACT_INTEGERS).any())
 
 
 def _matrix(X: Array) -> Array:

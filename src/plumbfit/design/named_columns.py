@@ -1,16 +1,19 @@
 """X as a table: pandas, Polars, Arrow, Dask, a dict or a structured array."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from itertools import groupby
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from plumbfit.arrays import Array
 from plumbfit.checks import is_pandas
+from plumbfit.core.doubles import may_hold_rounded_integers
 from plumbfit.errors import InputError
 
 Foreign: TypeAlias = Any
 """An array, a table or a column from any library, which is known only by what it can do."""
+
+_MOST_ROWS_TO_COPY = 10_000  # past it, fetching each column costs less than copying it
 
 
 def as_table(X: Foreign) -> Foreign:
@@ -30,18 +33,21 @@ def as_table(X: Foreign) -> Foreign:
 
 def labels_of(X: Foreign) -> tuple[Hashable, ...]:
     """The columns' labels, of any type; none if X is no table."""
-    if isinstance(X, np.ndarray | np.void):
+    if isinstance(X, (np.ndarray, np.void)):
         return X.dtype.names or ()
     if isinstance(X, Mapping) and not hasattr(X, "tocsr"):  # SciPy's DOK format is a dict
         return tuple(X)
+    if is_pandas(X, "DataFrame"):
+        return tuple(X.columns.tolist())
     return tuple(X.column_names if hasattr(X, "column_names") else getattr(X, "columns", ()))
 
 
 def column_names(X: Foreign) -> tuple[str, ...] | None:
     """The labels, if all are text."""
-    labels = labels_of(as_table(X))
+    if not (labels := labels_of(X if type(X) is np.ndarray else as_table(X))):
+        return None
     names = tuple(label for label in labels if isinstance(label, str))
-    return names if names and len(names) == len(labels) else None
+    return names if len(names) == len(labels) else None
 
 
 def by_name(X: Foreign, names: Sequence[str]) -> Foreign:
@@ -59,27 +65,31 @@ def by_name(X: Foreign, names: Sequence[str]) -> Foreign:
     return X.select(list(names)) if hasattr(X, "column_names") else X[list(names)]
 
 
-def parts_by_type(X: Foreign) -> list[Foreign] | None:
-    """A table's columns, alone or in runs of one type; None if X converts as a whole.
-
-    One matrix for them all would round long integers, and forget which columns were float32.
-    """
-    if not (labels := labels_of(X)):
-        return None
-    if hasattr(X, "column_names"):
-        return list(X.columns)
+def columns_of(X: Foreign) -> list[Foreign]:
+    """A table's columns."""
     if is_pandas(X, "DataFrame"):
-        parts, start = [], 0
-        for dtype, run in groupby(X.dtypes.tolist()):
-            stop = start + len(list(run))
-            if not isinstance(dtype, np.dtype):  # nullable columns convert only one at a time
-                parts += [X.iloc[:, column] for column in range(start, stop)]
-            elif stop - start == len(labels):
-                return None
-            else:
-                parts.append(X.iloc[:, start:stop])
-            start = stop
-        return parts
-    if hasattr(X, "dtypes") and len(set(X.dtypes)) == 1:
+        return [column for _, column in X.items()]
+    return list(X.columns) if hasattr(X, "column_names") else [X[label] for label in labels_of(X)]
+
+
+def whole_matrix(X: Foreign) -> Array | None:
+    """A frame as one matrix, which is quickest; None if that would lose anything.
+
+    It would forget which columns were float32, and round long integers among floats.
+    """
+    if is_pandas(X, "DataFrame"):
+        types = set(X.dtypes.tolist())
+        if not all(isinstance(kind, np.dtype) for kind in types):  # nullable ones give objects
+            return None
+        plain = all(kind.kind in "iu" or kind == np.float64 for kind in types)
+    elif hasattr(X, "get_columns"):  # Polars
+        types = set(X.dtypes)
+        plain = all(kind.is_integer() or str(kind) == "Float64" for kind in types)
+    else:
         return None
-    return [X[label] for label in labels]
+    if len(types) < 2:
+        return np.asarray(X)
+    if not plain or len(X) > _MOST_ROWS_TO_COPY:
+        return None
+    matrix = np.asarray(X)
+    return None if may_hold_rounded_integers(matrix) else matrix

@@ -13,13 +13,12 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 
 from plumbfit import errors
 from plumbfit.arrays import Floats
-from plumbfit.core.doubles import split_integers
 from plumbfit.core.matrices import Features, block_of
 from plumbfit.core.moments import BadValueError
 from plumbfit.core.rows import InMemory
 from plumbfit.core.wide import AnyLeastSquares
 from plumbfit.design.array_rows import MatrixLike, features_of
-from plumbfit.design.named_columns import Foreign, as_table, column_names, parts_by_type
+from plumbfit.design.named_columns import Foreign, as_table, column_names, whole_matrix
 from plumbfit.fitting.array_problems import ArrayProblems
 from plumbfit.kernels.memory import DTYPES
 from plumbfit.kernels.packing import readable
@@ -127,11 +126,13 @@ def _known_to_sklearn(X: Foreign) -> Foreign:
 
 def _exactly(given: Foreign, checked: FromSklearn) -> Features:
     """The checked matrix or, where its one type lost something, a table's own columns."""
-    if type(checked) is np.ndarray and checked is not given and parts_by_type(given):
-        own = features_of(given)
-        if any(part.dtype == np.float32 or split_integers(part) is not part for part in own):
-            return own
-    return checked
+    is_table = hasattr(given, "columns") and type(checked) is np.ndarray
+    if not is_table or whole_matrix(given) is not None:
+        return checked
+    try:
+        return features_of(given)
+    except errors.InputError:  # scikit-learn also reads numbers that are written as text
+        return checked
 
 
 def _is_plain(X: object, y: object) -> bool:

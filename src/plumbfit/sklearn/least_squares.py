@@ -34,9 +34,8 @@ def ridge_coefs(
 ) -> tuple[list[Floats], int]:
     """Each target's coefficients at its alpha, and the most iterations that any took."""
     problems = data.problems
-    l2s = (
-        alphas / (data.total_weight if problems.wide else problems.moments.total_weight)
-    ).tolist()
+    weight = data.total_weight if problems.wide else problems.moments.total_weight
+    l2s = [alpha / weight for alpha in alphas.tolist()]
     weakest = l2s.index(min(l2s))  # the one target, if any, whose fit may not be unique
     if len(l2s) > 1 and len(set(l2s)) == 1 and not (problems.wide or positive):
         fits = SeveralTargets(problems.moments, problems.intercept, data.targets, l2s[0])
