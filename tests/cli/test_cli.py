@@ -89,6 +89,57 @@ def test_predict_follows_the_noise_unless_told_not_to(tmp_path, noise, kind):
     assert_allclose(found["upper"], model.interval(CARS, noise=noise)["upper"], rtol=1e-14)
 
 
+@pytest.mark.parametrize(
+    "flags", ["--cov HC1", "--by body", "--window 30 --order sold", "--cv l2 --folds body"]
+)
+def test_where_and_an_expression_for_weights(cars, flags):
+    kept = cars.query("age < 9 and make != 'Alder'").assign(w=1 / cars.age**2)
+    common = "--json", *flags.split()
+    where = "--where", "age < 9 & make != 'Alder'", "--weights", "1 / age^2"
+    found = run("fit", "price ~ age", CARS, *where, *common)
+    expected = run("fit", "price ~ age", "-", "--weights", "w", *common, stdin=kept.to_csv())
+    key = "age" if "--by" in flags or "--window" in flags else "coef"
+    slopes = [np.array(json.loads(result.stdout)[key], float) for result in (found, expected)]
+    slopes = [values[~np.isnan(values)] for values in slopes]  # left-out rows have no window
+    assert slopes[1].size
+    assert_allclose(*slopes, rtol=1e-10)
+
+
+def test_where_reaches_the_lab_and_the_report(cars, tmp_path):
+    cars.loc[cars.age >= 9, "price"] = 987654
+    where, page = ("--where", "age < 9"), tmp_path / "page.html"
+    for command, output in ("lab", "-o"), ("fit", "--report"):
+        run(command, "price ~ age", "-", output, page, stdin=cars.to_csv())
+        assert "240 rows" in page.read_text()
+        run(command, "price ~ age", "-", *where, output, page, stdin=cars.to_csv())
+        assert f"{sum(cars.age < 9)} rows" in page.read_text()
+        assert "987654" not in page.read_text()
+
+
+def test_a_small_fit_imports_little():
+    code = """
+import atexit, sys
+atexit.register(lambda: print(*sys.modules, file=sys.stderr))
+from plumbfit.cli.main import main
+main()
+"""
+    command = [sys.executable, "-c", code, "fit", FORMULA, CARS]
+    loaded = set(subprocess.run(command, capture_output=True, text=True, check=True).stderr.split())
+    assert "polars" in loaded
+    heavy = {"pandas", "formulaic", "pyarrow", "sqlglot", "rich", "plotly", "dask", "scipy.stats"}
+    assert not loaded & (heavy | {"msgspec", "filelock"})
+
+
+@pytest.mark.parametrize("names", [['y, "x,1",z'], ["y", '"x,1"', "z"], ['y,"x,1"', "z"]])
+def test_names_for_a_file_with_no_header(tmp_path, names):
+    flags, path = [part for name in names for part in ("--names", name)], tmp_path / "m.json"
+    rows = "".join(f"{3 + 2 * x},{x},0\n" for x in range(6))
+    result = run("fit", "y ~ `x,1`", "-", *flags, "--json", "--save", path, stdin=rows)
+    assert (json.loads(result.stdout)["coef"], json.loads(result.stdout)["n"]) == ([3, 2], 6)
+    scored = run("predict", path, "-", *flags, stdin="0,10,0\n").stdout
+    assert float(scored.splitlines()[-1].split(",")[-1]) == 23
+
+
 def check_refused(message, *arguments):
     result = run(*arguments, code=2)
     assert (result.stdout, result.stderr.count("plumbfit: error:")) == ("", 1)

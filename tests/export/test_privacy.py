@@ -1,13 +1,16 @@
 """What a file gives away, found by trying to get a row back out of it."""
 
 import json
+import pickle
+from collections import Counter
 from itertools import combinations
 
+import dask.dataframe
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import DEPENDENT, quietly
+from oracles import DEPENDENT, NEARLY_DEPENDENT, quietly
 from scipy import sparse
 
 import plumbfit
@@ -177,6 +180,28 @@ def test_two_rows_that_a_cubic_singles_out(rng, path, n):
     table = staff(rng, n)
     table.loc[[ROW, ROW + 1], "kids"] = 2, 3
     check_secret_is_kept(fit("salary ~ age + poly(kids, 3)", table), path)
+
+
+@pytest.mark.parametrize("n", [SMALL, LARGE])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("route", ["sparse", "wide", "dask", "pickled"])
+def test_a_power_singles_out_a_row_of_a_model_with_no_sample(rng, path, route, weighted, n):
+    table = staff(rng, n if route != "wide" else n // 20 + 300)
+
+    def fitted():
+        X, w = np.c_[table.kids, table.age, table.kids**2], table.w if weighted else None
+        if route == "dask":
+            parts = dask.dataframe.from_pandas(table, npartitions=3)
+            return fit("salary ~ kids + age + I(kids**2)", parts, weights="w" if weighted else None)
+        if route == "wide":
+            X = np.c_[X, rng.standard_normal((len(X), 120))]
+        model = fit_arrays(sparse.csr_array(X) if route == "sparse" else X, table.salary, w)
+        return pickle.loads(pickle.dumps(model)) if route == "pickled" else model
+
+    table.loc[ROW, "kids"] = 2
+    check_secret_is_kept(fitted(), path, AGE, SALARY)
+    table.loc[:200, "kids"] = 2
+    fitted().save(path)
 
 
 def test_light_flags_beside_a_heavy_row_are_told_from_a_pair(rng, path):
@@ -358,3 +383,33 @@ def test_no_fingerprint_is_saved_against_which_to_guess_a_row(rng, path):
     load(path).update(table[:2])
     with pytest.warns(PlumbfitWarning, match="seen these"):
         load(path).update(table[2:10])
+
+
+def test_a_model_that_is_its_rows_is_not_saved_unasked(path):
+    model = fit_arrays([AGE, 30], [SALARY, 5e4])
+    with pytest.raises(InputError, match=r"one or two rows shows them.*moments=True"):
+        model.save(path)
+    assert not path.exists()
+
+
+def test_any_awkward_problem_saves_or_says_why_and_predicts_nothing_new(rng, path):
+    outcomes = Counter()
+    for _ in range(200):
+        n, width = rng.choice([3, 6, 40, 3000]), rng.integers(1, 6)
+        X = rng.integers(3, size=(n, width)) * (rng.random((n, width)) < rng.choice([2 / n, 0.7]))
+        X = X[:, rng.integers(width, size=width)] + rng.choice([0, 0, 1e9], width)
+        X = X * rng.choice([1, 1, 1e-140, 1e140], width)
+        weights = rng.choice([1, 1e-100, 1e100]) * np.append(1, rng.integers(3, size=n - 1))
+        weights = weights if rng.random() < 0.5 else None
+        store = sparse.csr_array if rng.random() < 0.3 else np.array
+        with quietly(DEPENDENT, NEARLY_DEPENDENT, WITHHELD):
+            model = fit_arrays(store(X), rng.random(n), weights, intercept=rng.random() < 0.7)
+            if model.n <= 2:
+                continue
+            model.save(path)
+        outcomes[json.loads(path.read_text())["moments"] is None] += 1
+        new = np.vstack([X, rng.permuted(X, axis=0)])
+        with quietly("cannot determine"):
+            before, after = model.predict(new), load(path).predict(new)
+        assert_array_equal(after[~np.isnan(after)], before[~np.isnan(after)])
+    assert min(outcomes[True], outcomes[False]) > 30

@@ -26,7 +26,7 @@ _NEEDS = {
     "moments": ["save"],
     "jackknife": ["cluster"],
     "order": ["newey_west", "driscoll_kraay", "window"],
-    "panel": ["newey_west", "driscoll_kraay"],
+    "panel": ["newey_west", "driscoll_kraay", "window"],
 }
 
 
@@ -38,6 +38,7 @@ def fit(
     report: Annotated[Path | None, Option(help="Write an HTML report here.")] = None,
     moments: options.Moments = None,
     weights: options.Weights = None,
+    where: options.Where = None,
     cov: Annotated[
         str, Option(help="Standard errors: classical, HC0, HC1, HC2 or HC3.")
     ] = "classical",
@@ -129,10 +130,18 @@ def fit(
     errors = options.cov_from(cov, cluster, jackknife, newey_west, driscoll_kraay)
     penalties: dict[str, Any] = {"l2": l2, "l1": l1, "positive": positive}
     with options.client_at(scheduler) as client:
-        common: dict[str, Any] = {"weights": weights, "na": na}
+        common: dict[str, Any] = {"weights": weights, "where": where, "na": na}
         if window is not None:
             table = plumbfit.fit_rolling(
-                formula, files, _count_or_name(window), by=by, order=order, se=se, r2=se, **common
+                formula,
+                files,
+                _count_or_name(window),
+                by=by,
+                order=order,
+                panel=panel,
+                se=se,
+                r2=se,
+                **common,
             )
             return print_table(table, as_json)
         if by:

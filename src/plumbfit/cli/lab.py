@@ -27,13 +27,16 @@ def lab(
         ),
     ] = None,
     weights: options.Weights = None,
+    where: options.Where = None,
     seed: Annotated[int, Option(help="For SGD and random search.")] = 0,
     na: options.Missing = None,
 ) -> None:
     """Write a page on which to watch the solvers work on your data."""
     protect(files.listed, output)
     chosen = _split(terms[0]) if terms and len(terms) == 1 else terms or None
-    page = plumbfit.lab(formula, files, terms=chosen, weights=weights, na=na, seed=seed)
+    page = plumbfit.lab(
+        formula, files, terms=chosen, weights=weights, where=where, na=na, seed=seed
+    )
     if str(output) == "-":
         sys.stdout.buffer.write(page.html.encode())
     else:

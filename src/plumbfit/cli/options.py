@@ -1,5 +1,6 @@
 """Options that several commands share, and the objects that they describe."""
 
+import csv
 import dataclasses
 import inspect
 from collections import Counter
@@ -37,7 +38,14 @@ Moments = Annotated[
         "The file remembers --moments.",
     ),
 ]
-Weights = Annotated[str | None, Option(help="The column of weights.", metavar="COLUMN")]
+Weights = Annotated[
+    str | None,
+    Option(help='The column of weights, or an expression such as "1 / sd^2".', metavar="COLUMN"),
+]
+Where = Annotated[
+    str | None,
+    Option(help="""The rows to fit, such as "age < 5 & make != 'Alder'".""", metavar="CONDITION"),
+]
 
 Missing = Annotated[
     list[str] | None,
@@ -55,6 +63,10 @@ _FILE_OPTIONS = {
         bool | None, Option("--day-first/--month-first", help="How to read 01/02/2024.")
     ],
     "sheet": Annotated[str | None, Option(help="The sheet of a workbook.")],
+    "names": Annotated[
+        list[str] | None,
+        Option(help="Name the columns of a file with no header. Repeat for more.", metavar="A,B"),
+    ],
 }
 
 
@@ -85,6 +97,9 @@ def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
         settings = {name: given.pop(name) for name in _FILE_OPTIONS}
         if settings["separator"] == r"\t":
             settings["separator"] = "\t"
+        if settings["names"]:  # as a line of CSV, so that a name in quotes may hold a comma
+            lines = csv.reader(settings["names"], skipinitialspace=True)
+            settings["names"] = [name for line in lines for name in line]
         command(files=Files(files, **settings), **given)
 
     run.__name__, run.__doc__ = command.__name__, command.__doc__

@@ -32,8 +32,8 @@ class Constraints:
         `stricter` has a relation for each column, with a one there. Those that are needed are
         added, so that a row which breaks the old constraints breaks the new ones.
         """
-        spreads = np.sqrt(np.maximum(solved.spreads[: solved.features], 0))
-        shares = np.abs(self.relations) * spreads
+        lengths = np.sqrt(solved.moments.sums[0].diagonal()[: solved.features])
+        shares = np.abs(self.relations) * lengths
         involved = shares[:, columns] > 1e-9 * shares.max(axis=1, keepdims=True)
         telling = involved & ~np.isclose(np.abs(self.relations[:, columns]), 1, rtol=1e-9, atol=0)
         changed = telling.any(axis=1)
@@ -42,7 +42,7 @@ class Constraints:
         needed = involved[changed].any(axis=0)
         rest = self.relations.copy()
         rest[changed] -= rest[changed][:, columns[needed]] @ stricter[needed]
-        kept = ~changed | ((np.abs(rest) * spreads).max(axis=1) > 1e-7 * shares.max(axis=1))
+        kept = ~changed | ((np.abs(rest) * lengths).max(axis=1) > 1e-7 * shares.max(axis=1))
         relations = np.vstack([rest[kept], stricter[needed]])
         # A tolerance is in proportion to its columns' lengths, so it is rounded too.
         fractions, exponents = np.frexp(_tolerances(solved, relations))

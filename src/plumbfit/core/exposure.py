@@ -108,7 +108,9 @@ class Exposure:
         yield from (column for column, _ in rare if column in suspects)
         yield from np.flatnonzero(self._outliers()).tolist()
         # A witness with barely more rows than columns keeps relations by chance.
-        if witness and suspects and witness.moments.n > 2 * witness.rank:
+        if not witness or witness.moments.n <= 2 * witness.rank:
+            yield from self._rare_corners()
+        elif suspects:
             yield from self._rare_combinations(witness)
 
     @cached_property
@@ -201,6 +203,29 @@ class Exposure:
         found: Flags = (spreads > 0) & (weight * farthest >= NEARLY_ALL * spreads)
         found[[0, -1]] = False
         return found
+
+    def _rare_corners(self) -> Iterator[int]:
+        """Pairs of columns, such as x and x², that single out rows at which both are extreme.
+
+        Such a row is known without a witness, as a corner of the ranges. If it stands apart, the
+        hat matrix of the pair links it to no other row, such as that at the opposite corner.
+        """
+        sums, total = self.moments.sums[0], self.moments.weight
+        means = sums[:, 0] / total
+        with np.errstate(all="ignore"):
+            spreads = np.sqrt(sums.diagonal() - means * sums[:, 0])
+            ends = (self._ends - means) / spreads
+        for k in range(2, self.moments.size - 1):
+            others = slice(1, k)
+            with np.errstate(all="ignore"):
+                r = (sums[k, others] - means[k] * sums[others, 0]) / spreads[k] / spreads[others]
+                first = ends[:, others]
+                second = (ends[:, k, None] - r * first) / np.sqrt(1 - r * r)
+                leverages = 1 / total + first**2 + second**2
+                links = 1 / total + first.prod(axis=0) + second.prod(axis=0)
+                apart = np.abs(links) < _ROUNDING * np.sqrt(leverages.prod(axis=0))
+            if apart.any() and self._could_be_few(1 / leverages[:, apart].ravel()).any():
+                yield k
 
     def _rare_combinations(self, witness: Factorisation) -> Iterator[int]:
         """Relations among several columns that the witness keeps, and only a few rows break.

@@ -41,15 +41,17 @@ def lab(
     *,
     terms: Sequence[str] | None = None,
     weights: Any = None,
+    where: str | None = None,
     na: Any = None,
     seed: int = 0,
 ) -> Page:
     """Gradient descent, SGD and the searches at work on this fit, written to `path` if given.
 
     `terms` names the one or two coefficients that they move. The rest are held at the optimum.
+    `weights`, `where` and `na` are as in `fit`.
     """
     check_count("seed", seed, 0)
-    table = FormulaTable.open(formula, data, Roles(weights), na)
+    table = FormulaTable.open(formula, data, Roles(weights, where=where), na)
     table.reader.require_rereadable("The lab")
     model = formula_problem(table, Penalty()).fit(None)
     axes = choose_axes(model.objective, model.terms, terms)
