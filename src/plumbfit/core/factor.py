@@ -41,10 +41,10 @@ class Line:
 
     def predictions(self, block: Block) -> Floats:
         """For a block with or without its target."""
-        extra = (0, block.size - len(self.coef))
-        matrix = np.pad(np.append(self.level, self.coef[1:]), extra)
+        extra = np.zeros(block.size - len(self.coef))
+        matrix = np.concatenate([[self.level], self.coef[1:], extra])
         values: Floats = block.combine(
-            matrix[None], np.pad(self.shift, extra), np.ones(block.size)
+            matrix[None], np.append(self.shift, extra), np.ones(block.size)
         )[0]
         return values
 

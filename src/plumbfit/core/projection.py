@@ -216,7 +216,8 @@ class Projection:
     def whitening(self) -> Whitening:
         """Its residuals are those of the exact solution, so that the scores sum to zero."""
         factorisation = self.factorisation
-        moments, matrix = factorisation.moments, np.pad(factorisation.whitener, ((0, 0), (0, 1)))
+        moments = factorisation.moments
+        matrix = np.hstack([factorisation.whitener, np.zeros((self.rank, 1))])  # for the target
         line = self.line if self.exact else factorisation.line()
         return Whitening(line, matrix, moments.shift, moments.scale, moments.weight_scale)
 

@@ -35,8 +35,12 @@ class Whitening:
         """With these combinations of the whitened columns in their place."""
         return replace(self, matrix=np.dot(matrix, self.matrix))
 
+    @property
+    def rows_at_once(self) -> int:
+        return max(_VALUES_AT_ONCE // (self.rank + 1), 4 * self.rank)
+
     def slices(self, block: Block) -> Iterator[Block]:
-        return block.slices(max(_VALUES_AT_ONCE // (self.rank + 1), 4 * self.rank))
+        return block.slices(self.rows_at_once)
 
     def residuals(self, block: Block) -> Floats:
         residuals = self.line.residuals(block)

@@ -8,7 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from plumbfit.arrays import Flags, Floats
+from plumbfit.arrays import Flags, Floats, Integers
+from plumbfit.core.cluster_sums import Storage, StoredRows, padded
 from plumbfit.core.labels import Labels
 from plumbfit.errors import InputError
 from plumbfit.inference import jackknife
@@ -16,7 +17,7 @@ from plumbfit.inference.cluster_tables import ByCluster, Cells, Tables
 from plumbfit.inference.covariance import Covariance
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.scores import Scores, Sweep
-from plumbfit.kernels.products import add_by_group
+from plumbfit.kernels.cluster_sums import add_squares
 
 _FEWEST_EFFECTIVE = 2.5  # below 3, so that three clusters of nearly one size are enough
 _MOST_UNSEEN = 0.25  # of a term's variance; beyond it, a 5% test would reject near 10% of the time
@@ -34,34 +35,51 @@ def cluster_sums(sweep: Sweep, ways: Sequence[Labels]) -> list[ByCluster]:
     squares and then, if the model could hold an indicator for every cluster, the sums of the
     whitened columns and of the weights.
     """
-    scorer, rank = sweep.scorer, sweep.scorer.whitening.rank
-    crossings = [Cells.of(chosen) for chosen in _subsets(ways)]
-    tables = [[np.zeros((cells.size, rank))] for cells in crossings]
-    for cells, arrays in zip(crossings[: len(ways)], tables, strict=False):
-        widths = [scorer.shares.rank, rank, 1] if cells.size <= rank else [scorer.shares.rank]
-        arrays += [np.zeros((cells.size, width)) for width in widths]
-
-    def addends(scores: Scores) -> list[tuple[Floats, Floats]]:
-        columns, weights = scores.columns.T, scores.weights
-        if scores.block.sparse:
-            shares = scorer.shares.columns(scores.block, by_row=True).T
-        else:
-            shares = columns @ scorer.partialled.T
-        shares *= shares
-        ones = np.ones((len(weights), 1))
-        return [(columns, scores.factors), (shares, weights), (columns, weights), (ones, weights)]
-
+    whitening, partialled = sweep.scorer.whitening, sweep.scorer.partialled
+    storage = Storage(sweep.block, whitening)
+    whiten = storage.matrix(whitening)
+    partial_out = padded(whiten @ partialled.T)
+    sums = [
+        _Sums(Cells.of(chosen), len(whiten), len(partialled), whitening.rank)
+        for chosen in _subsets(ways)
+    ]
     done = 0
 
-    def add(slice_: list[tuple[Floats, Floats]]) -> None:
-        nonlocal done
-        start, done = done, done + len(slice_[0][1])
-        for cells, arrays in zip(crossings, tables, strict=True):
-            for table, (rows, factors) in zip(arrays, slice_, strict=False):
-                add_by_group(table, cells.codes[start:done], rows, factors)
+    def prepare(scores: Scores) -> tuple[Scores, StoredRows, Floats]:
+        rows = storage.rows(scores.block)
+        return scores, rows, rows.times(partial_out)
 
-    sweep.in_turn(addends, add)
-    return [ByCluster((Tables(c.keys, t),)) for c, t in zip(crossings, tables, strict=True)]
+    def add(prepared: tuple[Scores, StoredRows, Floats]) -> None:
+        nonlocal done
+        start, done = done, done + prepared[0].block.rows
+        for each in sums:
+            each.add(each.cells.codes[start:done], *prepared)
+
+    sweep.in_turn(prepare, add)
+    return [ByCluster((each.tables(whiten),)) for each in sums]
+
+
+class _Sums:
+    def __init__(self, cells: Cells, stored: int, features: int, rank: int) -> None:
+        self.cells, one_way = cells, len(cells.keys) == 1
+        self._scores = np.zeros((cells.size, stored))
+        self._squares = np.zeros((cells.size, features)) if one_way else None
+        self._totals = np.zeros((cells.size, stored)) if one_way and cells.size <= rank else None
+
+    def add(self, codes: Integers, scores: Scores, rows: StoredRows, partialled: Floats) -> None:
+        rows.add_to(self._scores, codes, scores.factors)
+        if self._squares is not None:
+            add_squares(self._squares, codes, partialled, scores.weights)
+        if self._totals is not None:
+            rows.add_to(self._totals, codes, scores.weights)
+
+    def tables(self, whiten: Floats) -> Tables:
+        arrays = [self._scores @ whiten]
+        if self._squares is not None:
+            arrays.append(self._squares)
+        if self._totals is not None:
+            arrays += [self._totals @ whiten, self._totals[:, :1].copy()]
+        return Tables(self.cells.keys, arrays)
 
 
 def _subsets(ways: Sequence[Labels]) -> list[tuple[Labels, ...]]:

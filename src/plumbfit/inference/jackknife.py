@@ -19,7 +19,7 @@ _VALUES_AT_ONCE = 1 << 20
 
 def rows_of(scores: Scores, typical: float) -> Floats:
     """[Z e] times the roots of the weights, with e in units of a typical residual."""
-    rows = np.column_stack([scores.columns.T, scores.residuals / typical])
+    rows = np.column_stack([scores.rows(), scores.residuals / typical])
     rows *= np.sqrt(scores.weights)[:, None]
     return rows
 

@@ -93,14 +93,14 @@ class _RowMeat:
     @classmethod
     def of(cls, kind: Heteroskedastic, sweep: Sweep) -> Self:
         def of_slice(scores: Scores) -> Floats:
-            columns, factors = scores.columns, scores.factors
+            columns, factors = scores.columns(), scores.factors
             if power := _LEVERAGE_POWERS[kind]:
                 room = 1 - scores.weights * np.einsum("ij,ij->j", columns, columns)
                 factors /= np.where(room > NO_ROOM, room, np.inf) ** (power / 2)
             columns *= factors
             return columns @ columns.T
 
-        return cls(kind, sweep.fold(of_slice, operator.add, by_row=False))
+        return cls(kind, sweep.fold(of_slice, operator.add))
 
     def __add__(self, other: Self) -> Self:
         return replace(self, total=self.total + other.total)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from plumbfit.arrays import Floats
+from plumbfit.arrays import Floats, Integers
 from plumbfit.core.rows import Block
 from plumbfit.core.threads import fold
 from plumbfit.core.whitening import Whitening
@@ -20,12 +20,20 @@ NO_ROOM = 1e-10
 
 
 class Scores(NamedTuple):
-    """Row i's score is weights[i]·residuals[i]·columns[:, i]."""
+    """A row's score is its factor times its whitened columns."""
 
     block: Block
-    columns: Floats  # whitened; rank × rows
+    whitening: Whitening
     residuals: Floats
     weights: Floats
+
+    def columns(self) -> Floats:
+        """Whitened; rank × rows."""
+        return self.whitening.columns(self.block)
+
+    def rows(self) -> Floats:
+        """Whitened; rows × rank."""
+        return self.whitening.columns(self.block, by_row=True).T
 
     @property
     def factors(self) -> Floats:
@@ -57,7 +65,6 @@ class Scorer:
 
     whitening: Whitening
     partialled: Floats  # see `Projection.partialled`
-    shares: Whitening  # its columns are the partialled-out ones
     typical: float  # residual, times the root of its weight
     tiny: float  # the same, at most, for a row of leverage 1
 
@@ -67,20 +74,17 @@ class Scorer:
         whitening, partialled = projection.whitening, projection.partialled
         typical = (projection.residual_sum / estimate.n) ** 0.5
         tiny = 10 * NO_ROOM**0.5 * typical + projection.residual_rounding
-        return cls(whitening, partialled, whitening.mixed(partialled), typical or 1.0, tiny)
+        return cls(whitening, partialled, typical or 1.0, tiny)
 
-    def scores(self, block: Block, by_row: bool) -> tuple[Scores, Audit]:
-        whitening = self.whitening
-        residuals, weights = whitening.residuals(block), whitening.weights(block)
-        columns, squares = whitening.columns(block, by_row), weights * residuals * residuals
-        # A row of leverage 1 has no residual, so few rows need their leverage worked out.
-        suspects = np.flatnonzero(squares <= self.tiny**2)
-        whitened = columns[:, suspects] * np.sqrt(weights[suspects])
-        lone = whitened[:, np.square(whitened).sum(axis=0) >= 1 - NO_ROOM]
-        audit = Audit(
-            block.rows, float(squares.sum()), np.square(self.partialled @ lone).sum(axis=1)
-        )
-        return Scores(block, columns, residuals, weights), audit
+    def lone_shares(self, block: Block, suspects: Integers) -> Floats:
+        """See `Audit`."""
+        shares, step = np.zeros(len(self.partialled)), self.whitening.rows_at_once
+        for start in range(0, len(suspects), step):
+            part = block.take(suspects[start : start + step])
+            whitened = self.whitening.columns(part) * np.sqrt(self.whitening.weights(part))
+            lone = whitened[:, np.square(whitened).sum(axis=0) >= 1 - NO_ROOM]
+            shares += np.square(self.partialled @ lone).sum(axis=1)
+        return shares
 
 
 class Sweep:
@@ -92,20 +96,26 @@ class Sweep:
         self.scorer, self.block = scorer, block.counted()
 
     def fold(
-        self,
-        task: Callable[[Scores], Result],
-        merge: Callable[[Result, Result], Result],
-        by_row: bool = True,
+        self, task: Callable[[Scores], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
-        def of_slice(part: Block) -> tuple[Result, Audit]:
-            scores, audit = self.scorer.scores(part, by_row)
-            return task(scores), audit
+        block, whitening, tiny = self.block, self.scorer.whitening, self.scorer.tiny
+        # A row of leverage 1 has no residual, so few rows need their leverage worked out.
+        suspects, step = np.empty(block.rows, bool), whitening.rows_at_once
 
-        result, self.audit = fold(
-            of_slice,
-            self.scorer.whitening.slices(self.block),
-            lambda a, b: (merge(a[0], b[0]), a[1] + b[1]),
+        def of_slice(start: int) -> tuple[Result, float]:
+            rows = slice(start, start + step)
+            part = block if block.rows <= step else block.take(rows)
+            scores = Scores(part, whitening, whitening.residuals(part), whitening.weights(part))
+            squares = scores.factors * scores.residuals
+            suspects[rows] = squares <= tiny * tiny
+            return task(scores), float(squares.sum())
+
+        starts = range(0, block.rows or 1, step)
+        result, total = fold(
+            of_slice, starts, lambda a, b: (merge(a[0], b[0]), a[1] + b[1]), len(starts)
         )
+        shares = self.scorer.lone_shares(block, np.flatnonzero(suspects))
+        self.audit = Audit(block.rows, total, shares)
         return result
 
     def in_turn(self, task: Callable[[Scores], Result], use: Callable[[Result], None]) -> None:

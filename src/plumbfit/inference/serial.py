@@ -35,7 +35,7 @@ def newey_west_meat(cov: NeweyWest, sweep: Sweep) -> Meat:
 
 
 def _by_row(scores: Scores) -> Floats:
-    rows = scores.columns.T
+    rows = scores.rows()
     rows *= scores.factors[:, None]
     return rows
 

@@ -1,0 +1,62 @@
+"""Sums over clusters of whitened rows, and of their squares.
+
+Sums are taken of the columns as a block stores them, and whitened afterwards, so that a row costs
+only as much as its entries.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from plumbfit.arrays import Floats, Integers
+from plumbfit.core.rows import Block
+from plumbfit.core.whitening import Whitening
+from plumbfit.kernels import cluster_sums
+from plumbfit.kernels.sparse import Entries
+
+
+class StoredRows(NamedTuple):
+    dense: Floats  # columns × rows, shifted and scaled, the ones first
+    entries: Entries | None
+
+    def add_to(self, table: Floats, codes: Integers, factors: Floats) -> None:
+        cluster_sums.add_rows(table, codes, self.dense, self.entries, factors)
+
+    def times(self, matrix: Floats) -> Floats:
+        """For a matrix that is `padded`."""
+        product = np.empty((self.dense.shape[1], matrix.shape[1]))
+        cluster_sums.multiply(self.dense, self.entries, matrix, product)
+        return product
+
+
+def padded(matrix: Floats) -> Floats:
+    extra = -matrix.shape[1] % cluster_sums.WIDTH_STEP
+    return np.ascontiguousarray(np.hstack([matrix, np.zeros((len(matrix), extra))]))
+
+
+class Storage:
+    """How one block, and so each slice of it, stores the columns."""
+
+    def __init__(self, block: Block, whitening: Whitening) -> None:
+        places, self._shift, self._scale = block.stored_places(), whitening.shift, whitening.scale
+        self._sparse = places[block.lines :]
+        self._dense_places = places[: block.lines] if block.sparse else block.places
+        is_dense = np.zeros(block.size + 1, bool)
+        is_dense[places[: block.lines]] = True
+        self._dense = np.flatnonzero(is_dense[:-2])  # without the target, or place −1
+        self._picks = (self._dense[:, None] == np.arange(block.size)).astype(float)
+        self._sparse_shift = np.where(is_dense[:-1], 0.0, self._shift)
+
+    def rows(self, part: Block) -> StoredRows:
+        dense = replace(part, sparse=None, places=self._dense_places)
+        entries = part.sparse.entries(part.rows) if part.sparse else None
+        return StoredRows(dense.combine(self._picks, self._shift, self._scale), entries)
+
+    def matrix(self, whitening: Whitening) -> Floats:
+        """What turns stored rows into whitened ones."""
+        scaled = whitening.matrix * self._scale
+        sparse = np.where(self._sparse >= 0, scaled[:, self._sparse], 0.0)
+        matrix = np.ascontiguousarray(np.hstack([whitening.matrix[:, self._dense], sparse]).T)
+        matrix[0] -= scaled @ self._sparse_shift  # a sparse column is shifted through the ones
+        return matrix
