@@ -17,7 +17,6 @@ from oracles import CARS
 
 from plumbfit import Cluster, InputError, NeweyWest, cross_validate, fit, fit_arrays, fit_groups
 from plumbfit.core import progress
-from plumbfit.model import estimate_of
 
 FORMULA = "log(price) ~ mileage + I(age**2) + make * body + sold"
 
@@ -146,7 +145,6 @@ class TestCluster:
         )
         assert_allclose(model.interval(frame, "confidence"), model.interval(cars, "confidence"))
         assert model.score(frame) == pytest.approx(model.score(cars))
-        assert estimate_of(model).variance_test is None  # no sample of rows came back
 
     def test_groups_and_folds(self, client, cars):
         cars, frame = partitioned(cars)

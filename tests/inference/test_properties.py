@@ -28,7 +28,8 @@ def test_row_order(problem):
     rng, X, y, w = problem
     order, (coef, se) = rng.permutation(len(y)), exact_fit(X, y, w)
     model = fit_arrays(X[order], y[order], w[order])
-    assert min(digits(model.coef, coef), digits(model.se, se)) >= 14.5
+    assert digits(model.coef, coef) >= 14.5
+    assert digits(model.se, se) >= 14.5
 
 
 def test_units_and_origin(problem):
@@ -58,7 +59,7 @@ def test_batches_and_saving(problem, tmp_path):
     cuts = [0, *np.sort(rng.integers(len(y), size=6)), len(y)]
     whole = fit("y ~ . + g:x0", table, weights="w")
     split = fit("y ~ . + g:x0", [table[a:b] for a, b in pairwise(cuts)], weights="w")
-    assert_allclose([*split.coef, *split.se], [*whole.coef, *whole.se], rtol=1e-14)
+    assert_allclose([*split.coef, *split.se], [*whole.coef, *whole.se], rtol=1e-14, equal_nan=False)
     split.save(tmp_path / "m.json", moments=True)
     assert load(tmp_path / "m.json").to_dict() == split.to_dict()
 

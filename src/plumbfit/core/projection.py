@@ -72,6 +72,10 @@ class Projection:
         return self.objective.moments.n
 
     @property
+    def total_weight(self) -> float:
+        return self.objective.moments.total_weight
+
+    @property
     def rank(self) -> int:
         return self.factorisation.rank
 

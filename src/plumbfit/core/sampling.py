@@ -7,11 +7,14 @@ from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
-from plumbfit.arrays import Integers
+from plumbfit.arrays import Array, Integers
+from plumbfit.core.rows import Block
 
 SAMPLE_ROWS = 16_384
 """Enough to hold a 95% interval's coverage within a point, in each fifth of the fitted values."""
 
+_FEWEST_ROWS, _CHEAP_VALUES, _CHEAP_SHARE = 2048, 1 << 15, 32
+_RUN = 7  # rows copied together; odd, so that a run sees both of two alternating groups
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -26,10 +29,16 @@ Rows = TypeVar("Rows", bound=Takes)
 Result = TypeVar("Result")
 
 
-def spread_over(rows: int, count: int) -> Integers:
+def sample_size(rows: int, width: int) -> int:
+    """As many rows as can be copied without a fit noticing."""
+    cheap = max(_FEWEST_ROWS, _CHEAP_VALUES // width, rows // _CHEAP_SHARE)
+    return min(rows, cheap, SAMPLE_ROWS)
+
+
+def spread_over(rows: int, count: int, phase: int = 0) -> Integers:
     """A position in each of `count` equal runs. It varies, so as not to beat with any period."""
     edges = np.arange(count + 1) * rows // max(count, 1)
-    offsets = np.arange(count) * _GOLDEN
+    offsets = np.arange(phase, phase + count) * _GOLDEN
     positions: Integers = edges[:-1] + ((offsets - np.floor(offsets)) * np.diff(edges)).astype(int)
     return positions
 
@@ -42,7 +51,7 @@ class Sample(Generic[Rows]):
 
     @classmethod
     def of(cls, rows: Rows, most: int = SAMPLE_ROWS) -> Self:
-        """It holds a copy."""
+        """It holds a copy. Where every microsecond counts, take `most` from `sample_size`."""
         return cls(((rows.take(spread_over(rows.rows, min(rows.rows, most))), rows.rows),))
 
     @property
@@ -63,7 +72,8 @@ class Sample(Generic[Rows]):
         parts = []
         for k, count in zip(kept, np.diff(seen[kept + 1], prepend=0).tolist(), strict=True):
             part = self.parts[k][0]
-            parts.append((part.take(spread_over(part.rows, min(part.rows, shares[k]))), count))
+            positions = spread_over(part.rows, min(part.rows, shares[k]), seen[k] + seen[-1])
+            parts.append((part.take(positions), count))
         return Sample(tuple(parts))
 
     def blocks(self) -> Iterator[Rows]:
@@ -73,3 +83,20 @@ class Sample(Generic[Rows]):
         self, task: Callable[[Rows], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
         return reduce(merge, map(task, self.blocks()))
+
+
+def dense_sample(block: Block) -> Sample[Block]:
+    """`Sample.of` a block with no sparse columns, less its labels. Short runs copy faster."""
+    rows, runs = block.rows, sample_size(block.rows, block.size) // _RUN
+    whole = rows < (_RUN + 1) * runs + _RUN
+
+    def copied(array: Array) -> Array:
+        if whole:
+            return array.copy("K")
+        stretches = array[: rows // runs * runs].reshape(runs, -1, *array.shape[1:])
+        return stretches[:, :_RUN].copy().reshape(-1, *array.shape[1:])
+
+    dense, weights = tuple(map(copied, block.dense)), block.weights
+    part = Block(len(dense[0]), block.size, dense, None if weights is None else copied(weights))
+    part.places, part.float32 = block.places, block.float32
+    return Sample(((part, rows),))

@@ -10,7 +10,7 @@ from plumbfit.arrays import Floats
 from plumbfit.core.factor import Line
 from plumbfit.core.rows import Block
 
-_VALUES_AT_ONCE = 1 << 18
+_VALUES_AT_ONCE = 1 << 17
 
 
 @dataclass(frozen=True)

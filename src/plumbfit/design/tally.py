@@ -12,7 +12,7 @@ from plumbfit.core.labels import count
 from plumbfit.core.moments import TERM_LIMIT, BadValueError, Moments
 from plumbfit.core.pile import Pile
 from plumbfit.core.rows import Block
-from plumbfit.core.sampling import Sample
+from plumbfit.core.sampling import Sample, sample_size
 from plumbfit.design.design import Design, Encoded, too_many_levels
 from plumbfit.design.role_columns import RoleColumns
 from plumbfit.errors import warn
@@ -117,9 +117,8 @@ class Tally:
             dict.fromkeys(key for key in encoded.keys if not key.levels or key in census.counts)
         )
         moments = Moments.of(placed(encoded, keys))
-        return cls(
-            keys, moments, census, Sample() if encoded.batch.remote else Sample.of(encoded.batch)
-        )
+        sampled = sample_size(encoded.batch.rows, encoded.block.lines)
+        return cls(keys, moments, census, Sample.of(encoded.batch, sampled))
 
     def __add__(self, other: "Tally") -> "Tally":
         keys, census = list(dict.fromkeys(self.keys + other.keys)), self.census + other.census

@@ -1,10 +1,8 @@
 """Fitting arrays."""
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from plumbfit.core.objective import Penalty
-from plumbfit.core.rows import Block, InMemory
 from plumbfit.design.array_inputs import ArrayInputs, array_rows
 from plumbfit.design.array_rows import MatrixLike
 from plumbfit.design.named_columns import column_names
@@ -15,8 +13,6 @@ from plumbfit.fitting.problem import Problem, checked_cov
 from plumbfit.inference.covariance import Cov, cluster_ids
 from plumbfit.model import Model
 from plumbfit.solvers.choice import SolverOption, named
-
-_SAMPLE_ROWS, _SAMPLE_COLUMNS = 1024, 100
 
 
 def fit_arrays(
@@ -75,18 +71,8 @@ def array_problem(
     problems = ArrayProblems.of(rows, rows.width, intercept)
     if one_solve:
         problems.expect_one_solve(penalty.l2)
+    sample = problems.sample()
     objective = problems.objective(penalty)
     ranges = None if problems.wide else problems.moments.feature_ranges
     inputs = ArrayInputs(rows.width, intercept, roles.weights is not None, names, ranges)
-    sample = _sample(rows.block) if isinstance(rows, InMemory) else None
     return Problem(inputs, objective, rows, sample)
-
-
-def _sample(block: Block) -> InMemory | None:
-    """A copy, as the user may change or free the arrays."""
-    if block.sparse or block.size > _SAMPLE_COLUMNS:
-        return None
-    step = (block.rows - 1) // _SAMPLE_ROWS + 1
-    dense = tuple(np.array(array[::step]) for array in block.dense)
-    weights = None if block.weights is None else np.array(block.weights[::step])
-    return InMemory(Block(len(dense[0]), block.size, dense, weights))

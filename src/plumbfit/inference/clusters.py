@@ -117,9 +117,8 @@ class ClusterMeat:
     roots: list[ByCluster]  # for the jackknife; otherwise empty
 
     @classmethod
-    def of(cls, label: str, ways: int, leave_out: bool, sweep: Sweep) -> Self:
-        if len(sweep.block.clusters) != ways:
-            raise InputError(f"These rows cannot be clustered in {ways} ways. Use a formula.")
+    def of(cls, label: str, leave_out: bool, sweep: Sweep) -> Self:
+        ways = len(sweep.block.clusters)
         sums = cluster_sums(sweep, sweep.block.clusters)
 
         def roots_of(scores: Scores) -> list[ByCluster]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Protocol
 
@@ -12,12 +12,13 @@ from plumbfit.arrays import Floats
 from plumbfit.core.factor import Factorisation, Line
 from plumbfit.core.moments import Moments
 from plumbfit.core.projection import Projection
-from plumbfit.core.rows import Block, RowSource
-from plumbfit.core.sampling import SAMPLE_ROWS, Sample, spread_over
+from plumbfit.core.rows import Block, InMemory, RowSource
+from plumbfit.core.sampling import SAMPLE_ROWS, Sample, sample_size, spread_over
 from plumbfit.inference.distributions import chi_square_tail
 from plumbfit.inference.spread import FEWEST_ROWS, Spread
 
 UNEVEN_FROM_ROWS, _UNEVEN_BELOW = 500, 0.001
+_CURVED_BELOW = 1e-6  # stricter, so that the test which users can run nearly always decides
 _MOST_POOLED = 32
 
 # A condensed row has its fitted value as the one feature, and its residual as the target.
@@ -32,11 +33,6 @@ class VarianceTest:
     df: int
     p: float
     n: int
-
-    @property
-    def rejects(self) -> bool:
-        """Firmly enough to change a prediction interval."""
-        return self.n >= UNEVEN_FROM_ROWS and self.p < _UNEVEN_BELOW
 
 
 def variance_test(rows: RowSource, line: Line, sigma: float) -> VarianceTest:
@@ -54,6 +50,16 @@ def _squared_residuals(line: Line, sigma: float, block: Block) -> Moments:
     return Moments.of(block.with_target(scaled * scaled))
 
 
+def _is_uneven(fitted: Floats, scaled: Floats, test: VarianceTest | None) -> bool:
+    """For residuals of unit variance. The usual test is blind to a spread that falls and rises."""
+    if len(fitted) < UNEVEN_FROM_ROWS:
+        return False
+    place = (fitted - fitted.min()) / (np.ptp(fitted) or 1.0)
+    rows = InMemory(Block(len(fitted), 4, (place, place * place, scaled)))
+    curved = variance_test(rows, Line(np.zeros(3), np.zeros(3), 0.0), 1.0)
+    return curved.p < _CURVED_BELOW or (test or curved).p < _UNEVEN_BELOW
+
+
 def weights_of(block: Block) -> Floats:
     return np.ones(block.rows) if block.weights is None else block.weights.astype(float)
 
@@ -64,6 +70,9 @@ class NoiseSource(Protocol):
 
     @property
     def noise(self) -> "Noise": ...
+
+    def about(self, line: Line | None) -> "NoiseSource":
+        """With residuals from a refit's line, where that can be done. None: its terms differ."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +87,9 @@ class Noise:
     def noise(self) -> "Noise":
         return self
 
+    def about(self, line: Line | None) -> "Noise":
+        return self
+
 
 UNKNOWN = Noise()
 
@@ -86,7 +98,7 @@ def condensed(line: Line, block: Block) -> Sample[Block]:
     """A sample of a block's fitted values and residuals, with nothing else of its rows."""
     block, seen = replace(block, clusters=(), panel=None, times=None, groups=None), block.rows
     step = (1 << 17) // block.lines + 1  # so that wide rows are never copied all at once
-    positions, parts = spread_over(seen, min(seen, SAMPLE_ROWS)), []
+    positions, parts = spread_over(seen, sample_size(seen, block.lines)), []
     for chosen in np.split(positions, range(step, len(positions), step)):
         part = (block if len(chosen) == seen else block.take(chosen)).counted()
         parts.append([line.predictions(part), line.residuals(part), weights_of(part)])
@@ -100,35 +112,36 @@ class NoiseSample:
 
     rows: RowSource
     projection: Projection
-    is_condensed: bool = False  # see `condensed`
+    line: Line = field(default_factory=lambda: _CONDENSED)  # what their residuals are taken from
 
     @property
     def _sigma(self) -> float:
         df = self.projection.n - self.projection.rank
         return self.projection.sigma(df) if df else 0.0
 
-    @property
-    def _line(self) -> Line:
-        return _CONDENSED if self.is_condensed else self.projection.line
+    def about(self, line: Line | None) -> NoiseSource:
+        if self.line is _CONDENSED:
+            return self
+        return self.noise if line is None else replace(self, line=line)
 
     @cached_property
     def test(self) -> VarianceTest | None:
-        return variance_test(self.rows, self._line, self._sigma) if self._sigma else None
+        return variance_test(self.rows, self.line, self._sigma) if self._sigma else None
 
     @cached_property
     def noise(self) -> Noise:
         if not (test := self.test):
             return UNKNOWN
         n, df = self.projection.n, self.projection.n - self.projection.rank
-        blocks, line, sigma = list(self.rows.blocks()), self._line, self._sigma
-        if not self.is_condensed:
+        blocks, line, sigma = list(self.rows.blocks()), self.line, self._sigma
+        if line is not _CONDENSED:
             blocks = [part for block in blocks for part in condensed(line, block).blocks()]
         fitted, residuals, weights = np.hstack([[*b.dense, weights_of(b)] for b in blocks])
         if min(len(fitted), df) < FEWEST_ROWS:
             return Noise(test)
         # The residuals of a fit are smaller than the noise by what the fit took up.
         spread = Spread.of(fitted, residuals * math.sqrt(n / df), weights, sigma)
-        return Noise(test, test.rejects, spread)
+        return Noise(test, _is_uneven(fitted, residuals * np.sqrt(weights) / sigma, test), spread)
 
 
 @dataclass(frozen=True)
@@ -151,6 +164,9 @@ class NoisePool:
             parts[k : k + 2] = [(max(pair, key=lambda part: part[1])[0], pair[0][1] + pair[1][1])]
         return cls(tuple(parts))
 
+    def about(self, line: Line | None) -> "NoisePool":
+        return NoisePool(tuple((part.about(line), rows) for part, rows in self.parts))
+
     @cached_property
     def noise(self) -> Noise:
         known = [(spread, rows) for part, rows in self.parts if (spread := part.noise.spread)]
@@ -161,6 +177,5 @@ class NoisePool:
         count = min(total, SAMPLE_ROWS)
         fitted, residuals = np.hstack([s.imitation(rows * count // total) for s, rows in known])
         sigma = math.hypot(*(spread.sigma * math.sqrt(rows / total) for spread, rows in known))
-        imitation = Sample(((Block(len(fitted), 3, (fitted, residuals)), len(fitted)),))
-        uneven = uneven or variance_test(imitation, _CONDENSED, sigma).rejects
+        uneven = uneven or _is_uneven(fitted, residuals / sigma, None)
         return Noise(None, uneven, Spread.of(fitted, residuals, np.ones(len(fitted)), sigma))

@@ -27,6 +27,8 @@ from plumbfit.inference.spread import Spread
 IntervalKind: TypeAlias = Literal["prediction", "confidence"]
 NoiseChoice: TypeAlias = Literal["auto", "even"]
 
+_BELOW_1 = math.nextafter(1, 0)
+
 
 @dataclass(frozen=True)
 class Predictor:
@@ -98,6 +100,7 @@ class Interval:
     reach: float
     sigma: float  # zero for a confidence interval
     spread: Spread | None
+    ordinary_error: float  # of a fitted value, at three times the mean leverage
 
     @classmethod
     def of(
@@ -106,23 +109,21 @@ class Interval:
         check_choice("kind", kind, get_args(IntervalKind))
         check_choice("noise", noise, get_args(NoiseChoice))
         reach = t_quantile(level, math.nan if estimate.refusal else estimate.df_errors)
-        whitening = estimate.require("An interval", errors=True).whitening
-        unsupported, sigma, spread, classical = (
-            list(estimate.covariance.unsupported),
-            0.0,
-            None,
-            None,
-        )
+        projection = estimate.require("An interval", errors=True)
+        whitening = projection.whitening
+        unsupported = list(estimate.covariance.unsupported)
+        sigma, spread, classical = 0.0, None, None
         if kind == "prediction":
             sigma = estimate.sigma
             if noise == "auto" and (estimate.covariance.is_robust or estimate.noise.uneven):
                 spread = estimate.noise.spread
+                sigma = spread.sigma_given(sigma) if spread else sigma
             if unsupported:  # the noise is most of such an interval, and is known
                 classical = whitening.mixed(math.sqrt(estimate.mean_square))
         errors = whitening.mixed(estimate.whitened_root)
-        return cls(
-            Predictor.of(estimate), errors, unsupported, classical, level, reach, sigma, spread
-        )
+        ordinary = sigma * math.sqrt(3 * estimate.rank / projection.total_weight)
+        predictor = Predictor.of(estimate)
+        return cls(predictor, errors, unsupported, classical, level, reach, sigma, spread, ordinary)
 
     @property
     def noise(self) -> Literal["even", "uneven"]:
@@ -140,8 +141,10 @@ class Interval:
         if not (spread := self.spread):
             half = self.reach * np.hypot(errors, sigmas)
             return np.array([fitted, fitted - half, fitted + half, *flags])
-        errors *= self.reach / t_quantile(self.level, math.inf)
-        scales = np.hypot(errors, sigmas * spread.scale_at(fitted))
+        local = spread.scale_at(fitted)
+        # Where the noise is small, the residuals already show a fitted value's ordinary error.
+        errors -= np.minimum(errors, self.ordinary_error) * np.maximum(1 - local, 0)
+        scales = np.hypot(errors * (self.reach / t_quantile(self.level, math.inf)), sigmas * local)
         centres, tail = fitted + spread.centre_at(fitted), (1 - self.level) / 2
         ends = [
             centres + scales * spread.shape_at(fitted, p) for p in (tail, min(1 - tail, _BELOW_1))
@@ -151,9 +154,6 @@ class Interval:
     def _rests_on_unsupported(self, block: Block) -> Flags:
         parts = self.errors.slices(block)
         return np.concatenate([part.matrix(self.unsupported).any(axis=0) for part in parts])
-
-
-_BELOW_1 = math.nextafter(1, 0)
 
 
 def diagnostics_task(estimate: Estimate) -> Callable[[Block], Floats]:

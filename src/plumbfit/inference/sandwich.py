@@ -51,7 +51,7 @@ def _starter(cov: Robust) -> Callable[[Sweep], Meat]:
     match cov:
         case Cluster():
             # The ids themselves come with the rows, and need not travel to each worker.
-            return partial(ClusterMeat.of, str(cov), len(cov.ways), cov.jackknife)
+            return partial(ClusterMeat.of, str(cov), cov.jackknife)
         case NeweyWest():
             return partial(newey_west_meat, cov)
         case DriscollKraay():

@@ -22,6 +22,7 @@ from plumbfit.inference.scores import Meat, Scores, Sweep
 from plumbfit.kernels.bartlett import window_sums
 
 _VALUES_AT_ONCE = 1 << 18
+_MOST_LAGS = 2**63 - 3
 _NO_NEIGHBOURS = (
     "No two times lie within {lags:,} steps of each other, so these errors allow for no "
     "correlation over time. Whole numbers in order count in steps of 1: raise the lags, or number "
@@ -144,8 +145,7 @@ class DriscollKraayMeat:
     def of(cls, cov: DriscollKraay, sweep: Sweep) -> Self:
         if (times := sweep.block.times) is None:
             raise InputError(
-                "Driscoll-Kraay errors need each row's time. Give it with order= (--order); for "
-                "arrays, call with_cov(cov, X, y, order=times)."
+                "Driscoll-Kraay errors need each row's time. Give it with order= (--order)."
             )
         (sums,) = cluster_sums(sweep, [Labels.of(times.sortable())])
         return cls(cov, sums, times.countable)
@@ -178,6 +178,7 @@ def _bartlett(
 ) -> Floats:
     """The sum for scores taken in `order`, with `gaps` steps between them; by default, one."""
     count, width = scores.shape
+    lags = min(lags, _MOST_LAGS)  # more are refused, but only once the rows have been counted
     rows = np.arange(count) if order is None else order.astype(np.int64, copy=False)
     steps = np.ones(count, np.int64) if gaps is None else gaps.astype(np.int64, copy=False)
     run = max(_VALUES_AT_ONCE // (width + 1), 4 * min(lags, count), 1)

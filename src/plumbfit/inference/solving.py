@@ -20,7 +20,7 @@ from plumbfit.errors import InputError, warn
 from plumbfit.inference.covariance import CLASSICAL, Cov, Covariance, Robust, checked, cluster_ids
 from plumbfit.inference.dependencies import claim_order
 from plumbfit.inference.estimate import Estimate, Run
-from plumbfit.inference.noise import UNKNOWN, NoisePool, NoiseSample, condensed
+from plumbfit.inference.noise import UNKNOWN, NoisePool, NoiseSample, NoiseSource, condensed
 from plumbfit.inference.provenance import Provenance, fingerprint
 from plumbfit.inference.sandwich import sandwich
 from plumbfit.solvers.choice import best_for, solution_of
@@ -50,7 +50,7 @@ def solve(
     if projection.drops_dependent and not projection.factorisation.full_rank:
         projection = projection.without_dependent(claim_order(inputs))
     line = projection.line
-    source = UNKNOWN if sample is None else NoiseSample(sample, projection)
+    source = UNKNOWN if sample is None else NoiseSample(sample, projection, line)
     estimate = Estimate(
         inputs,
         line,
@@ -95,7 +95,7 @@ def with_robust(estimate: Estimate, cov: Robust, rows: RowSource, verify: bool =
 def with_noise_from(estimate: Estimate, rows: RowSource) -> Estimate:
     """Learn the noise from a pass over the rows, which keeps only fitted values and residuals."""
     sample = rows.fold(partial(condensed, estimate.line), operator.add)
-    return replace(estimate, noise_source=NoiseSample(sample, estimate.projection, True))
+    return replace(estimate, noise_source=NoiseSample(sample, estimate.projection))
 
 
 def update(
@@ -157,8 +157,12 @@ def _refit(inputs: Inputs, moments: Moments, provenance: Provenance, *sides: Est
     return replace(
         estimate,
         covariance=covariance,
-        noise_source=NoisePool.of(
-            [(UNKNOWN if side.penalty else side.noise_source, side.n) for side in sides]
-        ),
+        noise_source=NoisePool.of([(_noise_about(side, estimate), side.n) for side in sides]),
         provenance=provenance,
     )
+
+
+def _noise_about(side: Estimate, refit: Estimate) -> NoiseSource:
+    if side.penalty:
+        return UNKNOWN
+    return side.noise_source.about(refit.line if side.inputs.terms == refit.inputs.terms else None)

@@ -20,6 +20,7 @@ NORMAL_SCORES = np.linspace(-3.5, 3.5, 29)
 """A shape's quantiles are kept at the probabilities that a normal has below these."""
 
 _ROWS_A_SHAPE, _MOST_SHAPES = 1000, 5
+_CHANCE_DRIFT = 1.05
 _EXTREMES = 2  # on each side, whose values are never kept
 
 
@@ -47,6 +48,11 @@ class Spread:
         starts = _bins(fitted, max(rows // _MOST_SHAPES, _ROWS_A_SHAPE))
         shapes = np.array([_quantiles(part) for part in np.split(standard, starts[1:])])
         return replace(spread, shape_knots=_knots(fitted, starts), shapes=shapes)
+
+    def sigma_given(self, sigma: float) -> float:
+        """For a model whose σ has since moved. Heavy tails alone can move it a little."""
+        ratio = sigma / self.sigma
+        return sigma / min(max(ratio, 1 / _CHANCE_DRIFT), _CHANCE_DRIFT)
 
     def centre_at(self, fitted: Floats) -> Floats:
         return np.asarray(np.interp(fitted, self.knots, self.centres))

@@ -82,7 +82,7 @@ class Interpreter:
         chunk, wanted, readings = placed.chunk, self.wanted, self.plan.readings
         cells, origin = cells or wanted.cells(placed), chunk.header.origin
         batch = Batch({}, readings, chunk.span, chunk.positions, placed.first_row)
-        batch.rows_before, batch.remote = placed.rows_before, placed.remote
+        batch.rows_before = placed.rows_before
         batch.header, batch.notes, batch.decimal_comma = (
             chunk.header,
             chunk.notes,
