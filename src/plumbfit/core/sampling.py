@@ -13,7 +13,7 @@ from plumbfit.core.rows import Block
 SAMPLE_ROWS = 16_384
 """Enough to hold a 95% interval's coverage within a point, in each fifth of the fitted values."""
 
-_FEWEST_ROWS, _CHEAP_VALUES, _CHEAP_SHARE = 2048, 1 << 15, 32
+_FEWEST_ROWS, _CHEAP_VALUES, _CHEAP_SHARE = 2048, 1 << 15, 1536
 _RUN = 7  # rows copied together; odd, so that a run sees both of two alternating groups
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -30,8 +30,8 @@ Result = TypeVar("Result")
 
 
 def sample_size(rows: int, width: int) -> int:
-    """As many rows as can be copied without a fit noticing."""
-    cheap = max(_FEWEST_ROWS, _CHEAP_VALUES // width, rows // _CHEAP_SHARE)
+    """As many rows as can be copied without a fit noticing. Its cost grows as rows × width²."""
+    cheap = max(_FEWEST_ROWS, _CHEAP_VALUES // width, rows * width // _CHEAP_SHARE)
     return min(rows, cheap, SAMPLE_ROWS)
 
 
