@@ -20,6 +20,8 @@ def table():
         doors=cars.mileage % 3 + 2,
         dealer=cars.index % 20,
         origin=cars.make.map({"Alder": "north", "Birch": "north"}).fillna("south"),
+        seats=pd.Categorical(cars.mileage % 7 % 3 + 4, [6, 4, 5]),
+        serviced=pd.Categorical(cars.mileage % 2 == 0),
         day=pd.to_datetime(cars.sold),
     )
 
@@ -37,6 +39,7 @@ FITS = {
     ),
     "no_moments": by_formula("price ~ age + I(12 * age) + body"),
     "flags": by_formula("price ~ 0 + old + mileage:I(doors > 2)"),
+    "categoricals": by_formula("price ~ C(seats, contr.treatment(5)) + serviced + age"),
     "dependent": by_formula("price ~ origin + make + age", cov=plumbfit.Cluster("dealer")),
     "levels": by_formula("price ~ C(doors) + day + scale(age)", cov=plumbfit.NeweyWest(3)),
 }

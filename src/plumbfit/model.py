@@ -317,7 +317,14 @@ class Model:
         return Model(solving.with_cov(self._estimate, cov, data, y, roles))
 
     def save(self, path: str | os.PathLike[str], moments: bool | None = None) -> None:
-        """Write JSON to `path`. By default the `moments` go in unless they would reveal a row."""
+        """Write the model as JSON, for `load`.
+
+        Args:
+            path: The file, which is replaced only once the new one is complete.
+            moments: Whether to keep the sums that updates and standard errors need. By default
+                they are kept unless they would reveal a row; then a fresh fit warns, and a model
+                that was loaded, updated or merged raises `InputError`. The file remembers True.
+        """
         from plumbfit.export.saving import save
 
         save(self._estimate, path, moments)

@@ -12,65 +12,30 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import DEPENDENT, NEARLY_DEPENDENT, quietly
 from scipy import sparse
+from staff_records import (
+    AGE,
+    LARGE,
+    ROW,
+    SALARY,
+    SMALL,
+    WITHHELD,
+    check_secret_is_kept,
+    numbers_in,
+    recovered_row,
+    saved_sums,
+    staff,
+)
 
 import plumbfit
-from plumbfit import InputError, PlumbfitWarning, UnavailableError, fit, fit_arrays, load
+from plumbfit import InputError, PlumbfitWarning, fit, fit_arrays, load
 from plumbfit.core.exposure import Exposure
 from plumbfit.core.moments import Moments
 from plumbfit.core.rows import Block
-
-ROW, AGE, SALARY = 7, 61.375, 87654.32
-WITHHELD = "Saved without moments"
-SMALL, LARGE = 400, 150_000  # all of the rows are in a model's sample; few of them are
-
-
-def staff(rng, n):
-    columns = {
-        "age": rng.uniform(20, 70, n),
-        "kids": rng.integers(2, size=n).astype(float),
-        "team": rng.choice(list("bcd"), n),
-        "salary": rng.uniform(2e4, 9e4, n),
-        "w": rng.lognormal(size=n),
-    }
-    table = pd.DataFrame(columns).assign(rare=0.0)
-    table.loc[ROW, ["age", "salary", "rare"]] = AGE, SALARY, 1.0
-    return table
 
 
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "model.json"
-
-
-def saved_sums(path):
-    """Σ w·z zᵀ for z = (1, terms, target), unshifted, from nothing but the file."""
-    model = load(path)
-    moments = model.objective.moments.reframed(0.0, np.ones(len(model.terms) + 1))
-    return moments.symmetric().sum(axis=0)
-
-
-def recovered_row(path, combination):
-    """Σ w·u·z / Σ w·u, where u is a combination of the terms."""
-    products = np.append(combination, 0.0) @ saved_sums(path)
-    return products / products[0]
-
-
-def numbers_in(node):
-    if isinstance(node, dict | list):
-        children = node.values() if isinstance(node, dict) else node
-        return [number for child in children for number in numbers_in(child)]
-    return [node] if isinstance(node, float) else []
-
-
-def check_secret_is_kept(model, path, *secrets):
-    with pytest.warns(PlumbfitWarning, match=WITHHELD + r".*moments=True \(--moments\)"):
-        model.save(path)
-    content = json.loads(path.read_text())
-    assert content["moments"] is content["history"] is content["covariance"]["meat"] is None
-    for secret in secrets:
-        assert not np.isclose(np.abs(numbers_in(content)), secret, rtol=1e-6).any()
-    with pytest.raises(UnavailableError, match="moments=True"):
-        saved_sums(path)
 
 
 # How the row stands out, the terms, and the combination that is zero on every other row.
@@ -185,7 +150,7 @@ def test_two_rows_that_a_cubic_singles_out(rng, path, n):
 @pytest.mark.parametrize("n", [SMALL, LARGE])
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("route", ["sparse", "wide", "dask", "pickled"])
-def test_a_power_singles_out_a_row_of_a_model_with_no_sample(rng, path, route, weighted, n):
+def test_a_power_singles_out_a_row_with_or_without_a_sample(rng, path, route, weighted, n):
     table = staff(rng, n if route != "wide" else n // 20 + 300)
 
     def fitted():
@@ -314,75 +279,6 @@ def test_ranges_and_shifts_are_no_rows_values(rng, path):
     assert np.abs(numbers - table[["x", "y"]].to_numpy().ravel()).min() > 1e-7
     lowest, highest = load(path).objective.moments.ranges[:, -1]
     assert (lowest * 8 % 1, highest * 8 % 1) == (0, 0)
-
-
-def check_stops(model, path, cause):
-    before = path.read_bytes()
-    with pytest.raises(InputError, match=cause + r".*moments=True \(--moments\).*moments=False"):
-        model.save(path)
-    assert path.read_bytes() == before
-
-
-@pytest.mark.parametrize("n", [SMALL, LARGE])
-@pytest.mark.parametrize("level", ["a", "z"])
-def test_an_update_stops_at_a_lone_level_until_it_has_company(rng, path, n, level):
-    fit("salary ~ age + team", staff(rng, SMALL)).save(path)
-    new = staff(rng, n)
-    new.loc[ROW, "team"] = level
-    updated = load(path).update(new)
-    check_stops(updated, path, f"team = '{level}'")
-    check_stops(load(path) + fit("salary ~ age + team", new), path, f"team = '{level}'")
-    updated.update(staff(rng, 3).dropna()[:2].assign(team=level)).save(path)
-    assert load(path).n == SMALL + n + 2
-
-
-@pytest.mark.parametrize("n", [SMALL, LARGE])
-@pytest.mark.parametrize("weights", [None, "w"])
-@pytest.mark.parametrize("early", [True, False])
-def test_an_update_stops_at_a_value_that_a_power_singles_out(rng, path, n, weights, early):
-    plain, odd = staff(rng, n), staff(rng, n)
-    odd.loc[ROW, "kids"] = 2
-    plain["team"] = plain.team.replace("b", "a")  # so that the baseline changes
-    path.write_text("before")
-    with quietly(DEPENDENT):
-        model = fit("salary ~ kids + I(kids**2) + team", odd if early else plain, weights=weights)
-    if not early:
-        model.save(path)
-        model = load(path)
-    check_stops(model.update(plain if early else odd), path, "kids")
-
-
-def test_an_update_of_a_row_or_two_would_show_in_the_difference_of_two_files(rng, path):
-    table = staff(rng, SMALL)
-    fit("salary ~ age", table[10:]).save(path)
-    before, loaded = saved_sums(path), load(path)
-    check_stops(loaded.update(table[ROW : ROW + 1]), path, "1 new row")
-    check_stops(loaded.update(table[:1]).update(table[1:2]), path, "2 new rows")
-    loaded.update(table[:1]).update(table[1:3]).save(path)
-    loaded.update(table[ROW : ROW + 1]).save(path, moments=True)
-    assert_allclose((saved_sums(path) - before)[0], [1, AGE, SALARY])
-
-
-def test_consent_is_remembered_and_only_when_it_was_given(rng, path):
-    table, formula = staff(rng, SMALL), "salary ~ age + team"
-    lone = table[:1].assign(team="z")
-    fit(formula, table).save(path, moments=True)
-    for _ in range(2):
-        load(path).update(lone.assign(age=rng.random())).save(path)
-    trusted = load(path)
-    assert trusted.n == SMALL + 2
-    check_stops(trusted + fit(formula, table[:50]), path, "team = 'z'")
-    trusted.save(path, moments=False)
-    assert json.loads(path.read_text())["moments"] is None
-
-
-def test_no_fingerprint_is_saved_against_which_to_guess_a_row(rng, path):
-    table = staff(rng, SMALL)
-    fit("salary ~ age", table[10:]).update(table[:2]).update(table[2:10]).save(path)
-    assert len(json.loads(path.read_text())["moments"]["fingerprints"]) == 2
-    load(path).update(table[:2])
-    with pytest.warns(PlumbfitWarning, match="seen these"):
-        load(path).update(table[2:10])
 
 
 def test_a_model_that_is_its_rows_is_not_saved_unasked(path):

@@ -25,7 +25,7 @@ def opened(version, name):
     return load(SAVED / f"version_{version}_{name}.json")
 
 
-@pytest.mark.parametrize("version", VERSIONS[:1])
+@pytest.mark.parametrize("version", VERSIONS)
 @pytest.mark.parametrize("name", FITS)
 def test_a_file_gives_what_it_says_and_saves_again(cars, tmp_path, version, name):
     content, model = (
@@ -42,7 +42,7 @@ def test_a_file_gives_what_it_says_and_saves_again(cars, tmp_path, version, name
     assert_array_equal(again.predict(cars), model.predict(cars))
 
 
-@pytest.mark.parametrize("version", VERSIONS[:1])
+@pytest.mark.parametrize("version", VERSIONS)
 @pytest.mark.parametrize("name", [name for name in FITS if name != "flags"])
 def test_a_file_predicts_and_updates_as_a_fresh_fit(cars, version, name):
     model = opened(version, name)
