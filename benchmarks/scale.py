@@ -1,4 +1,4 @@
-"""Files, groups, windows and Dask."""
+"""Files and Dask."""
 
 import sys
 import tempfile
@@ -10,7 +10,7 @@ import polars as pl
 
 import plumbfit
 from benchmarks.engine import process
-from benchmarks.harness import Limit, Race, close, group, problem, table_of
+from benchmarks.harness import Limit, Race, group, problem, table_of
 
 SCANS = {"parquet": pl.scan_parquet, "csv": pl.scan_csv}
 MEASURE = """
@@ -89,63 +89,6 @@ def files():
             yield Limit("Ten times the rows: peak memory", long_memory / memory, "x", 1.2)
             yield Limit("That peak, for the whole process", long_memory / 1024, "MB", 700)
             longer.unlink()
-
-
-@group
-def many():
-    import polars_ds
-
-    columns, formula = table_of(*problem(1_000_000, 5))
-    table, names = pl.DataFrame(columns), list(columns)[:-1]
-    terms, ids = [*names, "Intercept"], np.random.default_rng(1).integers(10_000, size=len(table))
-
-    def by_group(data):
-        fits = (
-            data.group_by("g")
-            .agg(polars_ds.lin_reg(*names, target="y", add_bias=True).alias("coef"))
-            .sort("g")
-        )
-        return fits["coef"].list.to_array(6).to_numpy()
-
-    for order, keys in (("shuffled", ids), ("sorted", np.sort(ids))):
-        data = table.with_columns(g=keys)
-        ours = partial(lambda data: plumbfit.fit_groups(formula, data, "g")[terms].to_numpy(), data)
-        yield Race(
-            f"1,000,000×5 in 10,000 groups, {order}",
-            ours,
-            {"polars-ds": partial(by_group, data)},
-            4,
-        )
-
-    def rolling_polars_ds():
-        fits = polars_ds.rolling_lin_reg(*names, target="y", window_size=250, add_bias=True)
-        return (
-            table.select(fits.struct.field("coeffs"))
-            .to_series()[249::1000]
-            .list.to_array(6)
-            .to_numpy()
-        )
-
-    def rolling_polars_ols():
-        from polars_ols import compute_rolling_least_squares
-        from polars_ols.least_squares import RollingKwargs
-
-        settings = {
-            "add_intercept": True,
-            "mode": "coefficients",
-            "rolling_kwargs": RollingKwargs(window_size=250),
-        }
-        fits = table.select(compute_rolling_least_squares("y", *names, **settings))
-        return fits.to_series()[249::1000].struct.unnest().to_numpy()
-
-    peers = {"polars-ds": rolling_polars_ds, "polars-ols": rolling_polars_ols}
-    yield Race(
-        "1,000,000×5, windows of 250",
-        lambda: plumbfit.fit_rolling(formula, table, 250)[249::1000, terms].to_numpy(),
-        peers,
-        2,
-        close(1e-6),
-    )
 
 
 @group

@@ -1,6 +1,5 @@
-"""The moments and fits of many groups or windows of rows at once."""
+"""The moments and fits of many groups of rows at once."""
 
-import math
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Self
@@ -12,17 +11,33 @@ from plumbfit.core.labels import Labels
 from plumbfit.core.moments import BadValueError, Moments, Pass, tolerances_of
 from plumbfit.core.rows import Block, placed
 from plumbfit.core.threads import for_each
-from plumbfit.core.weights import require_no_underflow
-from plumbfit.kernels import many, windows
-from plumbfit.kernels.frames import HIGH, LOW, SCALE
-from plumbfit.kernels.tiles import padded
+from plumbfit.core.weights import are_drowned, are_uneven, may_be_uneven, require_no_underflow
+from plumbfit.kernels import many
+from plumbfit.kernels.frames import HIGH, LOW
+from plumbfit.kernels.lanes import Fits as Fits
+from plumbfit.kernels.lanes import new_lanes
 
-RANK, R2, FIRST_COEF = range(3)
-"""Positions in a result, which ends with the features' coefficients and perhaps their errors."""
+DROWNED = -1
+"""In place of the rank of a fit whose light rows are lost beside its heavy ones."""
 
-_FITS_A_TASK, _ROWS_A_TASK = 4096, 1 << 17
-_TAIL_BYTES = 1 << 20
-_SAFE_SIZE = 1e70  # beyond it, or below its inverse, a window needs scales of its own
+FITS_A_TASK = 4096
+_ROWS_A_TASK = 1 << 17
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What is asked of each fit."""
+
+    intercept: bool
+    errors: bool
+    r2: bool
+
+    def new_fits(self, count: int, size: int, pivots: bool) -> Fits:
+        return Fits(
+            np.empty(count, np.int16),
+            np.empty((1 if self.r2 else 0, count)),
+            *(np.empty((size - 1 if kept else 0, count)) for kept in (True, self.errors, pivots)),
+        )
 
 
 @dataclass
@@ -61,12 +76,8 @@ class Stack:
             ):
                 raise BadValueError
 
-        for_each(
-            fill,
-            _spans(
-                len(ranges), min(len(ranges) * _ROWS_A_TASK // (block.rows + 1) + 1, _FITS_A_TASK)
-            ),
-        )
+        most = min(len(ranges) * _ROWS_A_TASK // (block.rows + 1) + 1, FITS_A_TASK)
+        for_each(fill, even_spans(len(ranges), most))
         return stack
 
     @classmethod
@@ -100,106 +111,38 @@ class Stack:
                 np.empty(total.frames.shape[1:]),
             )
 
-        for_each(merge, _spans(len(positions), _FITS_A_TASK))
+        for_each(merge, even_spans(len(positions), FITS_A_TASK))
         return total
 
-    def solve(self, intercept: bool, errors: bool) -> Floats:
-        size = self.sums.shape[-1]
-        results = _results(len(self.ids), size, errors)
-        if (self.frames[:, HIGH, -1] > 0).any():
-            require_no_underflow(*self.part(slice(len(results)))[:2])
-        for_each(
-            lambda span: many.solve_stack(
-                self.part(span), intercept, results[span], _space(size, self.float32)
-            ),
-            _spans(len(results), _FITS_A_TASK),
-        )
-        return results
+    def solve(self, wanted: Wanted) -> Fits:
+        count, size = len(self.ids), self.sums.shape[-1]
+        uneven = bool(may_be_uneven(*self.frames[:count, LOW : HIGH + 1, -1].T).any())
+        fits = wanted.new_fits(count, size, uneven)
+
+        def solve(span: slice) -> None:
+            sums, frames, tallies = part = self.part(span)
+            squares = sums[:, 0].diagonal(axis1=1, axis2=2)  # a view, so it follows their frames
+            if uneven:
+                require_no_underflow(squares, frames)
+            lanes = new_lanes(wanted.intercept, tolerances_of(size, self.float32))
+            many.solve_stack(part, lanes, fits, span.start, np.empty(frames.shape[1:]))
+            if uneven:
+                refuse_drowned(fits, span, squares, frames, *tallies.T)
+
+        for_each(solve, even_spans(count, FITS_A_TASK))
+        return fits
 
 
-def solve_windows(
-    rows: Floats,
-    weights: Floats | None,
-    ranges: Integers,
-    intercept: bool,
-    errors: bool,
-    float32: frozenset[int] = frozenset(),
-) -> Floats:
-    """A result for each (start, stop). `rows` is as `kernels.windows` takes it, with the ones.
-
-    `float32` has the columns that came as float32.
-    """
-    size, longest = rows.shape[-1], int(np.diff(ranges).max(initial=1))
-    results, width = _results(len(ranges), size, errors), padded(size)
-    frame = Moments.empty(size).frame
-    frame[SCALE, :-1], unsafe = _scales(rows[0])
-    scaled = np.empty(0)
-    if weights is not None:
-        scale, unsafe_weights = _scales(weights[:, None])
-        scaled, unsafe = np.where(unsafe_weights, 0.0, weights) * scale, unsafe | unsafe_weights
-    stretch = min(longest, max(_TAIL_BYTES // (16 * size * width), math.isqrt(longest) + 1))
-
-    def solve(span: slice) -> None:
-        tails, marks, both = (
-            np.zeros((count, 2, size, width)) for count in (stretch, longest // stretch + 1, 2)
-        )
-        data = rows, scaled, frame.copy(), np.zeros((2, 1, width))
-        windows.solve_windows(
-            data, ranges[span], intercept, results[span], tails, marks, both, _space(size, float32)
-        )
-
-    for_each(solve, _spans(len(ranges), 8 * max(_FITS_A_TASK, longest)))
-    if unsafe.any():
-        again = np.flatnonzero(np.diff(np.append(0, np.cumsum(unsafe))[ranges]))
-        places = np.concatenate([[0], *[np.arange(1, size)] * len(rows)])
-        block = Block(
-            rows.shape[1],
-            size,
-            tuple(rows[:, :, 1:]),
-            weights,
-            None,
-            places,
-            float32=float32,
-        )
-        for span in _spans(len(again), _FITS_A_TASK):
-            results[again[span]] = Stack.of_ranges(block, ranges[again[span]], again[span]).solve(
-                intercept, errors
-            )
-    return results
+def refuse_drowned(
+    fits: Fits, span: slice, squares: Floats, frames: Floats, counts: Array, log_weights: Floats
+) -> None:
+    """Mark those of a span's fits that `require_sound_weights` would refuse as drowned."""
+    drowned = are_drowned(squares, fits.pivots[:, span].T, frames, counts)
+    fits.ranks[span][drowned & are_uneven(frames, counts, log_weights)] = DROWNED
 
 
-def _scales(columns: Floats) -> tuple[Floats, Array]:
-    """A power of two for each column's usual size, and the rows that lie too far from it."""
-    sample = np.abs(columns[:: len(columns) // 1000 + 1])
-    usual = [np.median(column[column > 0]) if column.any() else 1.0 for column in sample.T]
-    scales = np.ldexp(1.0, -np.clip(np.round(np.log2(usual) / 128), -7, 7).astype(int) * 128)
-    unsafe = np.zeros(len(columns), bool)
-    with np.errstate(over="ignore", under="ignore"):
-        for span in _spans(len(columns), 1 << 14):
-            sizes = np.abs(columns[span])
-            far = (sizes > _SAFE_SIZE / scales) | ((sizes < 1 / _SAFE_SIZE / scales) & (sizes > 0))
-            unsafe[span] = far.any(axis=1) if far.any() else False
-    return scales, unsafe
-
-
-def _spans(count: int, most: int) -> list[slice]:
+def even_spans(count: int, most: int) -> list[slice]:
     parts = -(-count // most)
     return [
         slice(a, b) for a, b in pairwise(count * part // max(parts, 1) for part in range(parts + 1))
     ]
-
-
-def _results(count: int, size: int, errors: bool) -> Floats:
-    return np.full((count, FIRST_COEF + (size - 1) * (1 + errors)), np.nan)
-
-
-def _space(size: int, float32: frozenset[int]) -> many.Space:
-    width = padded(size)
-    return (
-        tolerances_of(size, float32),
-        np.empty((4, size + 1)),
-        np.zeros((2, size, width)),
-        np.zeros((4, size)),
-        np.zeros((2, 1, width)),
-        np.empty(size),
-    )

@@ -3,12 +3,11 @@
 Tiny weights do no harm while other rows determine the fit, so it is the sums that are judged.
 """
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 
-from plumbfit.arrays import Floats
+from plumbfit.arrays import Array, Flags, Floats
 from plumbfit.core.factor import Factorisation
 from plumbfit.core.moments import Moments
 from plumbfit.errors import InputError
@@ -25,19 +24,31 @@ def require_sound_weights(
 ) -> None:
     """`factorise` gives what the fit will be read from. It is called only for uneven weights."""
     least, largest = moments.frame[LOW : HIGH + 1, -1].tolist()
-    if least < largest * _EVEN:
-        require_no_underflow(moments.sums, moments.frame)
-        if factorise and _are_uneven(moments):
-            _require_light_rows_heard(factorise())
+    if not may_be_uneven(least, largest):
+        return
+    require_no_underflow(moments.sums[0].diagonal(), moments.frame)
+    if factorise and are_uneven(moments.frame, moments.n, moments.log_weights):
+        factor = factorise()
+        solved = factor.moments
+        if are_drowned(solved.sums[0].diagonal(), factor.pivots, solved.frame, solved.n):
+            raise InputError(
+                "The weights span too wide a range: the heaviest rows are too few to determine the "
+                "fit, and the others are lost in rounding beside them. Keep the largest weight "
+                "within about 1e15 of those that should count."
+            )
 
 
-def require_no_underflow(sums: Floats, frames: Floats) -> None:
-    """For one set of moments, or a stack of them.
+def may_be_uneven(least: Floats | float, largest: Floats | float) -> Flags:
+    """Where this is false, the weights pass every check."""
+    return np.asarray(least < largest * _EVEN)
+
+
+def require_no_underflow(squares: Floats, frames: Floats) -> None:
+    """For the diagonal of one set of moments, or of a stack of them.
 
     Weights and columns are scaled apart, so where large values have tiny weights and tiny values
     large ones, every product can vanish.
     """
-    squares = sums[..., 0, :, :].diagonal(axis1=-2, axis2=-1)
     if squares.min(initial=1.0) >= _LEAST_SUM * _LARGEST_SQUARE:
         return
     shift, scale, low, high = (frames[..., row, :-1] for row in (SHIFT, SCALE, LOW, HIGH))
@@ -52,21 +63,19 @@ def require_no_underflow(sums: Floats, frames: Floats) -> None:
         )
 
 
-def _are_uneven(moments: Moments) -> bool:
-    """Whether most weights are negligible beside the largest."""
-    return moments.log_weights / moments.n < math.log(moments.largest_weight) + math.log(_EVEN)
+def are_uneven(frames: Floats, counts: Array | int, log_weights: Floats | float) -> Flags:
+    """Whether most weights are negligible beside the largest, for one fit or a stack."""
+    with np.errstate(invalid="ignore", divide="ignore"):  # a fit may have no rows
+        typical = np.divide(log_weights, counts) - np.log(frames[..., HIGH, -1])
+    return np.asarray(typical < np.log(_EVEN))
 
 
-def _require_light_rows_heard(factor: Factorisation) -> None:
-    """For uneven weights: refuse if a few heavy rows drown the rows that determine a column."""
-    moments = factor.moments
-    squares = moments.sums[0].diagonal()[: factor.features]
-    resolved = factor.pivots > _RESOLVED * squares
-    drowned = (~resolved & (squares > 0))[1:].any()
-    heavy_rows = moments.weight / (moments.largest_weight * moments.weight_scale)
-    if drowned and heavy_rows - 0.5 < np.count_nonzero(resolved) < moments.n:
-        raise InputError(
-            "The weights span too wide a range: the heaviest rows are too few to determine the "
-            "fit, and the others are lost in rounding beside them. Keep the largest weight within "
-            "about 1e15 of those that should count."
-        )
+def are_drowned(squares: Floats, pivots: Floats, frames: Floats, counts: Array | int) -> Flags:
+    """For uneven weights: whether a few heavy rows drown the rows that determine a column."""
+    squares = squares[..., : pivots.shape[-1]]
+    resolved = pivots > _RESOLVED * squares
+    unheard = (~resolved & (squares > 0))[..., 1:].any(axis=-1)
+    with np.errstate(invalid="ignore"):
+        heavy_rows = squares[..., 0] / (frames[..., HIGH, -1] * frames[..., SCALE, -1])
+    settled = resolved.sum(axis=-1)
+    return np.asarray(unheard & (heavy_rows - 0.5 < settled) & (settled < counts))

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
-from plumbfit.core.many import Stack
+from plumbfit.core.many import Stack, Wanted
 from plumbfit.core.moments import BadValueError
 from plumbfit.core.pile import Pile
 from plumbfit.design.design import Design
@@ -62,8 +62,8 @@ def fit_groups(
     pile, census = many.scan(_groups_of, _added)
     census.report()
     stack = pile.total()
-    results = stack.solve(many.table.formula.intercept, se)
-    fits = many.frame(stack.tallies[: len(results), 0].astype(np.int64), results, r2)
+    wanted = Wanted(many.table.formula.intercept, se, r2)
+    fits = many.frame(stack.tallies[: len(stack.ids), 0].astype(np.int64), stack.solve(wanted))
     keys = many.key_columns(stack.ids)
     return pl.DataFrame([*keys, *fits]).sort([key.name for key in keys])
 

@@ -9,9 +9,9 @@ from typing import Self, TypeVar
 import numpy as np
 import polars as pl
 
-from plumbfit.arrays import Array, Flags, Floats, Integers
+from plumbfit.arrays import Array, Flags, Integers
 from plumbfit.core.labels import objects
-from plumbfit.core.many import FIRST_COEF, R2, RANK
+from plumbfit.core.many import DROWNED, Fits
 from plumbfit.core.pile import Pile
 from plumbfit.design.design import Design, Encoded
 from plumbfit.design.formula_inputs import FormulaInputs
@@ -33,7 +33,8 @@ Result = TypeVar("Result")
 
 MOST_TERMS = 200
 
-_STATUSES = ["ok", "too_few_rows", "rank_deficient"]
+_STATUSES = ["ok", "too_few_rows", "rank_deficient", "uneven_weights"]
+_OK, _TOO_FEW_ROWS, _RANK_DEFICIENT, _UNEVEN_WEIGHTS = range(len(_STATUSES))
 
 
 @dataclass(frozen=True)
@@ -129,30 +130,28 @@ class Many:
         is_exact = column.dtype != pl.Object and column.to_list() == values
         return column if is_exact else pl.Series(list(map(str, values)))
 
-    def frame(
-        self, counts: Integers, results: Floats, r2: bool, short: Flags | bool = False
-    ) -> pl.DataFrame:
+    def frame(self, counts: Integers, fits: Fits, short: Flags | bool = False) -> pl.DataFrame:
         """`short` flags fits that lack rows for a reason of their own."""
-        intercept, terms = (
-            self.table.formula.intercept,
-            ["Intercept", *(c.name for c in self.columns.written)],
-        )
-        size = len(terms) - (not intercept)
-        too_few = (counts < size) | short
-        results[too_few] = np.nan
-        status = pl.Series(_STATUSES).gather(
-            (too_few + 2 * (results[:, RANK] < size)).astype(np.uint32)
-        )
-        columns = [status.alias("fit_status"), pl.Series("fit_n", counts)]
-        places = np.argsort(self.columns.turns)
-        for start, prefix in zip(
-            range(FIRST_COEF, results.shape[1], len(terms)), ("", "se_"), strict=False
-        ):
-            named = list(zip(terms, places, strict=True))[not intercept :]
-            columns += [
-                pl.Series(prefix + term, results[:, start + place]) for term, place in named
-            ]
-        columns += [pl.Series("fit_r2", results[:, R2])] if r2 else []
+        names = ["Intercept", *(column.name for column in self.columns.written)]
+        terms = list(zip(names, np.argsort(self.columns.turns), strict=True))
+        terms = terms if self.table.formula.intercept else terms[1:]
+        status = np.full(len(counts), _OK, np.uint32)
+        status[fits.ranks < len(terms)] = _RANK_DEFICIENT
+        status[drowned := fits.ranks == DROWNED] = _UNEVEN_WEIGHTS
+        status[too_few := (counts < len(terms)) | short] = _TOO_FEW_ROWS
+        figures = [(term, fits.coef[place]) for term, place in terms]
+        if len(fits.errors):
+            figures += [(f"se_{term}", fits.errors[place]) for term, place in terms]
+        if len(fits.r2):
+            figures.append(("fit_r2", fits.r2[0]))
+        withheld = np.flatnonzero(too_few | drowned)
+        for _, values in figures:
+            values[withheld] = np.nan
+        columns = [
+            pl.Series("fit_status", _STATUSES).gather(status),
+            pl.Series("fit_n", counts),
+            *(pl.Series(name, values) for name, values in figures),
+        ]
         keys = [use.column for use in self.table.roles.groups]
         ((name, count),) = Counter([*keys, *(column.name for column in columns)]).most_common(1)
         if count > 1:

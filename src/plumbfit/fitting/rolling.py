@@ -11,9 +11,10 @@ import polars as pl
 from plumbfit.arrays import Flags, Floats, Integers
 from plumbfit.checks import check_count
 from plumbfit.core.labels import Labels, inverse
-from plumbfit.core.many import solve_windows
+from plumbfit.core.many import Wanted
 from plumbfit.core.rows import Block, placed
 from plumbfit.core.times import Times
+from plumbfit.core.windows import Windows, solve_windows
 from plumbfit.design.design import Design, groups_of
 from plumbfit.design.role_columns import RoleColumns
 from plumbfit.design.roles import Role, Roles
@@ -73,17 +74,15 @@ def fit_rolling(
     parts = many.scan(_Part.of, list.__iadd__)
     reduce(Census.__add__, (part.census for part in parts)).report()
     whole = _Part.joined(parts)
-    sequence, starts = whole.sequence()
-    complete = whole.complete[sequence]
-    positions = np.arange(len(complete))
-    firsts = starts if length is None else np.maximum(starts, positions - length + 1)
-    before = np.append(0, np.cumsum(complete))
-    ranges = np.column_stack([before[firsts], before[1:]])
-    counts = ranges[:, 1] - ranges[:, 0]
-    short = counts < min_rows if min_rows else positions - starts + 1 < (length or 0)
-    intercept = many.table.formula.intercept
-    results = solve_windows(*whole.take_complete(sequence), ranges, intercept, se, whole.float32)
-    fits = many.frame(counts, results, r2, short)
+    sequence, runs = whole.sequence()
+    starts, stops, unfilled = _row_windows(runs, length)
+    if not whole.complete.all():
+        before = np.append(0, np.cumsum(whole.complete[sequence]))
+        starts, stops = before[starts], before[stops]
+    windows = Windows(*whole.take_complete(sequence), starts, stops)
+    solved = solve_windows(windows, Wanted(many.table.formula.intercept, se, r2), whole.float32)
+    counts = stops - starts
+    fits = many.frame(counts, solved, counts < min_rows if min_rows else unfilled)
     fits = fits if isinstance(sequence, slice) else fits[inverse(sequence)]
     return _for_each_input_row(pl.DataFrame([*whole.key_columns(many), *fits]), whole.used)
 
@@ -97,6 +96,18 @@ def _length(window: int | str | None, min_rows: int | None) -> int | None:
     if min_rows is not None and min_rows > int(window):
         raise InputError(f"min_rows is {min_rows}, which a window of {window} rows never reaches.")
     return int(window)
+
+
+def _row_windows(runs: Integers, length: int | None) -> tuple[Integers, Integers, Flags]:
+    """Each row's window within its run of rows: the start, the stop, and whether it is unfilled."""
+    sizes = runs[:, 1] - runs[:, 0]
+    stops = np.arange(1, sizes.sum() + 1)
+    if length is None:
+        return np.repeat(runs[:, 0], sizes), stops, np.zeros(len(stops), bool)
+    firsts = runs[0, 0] if len(runs) == 1 else np.repeat(runs[:, 0], sizes)
+    starts = stops - length
+    unfilled = starts < firsts
+    return np.maximum(starts, firsts, out=starts), stops, unfilled
 
 
 def _for_each_input_row(fits: pl.DataFrame, used: Flags) -> pl.DataFrame:
@@ -118,7 +129,7 @@ class _Part:
     used: Flags  # for each input row
     complete: Flags  # for each that is used
     rows: Floats
-    weights: Floats | None
+    weights: Floats  # or empty
     groups: Labels | None
     times: Times | None
     census: Census
@@ -141,7 +152,7 @@ class _Part:
             used,
             complete[batch.picks],
             _matrix(block),
-            None if block.weights is None else block.weights.astype(float),
+            np.empty(0) if block.weights is None else block.weights.astype(float),
             groups_of(batch, roles),
             batch.times(roles.order).copy() if roles.order else None,
             Census.of_left_out(encoded),
@@ -155,14 +166,13 @@ class _Part:
         rows, start = np.zeros((depth, sum(part.rows.shape[1] for part in parts), size)), 0
         for part in parts:
             rows[: len(part.rows), start : (start := start + part.rows.shape[1])] = part.rows
-        weights = [part.weights for part in parts if part.weights is not None]
         groups = [part.groups for part in parts if part.groups is not None]
         times = [part.times for part in parts if part.times is not None]
         return _Part(
             np.concatenate([part.used for part in parts]),
             np.concatenate([part.complete for part in parts]),
             rows,
-            np.concatenate(weights) if weights else None,
+            np.concatenate([part.weights for part in parts]),
             Labels.joined(groups) if groups else None,
             Times.joined(times) if times else None,
             parts[0].census,
@@ -170,21 +180,23 @@ class _Part:
         )
 
     def sequence(self) -> tuple[Integers | slice, Integers]:
-        """The rows by group and then by time, and where each one's group starts."""
+        """The rows by group and then by time, and each group's (start, stop) among them."""
         by_time = None if self.times is None else np.argsort(self.times.sortable(), kind="stable")
         sequence: Integers | slice = slice(None) if by_time is None else by_time
         if self.groups is None:
-            return sequence, np.zeros(len(self.complete), np.int64)
+            return sequence, np.array([[0, len(self.complete)]])
         destinations, runs = self.groups[sequence].runs()
         if destinations is not None:
             sequence = inverse(destinations) if by_time is None else by_time[inverse(destinations)]
-        return sequence, np.repeat(runs[:, 0], runs[:, 1] - runs[:, 0])
+        return sequence, runs
 
-    def take_complete(self, sequence: Integers | slice) -> tuple[Floats, Floats | None]:
+    def take_complete(self, sequence: Integers | slice) -> tuple[Floats, Floats]:
         if isinstance(sequence, slice):
             return self.rows, self.weights
         picks = (np.cumsum(self.complete) - 1)[sequence[self.complete[sequence]]]
-        return self.rows.take(picks, axis=1), None if self.weights is None else self.weights[picks]
+        return self.rows.take(picks, axis=1), self.weights[picks] if len(
+            self.weights
+        ) else self.weights
 
     def key_columns(self, many: Many) -> list[pl.Series]:
         if self.groups is None:

@@ -3,19 +3,17 @@
 A stack of moments is (sums, frames, tallies), each with one more axis in front than usual.
 """
 
-import math
 from typing import TypeAlias
 
 from plumbfit.arrays import Floats, Integers
 from plumbfit.kernels.compiler import inlined, kernel, routine
-from plumbfit.kernels.factor import PERFECT_BELOW, PIVOT, SPREAD, factorise, regress_unshifted
 from plumbfit.kernels.frames import SCALE, SHIFT, arrange, merge, move
+from plumbfit.kernels.lanes import Fits, Lanes, enter, solve
 from plumbfit.kernels.moments import accumulate
+from plumbfit.kernels.simd import LANES
 from plumbfit.kernels.sparse import Entries
 
 Stack: TypeAlias = tuple[Floats, Floats, Floats]
-Space: TypeAlias = tuple[Floats, Floats, Floats, Floats, Floats, Floats]
-"""For `solve`: tolerances; room for a frame, a factor, its norms, a double-double row, a fit."""
 
 
 @routine
@@ -100,45 +98,20 @@ def merge_stacks(stack: Stack, other: Stack, positions: Integers, wanted: Floats
         elif other[2][k, 0] > 0.0:
             merge(stack[0][i], stack[1][i], other[0][k], other[1][k], wanted)
         stack[2][i, 0] += other[2][k, 0]
-
-
-@routine
-def solve(
-    sums: Floats, frame: Floats, rows: float, intercept: bool, result: Floats, space: Space
-) -> None:
-    """result = (rank, R², a coefficient for each feature), then their errors if it has room."""
-    tolerances, wanted, factor, norms, work, fit = space
-    features = sums.shape[1] - 1
-    if not intercept:
-        copy(wanted, frame)
-        for j in range(features + 1):
-            wanted[SHIFT, j] = 0.0
-        move(sums, frame, wanted)
-    rank = result[0] = factorise(sums, frame, tolerances, features, intercept, factor, norms, work)
-    remainder, spread = factor[0, features, features], norms[SPREAD, features]
-    remainder = remainder if remainder > PERFECT_BELOW * sums[0, features, features] else 0.0
-    result[1] = 1.0 - remainder / spread if spread > 0.0 else math.nan
-    regress_unshifted(factor, frame, features, features, fit, work)
-    fit[0] = fit[features]
-    for j in range(features):
-        units = frame[SCALE, j] / frame[SCALE, features]
-        result[2 + j] = fit[j] * units if norms[PIVOT, j] > 0.0 else math.nan
-    if len(result) == 2 + features:
-        return
-    errors = result[2 + features :]
-    for j in range(features):
-        errors[j] = 1.0 / norms[PIVOT, j] if norms[PIVOT, j] > 0.0 else math.nan
-        if j and norms[PIVOT, j] > 0.0:
-            regress_unshifted(factor, frame, j, features, fit, work)
-            fit[0] = fit[features]
-            for k in range(j):
-                errors[k] += fit[k] * fit[k] / norms[PIVOT, j]
-    variance = remainder / (rows - rank) if rows > rank else math.nan
-    for j in range(features):
-        errors[j] = math.sqrt(errors[j] * variance) * (frame[SCALE, j] / frame[SCALE, features])
+        stack[2][i, 1] += other[2][k, 1]
 
 
 @kernel
-def solve_stack(stack: Stack, intercept: bool, results: Floats, space: Space) -> None:
-    for k in range(len(results)):
-        solve(stack[0][k], stack[1][k], stack[2][k, 0], intercept, results[k], space)
+def solve_stack(stack: Stack, lanes: Lanes, fits: Fits, first: int, wanted: Floats) -> None:
+    """Solve the entries, as the fits from `first` on. Without an intercept, the shifts go."""
+    sums, frames, tallies = stack
+    for k in range(len(sums)):
+        if not lanes.intercept:
+            copy(wanted, frames[k])
+            for j in range(wanted.shape[1]):
+                wanted[SHIFT, j] = 0.0
+            move(sums[k], frames[k], wanted)
+        lane = k % LANES
+        enter(lanes, lane, sums[k], frames[k], tallies[k, 0])
+        if lane == LANES - 1 or k == len(sums) - 1:
+            solve(lanes, fits, first + k - lane, lane + 1)

@@ -133,6 +133,20 @@ def larger(_: Any, a: Any, b: Any) -> Signed:
     return _common_type(a, b)(a, b), _lanewise(_larger)
 
 
+@intrinsic
+def if_above(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Signed:
+    """`then` where a > b, and `otherwise` elsewhere."""
+    emit = _lanewise(lambda ops, a, b, *both: ops.select(ops.fcmp_ordered(">", a, b), *both))
+    kinds = a, b, then, otherwise
+    return _common_type(*kinds)(*kinds), emit
+
+
+@intrinsic
+def root(_: Any, vector: Any) -> Signed:
+    emit = _lanewise(lambda builder, a: call(builder, f"llvm.sqrt.v{LANES}f64", REGISTER, a))
+    return vector(vector), emit
+
+
 @intrinsic(prefer_literal=True)
 def full(_: Any, value: Any, registers: Any) -> Signed:
     """A vector of a constant number of registers, with `value` in every lane."""

@@ -2,99 +2,224 @@
 
 A window is split at a pivot. Sums from each earlier row up to the pivot are stored, the sum past
 the pivot grows as the window slides, and the window's moments are one of each. When the window's
-start passes the pivot, its last row becomes the next pivot. Columns are shifted to the pivot's
-values, so nothing outside a window has any part in its result.
-
-`rows` is parts × rows × columns: the high parts and, if there are any, the low ones. The rows of
-the sums are padded to whole registers.
+start passes the pivot, or the frame no longer suits it, its last row becomes the next pivot.
 """
 
-from typing import TypeAlias
+import math
+from typing import NamedTuple
 
 from plumbfit.arrays import Floats, Integers
-from plumbfit.kernels.compiler import kernel, routine
-from plumbfit.kernels.double_double import Pair, add, get, load_run, multiply, store_run
-from plumbfit.kernels.frames import SCALE, SHIFT
-from plumbfit.kernels.many import Space, clear, solve
-from plumbfit.kernels.memory import at, load_first
-from plumbfit.kernels.simd import LANES
+from plumbfit.kernels.compiler import inlined, kernel, routine
+from plumbfit.kernels.double_double import add, divide, get, load_run, multiply, store_run
+from plumbfit.kernels.frames import SCALE, SHIFT, fit_range
+from plumbfit.kernels.lanes import Fits, Lanes, enter, solve
+from plumbfit.kernels.many import clear
+from plumbfit.kernels.memory import at, load, load_first
+from plumbfit.kernels.simd import LANES, larger, smaller
 
-Data: TypeAlias = tuple[Floats, Floats, Floats, Floats]
-"""The rows, their weights (or none), the frame, and work space for one shifted row."""
+# The share of a column's sum of squares that is due to its mean, and so cancels in the solution.
+_OFF_CENTRE = 15 / 16  # this much moves the frame
+_WORTH_MOVING = 1 / 2  # and then this much moves a column with it
+_MOST_MOVES = 3  # for one window; a far shift goes to zero first, and from there to the mean
+_RUN = 1024  # rows summed apart, as rounding over millions in a row would pass for a remainder
 
 
-@routine
-def _add_row(result: Floats, sums: Floats, data: Data, row: int) -> None:
-    """result = sums + w·z zᵀ."""
-    rows, weights, frame, z = data
-    size = sums.shape[1]
+class Windows(NamedTuple):
+    """Ranges of rows, of which neither end ever goes back."""
+
+    rows: Floats  # parts × rows × columns: the high parts and, if there are any, the low ones
+    weights: Floats  # or empty
+    starts: Integers
+    stops: Integers
+
+
+class Sums(NamedTuple):
+    """Work space. Rows are padded to whole registers."""
+
+    marks: Floats  # up to the pivot, from every len(tails)-th row; the first stays zero
+    tails: Floats  # the same from each row of the stretch that the start is in
+    head: Floats  # past the pivot, but for the whole runs
+    runs: Floats  # those
+    window: Floats
+    frame: Floats  # its shifts and scales alone
+    row: Floats  # one, in that frame
+
+
+@kernel
+def needs_scaling(values: Floats) -> bool:
+    """Whether any value alone would get a scale from `scale_for`."""
+    found = False
+    for i in range(len(values)):
+        size = abs(values[i])
+        found |= (size > 2.0**64) | ((size < 2.0**-64) & (size > 0.0))
+    return found
+
+
+@kernel
+def fit_frames(
+    values: Floats, starts: Integers, stops: Integers, frames: Floats, column: int, tails: Floats
+) -> None:
+    """Fit a column of each window's frame to its values. `tails` is for the ranges to the pivot."""
+    pivot = added = -1
+    low, high = math.inf, -math.inf
+    for k in range(len(starts)):
+        start, stop = starts[k], stops[k]
+        if start == stop:
+            continue
+        if start > pivot:
+            pivot, added = stop - 1, stop
+            low = high = values[pivot]
+            for back in range(stop - start):
+                low, high = smaller(low, values[pivot - back]), larger(high, values[pivot - back])
+                tails[back, 0], tails[back, 1] = low, high
+            low = high = values[pivot]
+        for row in range(added, stop):
+            low, high = smaller(low, values[row]), larger(high, values[row])
+        added, tail = stop, tails[pivot - start]
+        fit_range(frames[k], column, smaller(low, tail[0]), larger(high, tail[1]), False)
+
+
+@inlined
+def _add_row(result: Floats, earlier: Floats, windows: Windows, sums: Sums, row: int) -> None:
+    """result = earlier + w·z zᵀ."""
+    rows, frame, z, size = windows.rows, sums.frame, sums.row, result.shape[1]
     for j in range(0, size, LANES):
         high = load_first(at(rows, (0, row, j)), size - j)
         low = load_first(at(rows, (len(rows) - 1, row, j)), (size - j) * (len(rows) - 1))
-        shift = load_first(at(frame, (SHIFT, j)), size - j)
-        scale = load_first(at(frame, (SCALE, j)), size - j)
-        shifted: Pair = add((high, low), (shift * -1.0, shift * 0.0))
-        store_run(z, 0, j, (shifted[0] * scale, shifted[1] * scale))
-    for j in range(size):
-        left = multiply(get(z, 0, j), (weights[row], 0.0)) if len(weights) else get(z, 0, j)
-        for k in range(0, j + 1, LANES):
-            store_run(result, j, k, add(load_run(sums, j, k), multiply(load_run(z, 0, k), left)))
+        scale = load(at(frame, (SCALE, j)), 1)
+        shift = load(at(frame, (SHIFT, j)), 1) * scale
+        store_run(z, 0, j, add((high * scale, low * scale), (shift * -1.0, shift * 0.0)))
+    for k in range(0, size, LANES):
+        run = load_run(z, 0, k)
+        if len(windows.weights):
+            run = multiply(run, (windows.weights[row] * frame[SCALE, size], 0.0))
+        for j in range(k, size):
+            store_run(result, j, k, add(load_run(earlier, j, k), multiply(run, get(z, 0, j))))
+
+
+@inlined
+def _join(result: Floats, first: Floats, second: Floats) -> None:
+    for k in range(0, result.shape[1], LANES):
+        for j in range(k, result.shape[1]):
+            store_run(result, j, k, add(load_run(first, j, k), load_run(second, j, k)))
+
+
+@routine
+def _fill_marks(windows: Windows, sums: Sums, pivot: int, last: int) -> None:
+    marks, stretch = sums.marks, len(sums.tails)
+    for mark in range(1, last + 1):
+        clear(marks[mark])
+        for back in range((mark - 1) * stretch, mark * stretch):
+            _add_row(marks[mark], marks[mark], windows, sums, pivot - back)
+        _join(marks[mark], marks[mark], marks[mark - 1])
+
+
+@routine
+def _fill_tails(windows: Windows, sums: Sums, mark: int, row: int, count: int) -> None:
+    """From a mark, add `count` rows, going back from this one."""
+    for back in range(count):
+        earlier = sums.tails[back - 1] if back else sums.marks[mark]
+        _add_row(sums.tails[back], earlier, windows, sums, row - back)
+
+
+@routine
+def _rescale(frame: Floats, wanted: Floats) -> bool:
+    """Take up the wanted scales, and say whether any is new."""
+    changed = False
+    for j in range(wanted.shape[1]):
+        if frame[SCALE, j] != wanted[SCALE, j]:
+            frame[SHIFT, j], frame[SCALE, j], changed = 0.0, wanted[SCALE, j], True
+    return changed
+
+
+@inlined
+def _is_off_centre(window: Floats, frame: Floats, j: int, share: float) -> bool:
+    """Whether the mean has this share of the sum of squares, and a shift could come nearer it."""
+    total = window[0, j, 0]
+    mean = total / window[0, 0, 0]
+    return bool(
+        mean * total > share * window[0, j, j]
+        and abs(mean) > 2.0**-53 * abs(frame[SHIFT, j] * frame[SCALE, j])
+    )
+
+
+@inlined
+def _needs_centring(window: Floats, frame: Floats) -> bool:
+    found = False
+    for j in range(1, window.shape[1]):
+        found |= _is_off_centre(window, frame, j, _OFF_CENTRE)
+    return found
+
+
+@routine
+def _centre(window: Floats, frame: Floats) -> None:
+    """Move shifts to the means, or to zero where that may be as good."""
+    for j in range(1, window.shape[1]):
+        if _is_off_centre(window, frame, j, _WORTH_MOVING):
+            offset = divide(get(window, j, 0), get(window, 0, 0))
+            mean = add(offset, (frame[SHIFT, j] * frame[SCALE, j], 0.0))[0]
+            most_variance = window[0, j, j] / window[0, 0, 0] - (1 - 2.0**-40) * offset[0] ** 2
+            frame[SHIFT, j] = mean / frame[SCALE, j] if mean * mean > most_variance else 0.0
+
+
+@routine
+def _note_squares(squares: Floats, window: Floats, frame: Floats, wanted: Floats) -> None:
+    """The sums of squares about the wanted shifts."""
+    for j in range(len(squares)):
+        gap = frame[SHIFT, j] * frame[SCALE, j] - wanted[SHIFT, j] * frame[SCALE, j]
+        squares[j] = window[0, j, j] + gap * (2.0 * window[0, j, 0] + gap * window[0, 0, 0])
 
 
 @kernel
 def solve_windows(
-    data: Data,
-    ranges: Integers,
-    intercept: bool,
-    results: Floats,
-    tails: Floats,
-    marks: Floats,
-    both: Floats,
-    space: Space,
+    windows: Windows,
+    frames: Floats,
+    squares: Floats,
+    sums: Sums,
+    lanes: Lanes,
+    fits: Fits,
+    first: int,
 ) -> None:
-    """Solve each (start, stop); neither may go back.
+    """Solve the windows, as the fits from `first` on.
 
-    Sums up to the pivot are kept in `marks` for every len(tails)-th row, and in `tails` for each
-    row of the stretch that the start is in. `both` is the sum past the pivot, and the window's.
+    Given a frame for each, they are summed in its scales, and `squares` gets their sums of squares
+    in that frame. Otherwise nothing is scaled.
     """
-    rows, _, frame, _ = data
-    head, window = both[0], both[1]
-    size, stretch = window.shape[1], len(tails)
-    pivot = added = filled = -1
-    for k in range(len(ranges)):
-        start, stop = ranges[k, 0], ranges[k, 1]
-        if start == stop:
-            continue
-        if start > pivot:
-            pivot, added, filled = stop - 1, stop, -1
-            for j in range(1, size):
-                frame[SHIFT, j] = rows[0, pivot, j] if intercept else 0.0
-            clear(head)
-            clear(marks[0])
-            for back in range((pivot - start) // stretch * stretch):
-                mark = back // stretch + 1
-                _add_row(
-                    marks[mark], marks[mark if back % stretch else mark - 1], data, pivot - back
-                )
-        mark, offset = divmod(pivot - start, stretch)
-        if mark != filled:
-            for back in range(offset + 1):
-                _add_row(
-                    tails[back],
-                    tails[back - 1] if back else marks[mark],
-                    data,
-                    pivot - mark * stretch - back,
-                )
-            filled = mark
-        for row in range(added, stop):
-            _add_row(head, head, data, row)
-        added = stop
-        for j in range(size):
-            for column in range(0, j + 1, LANES):
-                store_run(
-                    window,
-                    j,
-                    column,
-                    add(load_run(head, j, column), load_run(tails[offset], j, column)),
-                )
-        solve(window, frame, float(stop - start), intercept, results[k], space)
+    head, window, frame, stretch = sums.head, sums.window, sums.frame, len(sums.tails)
+    pivot = added = filled = -1  # tails[0] is the sum from the row `filled`
+    for k in range(len(windows.starts)):
+        start, stop = windows.starts[k], windows.stops[k]
+        if len(frames) and _rescale(frame, frames[k]):
+            pivot = -1
+        for moves in range(_MOST_MOVES + 1):
+            if start == stop:
+                clear(window)
+                break
+            if start > pivot:
+                pivot, added, filled = stop - 1, stop, -1
+                clear(head)
+                clear(sums.runs)
+                _fill_marks(windows, sums, pivot, (pivot - start) // stretch)
+            if start > filled:
+                mark = (pivot - start) // stretch
+                filled = pivot - mark * stretch
+                _fill_tails(windows, sums, mark, filled, filled - start + 1)
+            for row in range(added, stop):
+                _add_row(head, head, windows, sums, row)
+                if (row - pivot) % _RUN == 0:
+                    _join(sums.runs, sums.runs, head)
+                    clear(head)
+            added = stop
+            _join(window, head, sums.tails[filled - start])
+            if stop - pivot > _RUN:
+                _join(window, window, sums.runs)
+            if moves == _MOST_MOVES or not (lanes.intercept and _needs_centring(window, frame)):
+                break
+            _centre(window, frame)
+            pivot = -1
+        if len(frames):
+            _note_squares(squares[k], window, frame, frames[k])
+        lane = k % LANES
+        enter(lanes, lane, window, frame, float(stop - start))
+        if lane == LANES - 1 or k == len(windows.starts) - 1:
+            solve(lanes, fits, first + k - lane, lane + 1)

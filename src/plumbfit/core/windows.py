@@ -1,0 +1,81 @@
+"""The fits of many windows of rows at once."""
+
+import math
+
+import numpy as np
+
+from plumbfit.arrays import Floats, Integers
+from plumbfit.core.many import FITS_A_TASK, Wanted, even_spans, refuse_drowned
+from plumbfit.core.moments import Moments, tolerances_of
+from plumbfit.core.threads import for_each
+from plumbfit.core.weights import may_be_uneven, require_no_underflow
+from plumbfit.kernels import windows as kernels
+from plumbfit.kernels.frames import SCALE, SHIFT
+from plumbfit.kernels.lanes import Fits, new_lanes
+from plumbfit.kernels.packing import aligned_zeros
+from plumbfit.kernels.tiles import padded
+from plumbfit.kernels.windows import Sums
+from plumbfit.kernels.windows import Windows as Windows
+
+_TAIL_BYTES = 1 << 19  # so that they stay in the cache
+
+
+def solve_windows(windows: Windows, wanted: Wanted, float32: frozenset[int]) -> Fits:
+    """The rows have the ones first, and positive weights. `float32` is as in `Moments`."""
+    rows, weights, starts, stops = windows
+    size, longest = rows.shape[-1], _longest(starts, stops)
+    uneven = len(weights) > 0 and bool(may_be_uneven(weights.min(), weights.max()))
+    fits = wanted.new_fits(len(starts), size, uneven)
+
+    def solve(span: slice) -> None:
+        part = Windows(rows, weights, starts[span], stops[span])
+        covered = slice(part.starts[0], part.stops[-1])
+        is_plain = not uneven and not any(
+            kernels.needs_scaling(values.ravel()) for values in (rows[0, covered], weights[covered])
+        )
+        frames = np.empty((0, 0, 0)) if is_plain else _frames(part, covered, wanted.intercept)
+        squares = np.empty((len(frames), size))
+        lanes = new_lanes(wanted.intercept, tolerances_of(size, float32))
+        sums = _new_sums(size, longest)
+        kernels.solve_windows(part, frames, squares, sums, lanes, fits, span.start)
+        if uneven:
+            require_no_underflow(squares, frames)
+            logs = np.append(0.0, np.cumsum(np.log(weights[covered])))
+            log_weights = logs[part.stops - covered.start] - logs[part.starts - covered.start]
+            refuse_drowned(fits, span, squares, frames, part.stops - part.starts, log_weights)
+
+    # Each span sums its first window afresh, so it should be much longer than one.
+    for_each(solve, even_spans(len(starts), 8 * max(FITS_A_TASK, longest)))
+    return fits
+
+
+def _longest(starts: Integers, stops: Integers) -> int:
+    spans = even_spans(len(starts), 8 * FITS_A_TASK)
+    return max([1, *(int((stops[span] - starts[span]).max()) for span in spans)])
+
+
+def _frames(windows: Windows, covered: slice, intercept: bool) -> Floats:
+    """For each window, the frame that a fit of its rows alone would be solved in."""
+    starts, stops = windows.starts - covered.start, windows.stops - covered.start
+    frames = np.tile(Moments.empty(windows.rows.shape[-1]).frame, (len(starts), 1, 1))
+    tails = np.empty((_longest(starts, stops), 2))
+    for column, values in enumerate([*windows.rows[0, covered].T, windows.weights[covered]]):
+        if len(values):
+            kernels.fit_frames(values.copy(), starts, stops, frames, column, tails)
+    if not intercept:
+        frames[:, SHIFT] = 0.0
+    return frames
+
+
+def _new_sums(size: int, longest: int) -> Sums:
+    width = padded(size)
+    stretch = min(longest, max(_TAIL_BYTES // (16 * size * width), math.isqrt(longest) + 1))
+    marks, tails, (head, runs, window) = (
+        aligned_zeros(count * 2 * size, width).reshape(count, 2, size, width)
+        for count in (longest // stretch + 1, stretch, 3)
+    )
+    frame = aligned_zeros(SCALE + 1, padded(size + 1))
+    frame[SCALE] = 1.0
+    return Sums(
+        marks, tails, head, runs, window, frame, aligned_zeros(2, width).reshape(2, 1, width)
+    )
