@@ -39,23 +39,26 @@ class Race:
     peers: dict[str, Callable]
     target: float = 1.0
     agrees: Callable = field(default_factory=lambda: close(1e-7))
+    rounds: int = ROUNDS
+    seconds_a_turn: float = SECONDS_A_TURN
+    ratio: float = np.nan  # once it has run
 
     def run(self):
         contenders = {"plumbfit": self.ours, **self.peers}
         answers, best = {}, dict.fromkeys(contenders, np.inf)
         self.ours()  # may compile
         deadline = time.perf_counter() + SECONDS_A_RACE
-        for done in range(ROUNDS):
+        for done in range(self.rounds):
             if done >= 2 and time.perf_counter() > deadline:
                 break
             for name, call in contenders.items():
                 fastest = min(best[peer] for peer in self.peers)
                 if not 3 * fastest < best[name] < np.inf or name == "plumbfit":
-                    answers[name], seconds = take_turn(call)
+                    answers[name], seconds = take_turn(call, self.seconds_a_turn)
                     best[name] = min(best[name], seconds)
         wrong = [name for name in self.peers if not self.agrees(answers["plumbfit"], answers[name])]
         peer = min(self.peers, key=best.get)
-        ratio = best[peer] / best["plumbfit"]
+        ratio = self.ratio = best[peer] / best["plumbfit"]
         verdict = (
             f"DIFFERS from {', '.join(wrong)}"
             if wrong
@@ -87,12 +90,12 @@ class Limit:
         return True
 
 
-def take_turn(call):
+def take_turn(call, seconds=SECONDS_A_TURN):
     """The answer, and the best time of as many calls as fit in a turn."""
     gc.collect()
     time.sleep(PAUSE)
     times = []
-    while sum(times) < SECONDS_A_TURN:
+    while sum(times) < seconds:
         started = time.perf_counter()
         answer = call()
         times.append(time.perf_counter() - started)
