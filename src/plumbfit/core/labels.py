@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import repeat
+from itertools import pairwise, repeat
 from typing import Self
 
 import numpy as np
@@ -100,13 +100,14 @@ class Labels:
 
     @staticmethod
     def joined(parts: list["Labels"]) -> "Labels":
-        """End to end, with no missing rows."""
+        """End to end."""
         if len(parts) == 1:
             return parts[0]
         names = Labels.of(all_levels([part.levels for part in parts]))
         starts = np.cumsum([0] + [len(part.levels) for part in parts])
         codes = [
-            names.codes[start:][part.codes] for start, part in zip(starts, parts, strict=False)
+            np.append(names.codes[start:stop], -1)[part.codes]
+            for (start, stop), part in zip(pairwise(starts), parts, strict=True)
         ]
         return Labels(np.concatenate(codes), names.levels)
 

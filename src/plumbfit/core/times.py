@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from plumbfit.arrays import Array, Floats, Integers, Picks
+from plumbfit.core.doubles import split_integers
 
 _MOST_STEPS = 2.0**62
 
@@ -17,6 +18,12 @@ class Times:
     high: Floats
     low: Floats | None = None
     countable: bool = True  # whether whole values step evenly, as numbers and periods do
+
+    @classmethod
+    def of(cls, numbers: Array) -> Self:
+        """From one number a row, or from their high and low parts."""
+        parts = np.atleast_2d(split_integers(numbers)).astype(np.float64, copy=False)
+        return cls(parts[0], parts[1] if len(parts) == 2 else None)
 
     def __len__(self) -> int:
         return len(self.high)

@@ -1,16 +1,16 @@
 """X, y and the roles as arrays in memory: checked, and never copied whole."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias, TypeVar
+from typing import Protocol, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Array, Floats
 from plumbfit.checks import is_pandas, require_same_index
-from plumbfit.core.doubles import may_hold_rounded_integers, split_integers
+from plumbfit.core.doubles import may_hold_rounded_integers
 from plumbfit.core.labels import Labels
 from plumbfit.core.matrices import Features, beyond, block_of, first_bad_cell, shape_of
 from plumbfit.core.moments import BadValueError, Moments
@@ -192,11 +192,11 @@ def _column(name: str, values: Foreign, rows: int) -> Array | None:
 
 def labels_from(ids: Role, rows: int) -> Labels:
     """One cluster, fold or unit a row."""
-    if isinstance(ids, str) or np.shape(ids) != (rows,):
+    if not _has_length(ids, rows):
         raise InputError(
             f"With arrays, clusters, folds and panel need one id for each of the {rows:,} rows."
         )
-    labels = Labels.of(np.asarray(ids))
+    labels: Labels = Labels.of(ids) if _is_numbers(ids) else _as_in_a_table("ids", ids, "label")
     if rows and labels.codes.min() < 0:
         raise InputError(
             f"The id at row {labels.codes.argmin()} is missing. Remove the row, or give it one."
@@ -205,21 +205,35 @@ def labels_from(ids: Role, rows: int) -> Labels:
 
 
 def times_from(order: Role, rows: int) -> Times:
-    """One number or date a row."""
-    values = np.asarray(order)
-    if values.shape != (rows,) or values.dtype.kind not in "fiuM":
+    """One time a row."""
+    if not _has_length(order, rows):
         raise InputError(
             f"With arrays, order needs one number or date for each of the {rows:,} rows."
         )
-    if not (known := np.isfinite(values)).all():
+    times: Times = Times.of(order) if _is_numbers(order) else _as_in_a_table("order", order, "time")
+    if not (known := np.isfinite(times.high)).all():
         raise InputError(
             f"order is missing or infinite at row {known.argmin()}. Remove the row, or give it a "
             "time."
         )
-    dated = values.dtype.kind == "M"
-    parts = split_integers(values.astype(np.int64) if dated else values)
-    high, low = parts if parts.ndim == 2 else (parts.astype(float), None)
-    return Times(high, low, countable=not dated)
+    return times
+
+
+def _has_length(values: object, rows: int) -> bool:
+    is_flat = getattr(values, "ndim", 1) == 1 and not isinstance(values, str)
+    return is_flat and isinstance(values, Sized) and len(values) == rows
+
+
+def _is_numbers(values: object) -> TypeGuard[Array]:
+    return type(values) is np.ndarray and values.dtype.kind in "fiub"
+
+
+def _as_in_a_table(name: str, values: Any, need: str) -> Any:
+    """It loads Polars, which plain numbers do without."""
+    from plumbfit.sources.columns.kinds import Need
+    from plumbfit.sources.reader import column_of
+
+    return column_of(name, values, Need(need))
 
 
 def moments_of(block: Block) -> Moments:

@@ -82,6 +82,11 @@ class Design:
         return {name: factors[name].transform for key in self.dense_numbers for name, _ in key}
 
     @cached_property
+    def _sources(self) -> dict[str, list[Use]]:
+        """For each number factor, the columns whose rounding it inherits. A test inherits none."""
+        return {name: t.uses() for name, t in self._number_factors.items() if not t.is_test}
+
+    @cached_property
     def _trusted(self) -> set[Use]:
         """Uses whose NaN is sure to reach the kernel, which checks for it anyway."""
         factors = (self.formula.target, *self.formula.factors.values())
@@ -178,7 +183,13 @@ class Design:
         keys = [ONES, *(key for key, column in named.items() for _ in range(column.ndim))]
         dense = tuple(part for column in named.values() for part in np.atleast_2d(column))
         sparse = self._sparse(labels, products, keys, batch.rows) if labels else None
-        return Encoded(Block(batch.rows, len(keys), dense, None, sparse), keys, batch, labels)
+        block = Block(batch.rows, len(keys), dense, None, sparse)
+        if coarse := {name for name, uses in self._sources.items() if _has_float32(uses, batch)}:
+            rounded = (
+                j for j, key in enumerate(keys) if any(name in coarse for name, _ in key.numbers)
+            )
+            block.float32 = frozenset(rounded)
+        return Encoded(block, keys, batch, labels)
 
     def _require_finite(self, key: Key, column: Array, batch: Batch) -> None:
         values = high_part(column)
@@ -242,6 +253,10 @@ def _missing(uses: list[Use], batch: Batch) -> dict[str, Flags]:
         if (mask := missing_cells(batch.columns[use])) is not None:
             masks[use.column] = masks[use.column] | mask if use.column in masks else mask
     return masks
+
+
+def _has_float32(uses: list[Use], batch: Batch) -> bool:
+    return any(getattr(batch.columns[use], "dtype", None) == np.float32 for use in uses)
 
 
 def _weights(batch: Batch, transform: Transform | None) -> Array | None:

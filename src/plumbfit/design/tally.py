@@ -1,5 +1,6 @@
 """All that one pass learns about a table. Tallies of two sets of rows add."""
 
+import math
 import operator
 from collections import Counter
 from collections.abc import Iterable
@@ -117,8 +118,7 @@ class Tally:
             dict.fromkeys(key for key in encoded.keys if not key.levels or key in census.counts)
         )
         moments = Moments.of(placed(encoded, keys))
-        sampled = sample_size(encoded.batch.rows, encoded.block.lines)
-        return cls(keys, moments, census, Sample.of(encoded.batch, sampled))
+        return cls(keys, moments, census, _sample(encoded.batch, encoded.block.lines))
 
     def __add__(self, other: "Tally") -> "Tally":
         keys, census = list(dict.fromkeys(self.keys + other.keys)), self.census + other.census
@@ -133,6 +133,13 @@ class Tally:
         if keys == self.keys:
             return self.moments
         return self.moments.arranged(places_of(self.keys, keys), len(keys))
+
+
+def _sample(batch: Batch, columns: int) -> Sample[Batch]:
+    """No more rows than can be this batch's share, if the other batches are as complete."""
+    share = batch.span / batch.least_rows if batch.rows > 0.9 * batch.span else 1.0
+    size = sample_size(math.ceil(batch.rows / share), columns)
+    return Sample.of(batch, math.ceil(share * size))
 
 
 def piled_tally(design: Design, roles: RoleColumns, batch: Batch) -> Pile[Tally]:

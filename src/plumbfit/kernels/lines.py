@@ -1,4 +1,4 @@
-"""Where the rows of delimited text end, and how many cells each has, 64 bytes at a time.
+"""Scans of delimited text, 64 bytes at a time: for the ends of its rows, and for words.
 
 Each mask has one bit for each byte of a word.
 """
@@ -16,18 +16,33 @@ from plumbfit.kernels.simd import Signed
 
 WORD = 64
 _LINE_FEED, _RETURN = 10, 13
+_LOWER_CASE = 32  # the bit that makes an ASCII letter so
 
 
 @intrinsic
-def _equal(_: Any, address: Any, byte: Any) -> Signed:
+def _equal_but_for(_: Any, address: Any, byte: Any, bits: Any) -> Signed:
+    """The bytes that equal this one once these bits are set in them."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         word, lane = ir.VectorType(ir.IntType(8), WORD), ir.IntType(32)
-        loaded = builder.load(builder.inttoptr(args[0], word.as_pointer()), align=1)
-        one = builder.insert_element(word(None), builder.trunc(args[1], ir.IntType(8)), lane(0))
-        repeated = builder.shuffle_vector(one, one, ir.VectorType(lane, WORD)(None))
-        return builder.bitcast(builder.icmp_unsigned("==", loaded, repeated), ir.IntType(WORD))
 
-    return types.uint64(types.intp, types.intp), emit
+        def repeated(value: Any) -> Any:
+            one = builder.insert_element(word(None), builder.trunc(value, word.element), lane(0))
+            return builder.shuffle_vector(one, one, ir.VectorType(lane, WORD)(None))
+
+        loaded = builder.load(builder.inttoptr(args[0], word.as_pointer()), align=1)
+        equal = builder.icmp_unsigned(
+            "==", builder.or_(loaded, repeated(args[2])), repeated(args[1])
+        )
+        return builder.bitcast(equal, ir.IntType(WORD))
+
+    return types.uint64(types.intp, types.intp, types.intp), emit
+
+
+@inlined
+def _equal(address: int, byte: int) -> int:
+    equal: int = _equal_but_for(address, byte, 0)
+    return equal
 
 
 @intrinsic
@@ -59,7 +74,7 @@ def find_rows(
         quotes, feeds = _equal(address, quote), _equal(address, _LINE_FEED)
         returns, marks = _equal(address, _RETURN), _equal(address, separator)
         inside = quotes
-        for step in range(6):  # the parity of the quotes so far
+        for step in range(6 if quotes else 0):  # the parity of the quotes so far
             inside ^= inside << uint64(1 << step)
         inside ^= none - (was_inside >> uint64(WORD - 1))
         edge, closing, returns = marks | feeds | quotes, quotes & ~inside, returns & ~inside
@@ -77,3 +92,38 @@ def find_rows(
             feeds, marks = feeds & ~through, marks & ~through
         separators += _count(marks)
     return rows, breaks, faults == none
+
+
+@kernel
+def find_words(text: Array, words: Array, lengths: Integers, places: Integers) -> int:
+    """Fill `places` with where these lower-case words stand in any case, with no letter after.
+
+    Returns how many were found before `places` was full.
+    """
+    found, one = 0, uint64(1)
+    for start in range(0, len(text), WORD):
+        is_inner = start + 2 * WORD <= len(text)
+        for k in range(len(lengths)):
+            length, candidates = lengths[k], ~uint64(0)
+            if is_inner:
+                candidates = _equal_but_for(at(text, start), words[k, 0], _LOWER_CASE)
+                last = words[k, length - 1]
+                candidates &= _equal_but_for(at(text, start + length - 1), last, _LOWER_CASE)
+            while candidates:
+                place = start + _count(candidates ^ (candidates - one)) - 1
+                candidates &= candidates - one
+                if _is_word(text, place, words, k, length):
+                    places[found], found = place, found + 1
+                    if found == len(places):
+                        return found
+    return found
+
+
+@inlined
+def _is_word(text: Array, place: int, words: Array, k: int, length: int) -> bool:
+    if place + length >= len(text):
+        return False
+    for i in range(length):
+        if text[place + i] | _LOWER_CASE != words[k, i]:
+            return False
+    return not ord("a") <= text[place + length] | _LOWER_CASE <= ord("z")

@@ -25,6 +25,7 @@ class Batch:
     positions: Integers | None = None  # None: all of them
     first_row: int = 0  # within its file or table
     rows_before: int = 0  # in all the files
+    least_rows: int = 0  # that the whole input is known to have
     header: Header = field(default_factory=lambda: Header(()))  # of its part
     decimal_comma: bool = False  # whether the table's first text has that mark
     undecided: Mapping[str, int] = field(default_factory=dict)  # rows that `where` cannot judge

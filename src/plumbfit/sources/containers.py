@@ -69,6 +69,8 @@ def _of_polars(name: str, values: pl.Series) -> Cells:
     if dtype == pl.Categorical:
         coded = Cells(values).coded
         return Cells(coded.values, coded.codes, Category.UNLISTED)
+    if dtype == pl.Float64 and values.n_chunks() == 1 and not values.has_nulls():
+        return Cells(values.to_numpy())  # a view, which is quicker to slice
     if dtype == pl.Object:
         return _of_objects(name, values.to_list())
     if isinstance(dtype, pl.BaseExtension) and dtype.ext_name() == "pandas.period":
@@ -154,7 +156,7 @@ def _of_objects(name: str, values: Sequence[object]) -> Cells:
     types = set(map(type, values))
     if types in ({str}, {str, type(None)}):
         return Cells(pl.Series(values, dtype=pl.String))
-    if types == {float}:
+    if types and types <= {float, np.float64}:
         return Cells(np.array(values))
     try:
         missing = {id(getattr(sys.modules.get("pandas"), word, None)) for word in ("NA", "NaT")}

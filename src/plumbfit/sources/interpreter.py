@@ -13,11 +13,13 @@ from plumbfit.sources.batch import Batch, missing_cells
 from plumbfit.sources.columns.cells import Cells
 from plumbfit.sources.columns.conversion import Conversion, Stray
 from plumbfit.sources.columns.evidence import Survey, observe
-from plumbfit.sources.columns.kinds import Kind, Need, Origin, Reading, Use
+from plumbfit.sources.columns.kinds import Kind, Need, Origin, Reading, Style, Use
 from plumbfit.sources.columns.plan import Plan
 from plumbfit.sources.names import in_formula, loose
 from plumbfit.sources.parts import MOST_ROWS, Chunk
 from plumbfit.sources.source import Placed
+
+_TYPED = Style()
 
 
 class PlanContradictedError(Exception):
@@ -83,6 +85,7 @@ class Interpreter:
         cells, origin = cells or wanted.cells(placed), chunk.header.origin
         batch = Batch({}, readings, chunk.span, chunk.positions, placed.first_row)
         batch.rows_before = placed.rows_before
+        batch.least_rows = max(placed.table_rows, placed.rows_before + chunk.span)
         batch.header, batch.notes, batch.decimal_comma = (
             chunk.header,
             chunk.notes,
@@ -91,8 +94,9 @@ class Interpreter:
         batch.stored = chunk.stored() if wanted.stored and chunk.stored else None
         failed = {}
         for use in wanted.uses:
-            style = self.plan.style(origin, use.column)
-            conversion = Conversion(cells[use.column], readings[use], style, wanted.na)
+            column = cells[use.column]
+            style = self.plan.style(origin, use.column) if column.kind is Kind.TEXT else _TYPED
+            conversion = Conversion(column, readings[use], style, wanted.na)
             batch.columns[use] = conversion.column(use.need)
             if conversion.strays:
                 failed[use] = conversion

@@ -5,7 +5,7 @@ If that evidence bears the plan out, the pass stands. If not, all the rows decid
 columns, and the pass starts again. So the result never depends on which rows came first.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sized
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -14,13 +14,16 @@ import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Floats
+from plumbfit.core.labels import Labels
+from plumbfit.core.times import Times
 from plumbfit.errors import InputError
 from plumbfit.sources.batch import Batch
 from plumbfit.sources.columns.evidence import Survey
 from plumbfit.sources.columns.kinds import Kind, Need, Origin, Reading, Use
 from plumbfit.sources.columns.plan import Plan
 from plumbfit.sources.interpreter import Interpreter, PlanContradictedError, Wanted, wrong_length
-from plumbfit.sources.parts import Request
+from plumbfit.sources.memory import InMemoryPart
+from plumbfit.sources.parts import SAMPLE_ROWS, Request
 from plumbfit.sources.source import LocalTable, Placed, Source, Table
 
 Result = TypeVar("Result")
@@ -42,7 +45,10 @@ class Reader:
             list(names), wanted.aliases, wanted.na, wanted.most_rows, wanted.stored
         )
         self._survey = self._first_look(source.first)
-        self._plan = self._planned(self._survey, wanted.known, settled=False)
+        rows = source.first.rows if source.rereadable else None
+        self._plan = self._planned(
+            self._survey, wanted.known, rows is not None and rows <= SAMPLE_ROWS
+        )
 
     @property
     def readings(self) -> Readings:
@@ -112,7 +118,9 @@ class Reader:
         if sample is None:
             survey: Survey = table.first_partition(self._request, self._wanted.survey_of)
             return survey
-        cells = sample | {name: values[:1000] for name, values in self._wanted.extras.items()}
+        cells = sample | {
+            name: values[:SAMPLE_ROWS] for name, values in self._wanted.extras.items()
+        }
         return self._wanted.survey(table.header.origin, {n: c.compact() for n, c in cells.items()})
 
     def _planned(self, survey: Survey, known: Readings, settled: bool) -> Plan:
@@ -185,6 +193,14 @@ class Reader:
                     "first table suggested, but later ones show otherwise, and it cannot be read "
                     "again. Pass a list of tables, or give the column one type throughout."
                 )
+
+
+def column_of(name: str, values: Sized, need: Need) -> Any:
+    """One column of labels or times on its own, read as it would be in a table."""
+    use, part = Use(name, need), InMemoryPart({name: values})
+    reader = Reader(Source(LocalTable([part], ())), Wanted([use]))
+    parts: list[Any] = reader.fold(lambda batch: [batch.columns[use]], list.__iadd__)
+    return Times.joined(parts) if need is Need.TIME else Labels.joined(parts)
 
 
 def _require_fixed_order(table: Table, purpose: str) -> None:

@@ -28,6 +28,7 @@ class Placed(NamedTuple):
     chunk: Chunk
     first_row: int  # within its file, or else among all the rows
     rows_before: int
+    table_rows: int = 0  # if it is known
     remote: bool = False  # on a Dask worker
 
 
@@ -94,7 +95,7 @@ class LocalTable(Table):
             for part in chain([self._first], map(self._open, self.pieces[1:])):
                 start = rows_before if part.header.origin.name else 0
                 for chunk in part.chunks(request):
-                    yield Placed(chunk, rows_before - start, rows_before)
+                    yield Placed(chunk, rows_before - start, rows_before, self.rows or 0)
                     rows_before += chunk.span
                     progress.advance(chunk.span)
 

@@ -1,5 +1,6 @@
 """A run of one column, as its source holds it."""
 
+import re
 import secrets
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -13,6 +14,7 @@ from plumbfit.arrays import Array, Integers
 from plumbfit.core.labels import Labels, count
 from plumbfit.sources.columns.kinds import Kind
 
+_DECIMAL = re.compile(r" *-?\d*[.,]\d+ *")
 _MISSING_TEXT = ("NA",)
 _MISSING_NUMBER = ("NA", "NaN", "null", "N/A", "#N/A", "nan", "NULL", "n/a")
 
@@ -61,9 +63,8 @@ class Cells:
         """Text with each distinct cell once, unless it is decimals, which seldom repeat."""
         if self.kind is not Kind.TEXT or self.codes is not None:
             return self
-        first = pl.Series(self.values).head(100).drop_nulls()
-        varied = len(self) > 1000 and first.str.contains(r"^ *-?\d*[.,]\d+ *$").all()
-        return self if varied and len(first) else self.coded
+        first = [cell for cell in self.values[:30] if cell] if len(self) > 1000 else []
+        return self if first and all(map(_DECIMAL.fullmatch, first)) else self.coded
 
     @cached_property
     def kind(self) -> Kind | None:
@@ -98,6 +99,17 @@ class Cells:
         if self.codes is None:
             return np.ones(len(self.values), np.int64)
         return count(self.codes, len(self.values))[0]
+
+    @property
+    def has_values(self) -> bool:
+        nulls = self.values.null_count() if isinstance(self.values, pl.Series) else 0
+        return len(self.values) > nulls
+
+    @cached_property
+    def words(self) -> list[str | None]:
+        """The values, which are text."""
+        assert isinstance(self.values, pl.Series)
+        return self.values.to_list()
 
     @cached_property
     def texts(self) -> pl.Series:
@@ -136,10 +148,14 @@ _KINDS = {
 def _coded_text(texts: pl.Series) -> tuple[Integers, pl.Series]:
     categories = pl.Categories(secrets.token_hex(), "plumbfit")  # shared with no other column
     coded = texts.cast(pl.Categorical(categories))  # the categories last only as long as this
-    codes, distinct = coded.to_physical(), categories.to_series()
-    if codes.has_nulls():
-        codes = codes.cast(pl.Int32).fill_null(-1)
-    return codes.to_numpy().view(np.int32), distinct
+    physical = coded.to_physical()
+    filled = physical.cast(pl.Int32).fill_null(-1) if physical.has_nulls() else physical
+    codes = filled.to_numpy().view(np.int32)
+    rows = np.full(codes.max(initial=-1) + 2, -1)  # one for each code, and a spare for the nulls
+    if len(rows) < 100:
+        return codes, categories.to_series()
+    rows[codes] = np.arange(len(codes))
+    return codes, texts.gather(rows[:-1])
 
 
 def missing_numbers(na: tuple[str, ...] | None) -> list[str]:

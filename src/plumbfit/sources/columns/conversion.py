@@ -1,6 +1,7 @@
 """Cells in the one form that their reading gives them: numbers, labels or times."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -189,10 +190,7 @@ class Conversion:
             instants = self._instants()
             low = cells.by_row(instants.fractions, 0.0) if instants.nanoseconds.any() else None
             return Times(cells.by_row(instants.days), low, countable=False)
-        parts = np.atleast_2d(split_integers(self._by_row(self._numbers()))).astype(
-            float, copy=False
-        )
-        return Times(*parts) if len(parts) == 2 else Times(parts[0])
+        return Times.of(self._by_row(self._numbers()))
 
     # Labels
 
@@ -246,16 +244,19 @@ class Conversion:
     def _words(self) -> Sequence[Level | None]:
         cells = self.cells
         if cells.kind is Kind.TEXT:
-            texts = pl.Series(cells.values)
-            if cells.written:
-                texts = cells.texts.str.replace_all("\u00a0", " ").str.normalize("NFC")
-            words = texts.to_list()
+            words = list(map(_tidy, cells.words)) if cells.written else cells.words
         else:
             assert cells.kind is not None
             typed = Conversion(cells, Reading(cells.kind, category=True), self.style, self.na)
             words = [None if level is None else as_word(level) for level in typed._levels()]
         missing = set(missing_words(self.na, cells.written))
         return [None if word in missing else word for word in words] if missing else words
+
+
+def _tidy(word: str | None) -> str | None:
+    if word is None or word.isascii():
+        return word and word.strip()
+    return unicodedata.normalize("NFC", word.strip().replace("\u00a0", " "))
 
 
 def _nulls_as_floats(texts: pl.Series) -> int:

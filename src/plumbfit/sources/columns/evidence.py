@@ -1,24 +1,28 @@
 """What cells show about their column. Evidence adds, so no sorting or splitting changes it."""
 
+import re
 from collections import Counter
-from dataclasses import dataclass, field, fields
-from enum import Enum, auto
+from dataclasses import dataclass, field, fields, replace
+from enum import IntEnum, auto
 
 import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Flags, Integers
 from plumbfit.sources.columns import dates, numbers, periods
-from plumbfit.sources.columns.cells import Category, Cells, present
+from plumbfit.sources.columns.cells import Category, Cells, missing_numbers, present
 from plumbfit.sources.columns.kinds import Kind, Origin
 
 MOST_EXAMPLES = 50
 """Distinct cells of one look are counted up to here."""
 
-_MAY_BE_A_VALUE = r"^[^\p{L}]|\d{4}|\d[-/. ]\w+\.?[-/. ]\d|^(?i:true|false|inf|infinity|nan)$"
+_PLAIN_WHOLE = re.compile(r"0|-?[1-9][0-9]*")
+_MAY_BE_A_VALUE = re.compile(
+    r"^[\W\d]|\b\d{4}\b|\d[-/. ]\w+\.?[-/. ]\d|^(?i:true|false|inf|infinity|nan)$"
+)
 
 
-class Look(Enum):
+class Look(IntEnum):
     """Something that may be true of a cell."""
 
     TEXT = auto()  # any text that is not missing
@@ -67,11 +71,12 @@ class Evidence:
     frequencies: frozenset[str] = frozenset()  # of periods
     orders: frozenset[tuple[object, ...] | None] = frozenset()  # None: cells with no order
     fractions: frozenset[str] = frozenset()  # each spelling of a label that is not whole
+    is_shared: bool = False  # one of a few constants, of which a second copy shows nothing new
 
     def __add__(self, other: "Evidence") -> "Evidence":
-        if self is other and not self.counts:
+        if self is other and self.is_shared:
             return self
-        sets = {f.name: getattr(self, f.name) | getattr(other, f.name) for f in fields(self)[2:]}
+        sets = {f.name: getattr(self, f.name) | getattr(other, f.name) for f in fields(self)[2:-1]}
         if len(sets["examples"]) > MOST_EXAMPLES:
             by_look = ([e for e in sets["examples"] if e[0] is look] for look in _WHAT_TEXT_IS)
             sets["examples"] = frozenset(e for found in by_look for e in found[:MOST_EXAMPLES])
@@ -95,8 +100,8 @@ class Evidence:
         return self.only(look) or by_rows or distinct > others
 
 
-NO_EVIDENCE = Evidence()
-NUMBERS = Evidence(types=frozenset([(Kind.NUMBER, None)]), orders=frozenset([None]))
+NO_EVIDENCE = Evidence(is_shared=True)
+NUMBERS = Evidence(types=frozenset([(Kind.NUMBER, None)]), orders=frozenset([None]), is_shared=True)
 
 
 @dataclass
@@ -118,14 +123,17 @@ class Survey:
             self.columns[column] = evidence if known is None else known + evidence
         for origin, columns in other.origins.items():
             mine = self.origins.setdefault(origin, {})
-            mine |= {name: mine.get(name, Counter()) + counts for name, counts in columns.items()}
+            mine |= {
+                name: mine[name] + counts if mine.get(name, counts) is not counts else counts
+                for name, counts in columns.items()
+            }
         return self
 
 
 def observe(cells: Cells, na: tuple[str, ...] | None, as_labels: bool) -> Evidence:
     """`as_labels` adds what only a category needs to know."""
     if cells.parsed:
-        return _of_parsed(cells)
+        return _PARSED[cells.parsed] if cells.has_values else NO_EVIDENCE
     if cells.kind is Kind.NUMBER and not cells.category:
         return NUMBERS
     if cells.kind is None or (cells.kind is Kind.TEXT and not len(cells)):
@@ -135,8 +143,8 @@ def observe(cells: Cells, na: tuple[str, ...] | None, as_labels: bool) -> Eviden
     if not (cells.category or evidence.types or evidence.counts[Look.TEXT]):
         return evidence
     order = tuple(cells.values) if cells.category is Category.ORDERED else None
-    counts = Counter([Look.CATEGORICAL] if cells.category else [])
-    return evidence + Evidence(counts, orders=frozenset([order]))
+    counts = evidence.counts + Counter([Look.CATEGORICAL]) if cells.category else evidence.counts
+    return replace(evidence, counts=counts, orders=frozenset([order]), is_shared=False)
 
 
 def _of_typed(cells: Cells) -> Evidence:
@@ -153,18 +161,19 @@ def _of_typed(cells: Cells) -> Evidence:
     )
 
 
-def _of_parsed(cells: Cells) -> Evidence:
-    """The spelling is gone. Where it might have given cause for doubt, the doubt is recorded."""
-    assert isinstance(cells.values, pl.Series)
-    looks = {
-        "whole": [Look.WHOLE],
-        ".": [Look.POINT],
-        ",": [Look.COMMA],
-        "three places": [Look.EITHER_POINT, Look.ROUND],
-    }[str(cells.parsed)]
-    rows = len(cells) - cells.values.null_count()
-    counts = +Counter(dict.fromkeys([Look.TEXT, Look.WRITTEN, Look.NUMBER, *looks], rows))
-    return Evidence(counts, orders=NUMBERS.orders if rows else frozenset())
+def _parsed(*looks: Look) -> Evidence:
+    counts = Counter([Look.TEXT, Look.WRITTEN, Look.NUMBER, *looks])
+    return Evidence(counts, orders=NUMBERS.orders, is_shared=True)
+
+
+# The spelling is gone, so any doubt that it might have raised is recorded. The rows are not
+# counted: that can only make a plan seem wrong, and the survey that follows sees all as text.
+_PARSED = {
+    "whole": _parsed(Look.WHOLE),
+    ".": _parsed(Look.POINT),
+    ",": _parsed(Look.COMMA),
+    "three places": _parsed(Look.EITHER_POINT, Look.ROUND),
+}
 
 
 class _Texts:
@@ -201,17 +210,38 @@ def _flags(found: pl.Series | Flags) -> Flags:
     return found if isinstance(found, np.ndarray) else found.fill_null(False).to_numpy()
 
 
+def _of_words(cells: Cells, na: tuple[str, ...] | None) -> Evidence | None:
+    """The same as `_of_text` for most categories, much sooner. None if any cell needs that."""
+    missing, rows = set(missing_numbers(na)), cells.counts.tolist()
+    counted = [
+        (word.strip(), n)
+        for word, n in zip(cells.words, rows, strict=True)
+        if n and word is not None
+    ]
+    words = [word for word, _ in counted if word not in missing]
+    total = sum(n for word, n in counted if word not in missing)
+    counts = Counter({Look.TEXT: total, Look.MISSING: sum(n for _, n in counted) - total})
+    if all(map(_PLAIN_WHOLE.fullmatch, words)):
+        look, counts[Look.WHOLE] = Look.NUMBER, total
+    elif not any(map(_MAY_BE_A_VALUE.search, words)):
+        look = Look.WORDS
+    else:
+        return None
+    counts[look], counts[Look.WRITTEN] = total, total if cells.written else 0
+    return Evidence(+counts, examples=frozenset((look, word) for word in words[:MOST_EXAMPLES]))
+
+
 def _of_text(cells: Cells, na: tuple[str, ...] | None, as_labels: bool) -> Evidence:
+    if cells.codes is not None and (quick := _of_words(cells, na)):
+        return quick
     texts, rows = present(cells, na), cells.counts
     kept = _flags(texts.is_not_null()) & (rows > 0)
     seen = _Texts(texts, rows) if kept.all() else _Texts(texts.filter(kept), rows[kept])
     total = int(rows[kept].sum())
     seen.counts[Look.TEXT], seen.counts[Look.WRITTEN] = total, total if cells.written else 0
     seen.counts[Look.MISSING] = int(rows.sum()) - total - cells.texts.null_count()
-    evidence = Evidence()
-    if seen.texts.str.contains(_MAY_BE_A_VALUE).any():
-        evidence = _of_numbers(seen, as_labels)
-        evidence += _of_others(seen, as_labels) if seen.unclaimed else NO_EVIDENCE
+    evidence = _of_numbers(seen, as_labels) if total else NO_EVIDENCE
+    evidence += _of_others(seen, as_labels) if seen.unclaimed else NO_EVIDENCE
     seen.claim(Look.WORDS, np.ones(len(seen.texts), bool))
     return evidence + Evidence(seen.counts, examples=frozenset(seen.examples))
 

@@ -22,9 +22,10 @@ from plumbfit.sources.text.rows import Rows, rows_of, second_table
 from plumbfit.sources.text.stream import Stream
 from plumbfit.sources.text.totals import Totals, find_totals, may_have_totals
 
-BLOCK_BYTES = 1 << 22
+BLOCK_BYTES = 1 << 23
 
 _HEAD_BYTES = 1 << 18
+_PADDED = re.compile(r"0\d")
 _DECIMAL_COMMA = re.compile(r"\d,(\d\d?|\d{4,})\b|\.\d{3}[.,]\d")
 
 
@@ -34,7 +35,7 @@ class TextFile(Part):
     ) -> None:
         self._stream, self._name, self._is_sheet = stream, stream.name, is_sheet
         with closing(stream.pieces(_HEAD_BYTES)) as pieces:
-            text = next(pieces, b"").decode()
+            text = next(pieces, b"").decode(errors="ignore")  # it may end within a letter
         self._head = head = read_head(text, stream.name, options, wanted)
         self.header = Header(
             [" ".join(name.split()) for name in head.names],
@@ -47,8 +48,9 @@ class TextFile(Part):
         return {name: self._sampled(k) for name, k in self.header.find(request).items()}
 
     def _sampled(self, position: int) -> Cells:
-        if (form := self._form(position)) in (".", ",") and self._head.column(position):
-            return Cells(pl.Series([0.5]), written=True, parsed=form)  # all that there is to know
+        column = self._head.column(position)
+        if (form := self._form(position)) and column and not any(map(_PADDED.match, column)):
+            return Cells(pl.Series([1]), written=True, parsed=form)  # enough for a guess
         cells = [row[position] for row in self._head.sample]
         return Cells(pl.Series(cells, dtype=pl.String), written=True)
 
@@ -148,7 +150,7 @@ class TextFile(Part):
     def _may_have_totals(self, rows: Rows) -> bool:
         block = rows.block
         last = np.flatnonzero(rows.data)[-5:].tolist() if block.is_last else []
-        return may_have_totals(block.text, block.separator, map(block.row, last))
+        return may_have_totals(block, last)
 
     @cached_property
     def _totals(self) -> Totals:

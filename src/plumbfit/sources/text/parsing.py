@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Collection, Mapping
+from itertools import compress
 from typing import Literal, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Flags
-from plumbfit.sources.columns import numbers
 from plumbfit.sources.columns.cells import Cells, missing_numbers
 from plumbfit.sources.options import Mark
 from plumbfit.sources.text.blocks import Block
@@ -18,6 +18,7 @@ Form: TypeAlias = Literal["whole", ".", ",", "three places"]
 
 _PLAIN = {mark: re.compile(rf"[-+]?\d*({re.escape(mark)}\d*)?([eE][-+]?\d+)?") for mark in ".,"}
 _THREE_PLACES = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_WHOLE_WITH_POINT = re.compile(r"[-+]?[0-9]+\.0+")
 
 
 def form_of(sample: list[str], given: Mark | None) -> Form | None:
@@ -57,7 +58,8 @@ def read_cells(
         frame |= _read(hidden, block.separator, width, floats, decimal_comma=True).to_dict()
     parsed = {k: (frame[str(k)], form) for k, form in forms.items() if form}
     failed = _failures(block, rows, width, parsed, na)
-    frame |= _read(text, block.separator, width, dict.fromkeys(failed, pl.String)).to_dict()
+    if failed:
+        frame |= _read(text, block.separator, width, dict.fromkeys(failed, pl.String)).to_dict()
     return {
         k: Cells(frame[str(k)], written=True, parsed=None if k in failed else form)
         for k, form in forms.items()
@@ -79,19 +81,21 @@ def _failures(
     doubts: dict[int, Flags] = {}
     for k, (values, form) in parsed.items():
         if form == "three places":
-            doubts[k] = ~(values.to_numpy() % 1 > 0)
+            doubts[k] = ~(np.floor(array := values.to_numpy()) < array)
         elif values.has_nulls():
             doubts[k] = values.is_null().to_numpy()
     if not doubts or not (doubtful := np.logical_or.reduce(list(doubts.values()))).any():
         return []
     chosen = rows.copy()
     chosen[rows] = doubtful
-    texts, failed = read_texts(block, chosen, width, doubts), []
+    texts, missing, failed = read_texts(block, chosen, width, doubts), {*missing_numbers(na)}, []
     for k, doubt in doubts.items():
-        cells, values = texts[str(k)].filter(doubt[doubtful]), parsed[k][0].filter(doubt)
-        is_missing = cells.str.strip_chars().is_in(missing_numbers(na)).fill_null(True)
-        is_pointed = values.is_not_null() & cells.str.contains(numbers.THREE_PLACES)
-        failed += [] if (is_missing | is_pointed).all() else [k]
+        cells = set(compress(texts[str(k)].to_list(), doubt[doubtful].tolist())) - {None}
+        others = [cell for cell in cells if cell.strip() not in missing]
+        if others and not (
+            parsed[k][1] == "three places" and all(map(_WHOLE_WITH_POINT.fullmatch, others))
+        ):
+            failed.append(k)
     return failed
 
 

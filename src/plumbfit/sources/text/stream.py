@@ -40,8 +40,9 @@ class Stream:
                 if decoder and not (encoding in ("utf-8", "cp1252") and piece.isascii()):
                     if not self.encoding and encoding == "cp1252" and _UTF8_LETTER.search(piece):
                         raise UnicodeError("it mixes UTF-8 with Windows-1252")
-                    piece = decoder.decode(piece).encode()
-                yield piece.removeprefix(mark)
+                    text = decoder.decode(piece)
+                    piece = piece if encoding == "utf-8" else text.encode()
+                yield piece.removeprefix(mark) if mark else piece
                 mark = b""
             if decoder:
                 decoder.decode(b"", final=True)

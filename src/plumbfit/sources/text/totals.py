@@ -9,36 +9,36 @@ import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Floats
+from plumbfit.kernels.lines import find_words
 from plumbfit.sources.columns import numbers
 from plumbfit.sources.options import Mark
+from plumbfit.sources.text.blocks import Block
 
-_WORDS = ["total", "sum", "gesamt"]
+_WORDS = ("total", "totals", "totale", "sum", "summe", "gesamt")
+_LETTERS = np.array([list(word.ljust(8).encode()) for word in _WORDS], np.uint8)
+_LENGTHS = np.array(list(map(len, _WORDS)))
+_MOST_LOOKS = 5000  # at rows of one block that have such a word
 _TOTAL = r"(?:grand |sub[- ]?)?total[es]?|sum|summe|(?:ins)?gesamt|(?:zwischen|gesamt)summe"
 _SURE = rf"(?i)^ *(?:{_TOTAL}):? *$"
 # As in "Total 2024" or a spreadsheet's "North Total", but also in a film's or a firm's name.
 _POSSIBLE = rf"(?i)^ *(?:(?:{_TOTAL})(?:[ :(].{{0,30}})?|.{{1,40}} (?:sub)?total:?) *$"
 _AVERAGE = r"(?i)^ *(?:average|mean|avg\.?|mittelwert):? *$"
+_ANY_LABEL = re.compile(f"{_POSSIBLE}|{_AVERAGE.removeprefix('(?i)')}")
 _ROUNDING = 2e-3
 _MOST_STARTS = 200  # earlier totals, after which a sum may start
 _FOOT = 5  # the last rows, where an average may be
 
 
 def has_total_label(cells: Sequence[str]) -> bool:
-    return any(re.match(_POSSIBLE, cell) or re.match(_AVERAGE, cell) for cell in cells)
+    return any(map(_ANY_LABEL.match, cells))
 
 
-def may_have_totals(text: bytes, separator: str, last_rows: Iterable[Sequence[str]]) -> bool:
-    """A quick look at a block, to spare most files the pass of `find_totals`."""
-    if any(map(has_total_label, last_rows)):
-        return True
-    if not any(letter in text for letter in (b"t", b"T", b"m", b"M")):
-        return False
-    whole = pl.Series([text]).cast(pl.String)
-    if not whole.str.contains_any(_WORDS, ascii_case_insensitive=True)[0]:
-        return False
-    edge = rf'[\x{ord(separator):02x}"\r\n]'
-    cell = rf"(?i-u)(?:^|{edge}) *(?:{_TOTAL})(?:[ :(]|{edge})| (?:sub)?total:? *{edge}"
-    return bool(whole.str.contains(cell)[0])
+def may_have_totals(block: Block, last_rows: Iterable[int]) -> bool:
+    """A quick look, to spare most files the pass of `find_totals`."""
+    places = np.empty(_MOST_LOOKS, np.int64)
+    found = find_words(block.codes, _LETTERS, _LENGTHS, places)
+    rows = [*np.searchsorted(block.ends, places[:found], "right").tolist(), *last_rows]
+    return found == len(places) or any(has_total_label(block.row(row)) for row in rows)
 
 
 @dataclass
