@@ -53,8 +53,6 @@ class Design:
     @classmethod
     def of(cls, formula: Formula, readings: Mapping[Use, Reading], states: States) -> Self:
         own = {use: readings[use] for use in formula.uses()}
-        for transform in formula.transforms:
-            transform.require_fitting(own)
         return cls(formula, own, states, flags_of(formula, own))
 
     @cached_property

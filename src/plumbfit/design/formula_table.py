@@ -78,11 +78,13 @@ class FormulaTable:
         states, designs = self._states, list[Design]()
 
         def prepare(readings: Readings) -> Callable[[Batch], Result]:
-            self.roles.require_fitting(readings)
             designs.append(Design.of(self.formula, readings, states))
             return partial(task, designs[-1], self.roles)
 
         result = self.reader.scan(prepare, merge)
+        for transform in self.formula.transforms:
+            transform.require_fitting(self.reader.readings)
+        self.roles.require_fitting(self.reader.readings)
         return designs[-1], result
 
     def tallied(self) -> tuple[FormulaInputs, Tally]:

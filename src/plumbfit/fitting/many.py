@@ -118,6 +118,7 @@ class Many:
             return pl.Series(levels)
         reader, values = self.table.reader, list(levels)
         kind, dtype = reader.readings[use].kind, reader.stored_type(use.column)
+        dtype = pl.Duration("ns") if kind is Kind.DURATION and dtype is None else dtype
         if kind in (Kind.DATE, Kind.DURATION) and dtype is not None:
             texts = pl.Series(values, dtype=pl.String)
             parsed = (

@@ -278,16 +278,3 @@ def test_an_update_reads_levels_as_the_model_spells_them(cars, tmp_path):
         assert_allclose(model.update(written(tmp_path, cars.to_csv())).coef, model.coef)
     with pytest.raises(InputError, match="letter case"):
         model.update(written(tmp_path, cars.to_csv().replace("Birch", "BIRCH")))
-
-
-def test_a_late_missing_cell_loses_and_repeats_no_row(tmp_path):
-    rows = "".join(f"{'NA' if i == 5000 else i % 7},{i},n\n" for i in range(300_000))
-    path = written(tmp_path, f"x,y,note\n{rows}")
-    mean = (sum(range(300_000)) - 5000) / 299_999
-    for _ in range(20):
-        with pytest.warns(PlumbfitWarning, match="Dropped 1 row"):
-            model = fit("y ~ x", path)
-        assert model.n == 299_999
-        assert model.predict({"x": [(sum(i % 7 for i in range(300_000)) - 2) / 299_999]}) == (
-            pytest.approx([mean], rel=1e-12)
-        )

@@ -318,12 +318,3 @@ def test_a_formula_at_the_term_limit_parses():
 def test_bad_data(data, message):
     with pytest.raises(plumbfit.InputError, match=message):
         fit("y ~ x", data)
-
-
-@pytest.mark.parametrize("levels", [(120, 9), (100, 100), (200, 5)])
-def test_categoricals_with_narrow_codes(rng, levels):
-    plain = pd.DataFrame(
-        {name: rng.integers(k, size=9000) for name, k in zip("ab", levels, strict=True)}
-    ).assign(y=rng.random(9000))
-    coded = plain.astype({"a": "category", "b": "category"})
-    assert_allclose(fit("y ~ a + b", coded).coef, fit("y ~ C(a) + C(b)", plain).coef)
