@@ -57,6 +57,8 @@ def test_cells_that_are_numbers(csv, cells, values, note):
         ["2dr", "4dr"],
         ["3G", "4G", "5G"],
         ["1st", "2nd"],
+        ["5 Ave", "7 Ave"],
+        ["9 am", "10 am"],
         ["1 Marble 20", "2 Junk 21"],
         ["1 bed", "2 beds"],
     ],
@@ -68,9 +70,10 @@ def test_cells_that_are_levels(csv, cells):
 def test_a_model_keeps_its_unit(csv, tmp_path):
     fit("y ~ v", csv(["10%", "20%", "50%", "40%"])).save(tmp_path / "m.json", moments=True)
     model = load(tmp_path / "m.json")
-    assert (
-        model.predict({"v": ["30%"]}) == model.predict({"v": [0.3]}) == model.predict(csv(["0.3"]))
-    )
+    assert model.predict({"v": ["30%"]}) == model.predict({"v": [0.3]})
+    for use in (model.predict, model.update):
+        with pytest.raises(InputError, match="not a number in %"):
+            use(csv([30, 40]))
     with pytest.raises(InputError, match="not a number in %"):
         model.predict({"v": ["30 kW"]})
     with pytest.raises(InputError, match="not a number"):
@@ -242,3 +245,35 @@ def test_row_numbers_are_no_predictor(rng, name):
     with pytest.raises(InputError, match="row number"):
         fit("y ~ .", frame)
     assert fit("y ~ .", frame.drop(columns=name).assign(index=frame.x**2)).rank == 3
+
+
+@pytest.mark.parametrize("cells", [["1e5", "10E4", "2e3"], ["1-2-10", "01-02-10", "13-1-10"]])
+def test_codes_that_look_like_values_stay_apart(csv, cells):
+    assert groups(csv(cells)) == 3
+
+
+@pytest.mark.parametrize(
+    ("cells", "literal"),
+    [
+        (["1,5", "2,5"], "1,5"),
+        (["Jan 2024", "Feb 2024"], "2024-01"),
+        (["13/02/2024", "1/3/2024"], "2024-02-13"),
+    ],
+)
+def test_a_literal_is_read_as_its_column_is(csv, cells, literal):
+    assert fit("y ~ x", csv(cells * 4, ";"), where=f"v != '{literal}'").n == 4
+    months = table(pd.PeriodIndex(["2024-01", "2024-02"] * 4, freq="M"))
+    assert fit("y ~ x", months, where="v != 'Jan 2024'").n == 4
+
+
+@pytest.mark.parametrize(
+    ("cells", "where", "message"),
+    [
+        (["01/02/2024", "03/04/2024"], "v != '2024-02-01'", "--day-first"),
+        (["2024-01-01", "2024-03-09"], "v != 'Jan 2024'", "holds dates"),
+        (["2024-01-01", "2024-03-09"], "v <= '2024-03'", "spans many"),
+    ],
+)
+def test_a_literal_that_cannot_be(csv, cells, where, message):
+    with pytest.raises(InputError, match=message):
+        fit("y ~ x", csv(cells * 4), where=where)

@@ -57,6 +57,7 @@ def test_layouts_of_one_line(file, text):
     ("text", "message"),
     [
         ("x,y\n?,?\n1,3\n2,5\n4,9\n", r"data row 1 .*'\?'"),
+        ("n,x,y\nAl,<1,<2\nBo,2,5\nCy,4,9\n", r"data row 1 .*'<2'"),
         ("x y z\n1 3 0\n2 5\n4 9 1\n", "Line 3 .* which are missing"),
         ("x,y\n1,3\n2,5\n\nBy year\nyear,sales\n2020,7\n", "Line 6 .* second table"),
         ("x,y\n1,3\n2,5\n\nx,y,z\n2020,7,1\n", "Line 5 .* second table"),
@@ -66,7 +67,7 @@ def test_layouts_of_one_line(file, text):
         (bytes(range(256)) * 9, "not a table of text"),
         ("x,y,g\n1,3,é\n".encode() + "2,5,é\n".encode("cp1252"), "encoding"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_refusals_name_the_cause(file, text, message):
     with pytest.raises(InputError, match=message):
@@ -108,6 +109,10 @@ WORDS = {
         "£ zone",
         "m²",
         "Île",
+        "£3.50 off",
+        "naïve",
+        "Forlì",
+        "°C",
     ],
     "cp1251": ["Москва", "Казань"],
     "cp1250": ["Łódź", "Plzeň"],
@@ -149,9 +154,9 @@ def test_sums_of_the_rows_above_are_left_out(file, body, runs):
 
 
 def test_a_subtotal_keeps_its_place_among_predictions(file):
-    predicted = fit("y ~ x", {"x": [0, 1], "y": [1, 3]}).predict(
-        file(f"name,x,y\n{ROWS}Subtotal,45,99\n{ROWS}Total,90,198\n")
-    )
+    model = fit("y ~ x", {"x": [0, 1], "y": [1, 3]})
+    with pytest.warns(PlumbfitWarning, match="Left out 2 rows"):
+        predicted = model.predict(file(f"name,x,y\n{ROWS}Subtotal,45,99\n{ROWS}Total,90,198\n"))
     assert_allclose(predicted, [*range(3, 20, 2), np.nan, *range(3, 20, 2)])
 
 
@@ -175,7 +180,43 @@ def test_the_advice_on_any_other_total_leads_to_the_right_fit(file, text):
 
 def test_names_that_are_no_totals(file):
     rows = "Average,3,7\nTotal Recall,4,9\nsummer,5,11\nAverage,6,13\n"
-    assert fit("y ~ x", file(f"name,x,y\n{ROWS}{rows}")).n == 13
+    with pytest.warns(PlumbfitWarning, match="'Total Recall', but is no sum"):
+        assert fit("y ~ x", file(f"name,x,y\n{ROWS}{rows}")).n == 13
+
+
+def test_a_firm_called_total(file):
+    rows = (
+        f"{firm},{2000 + k},{k * k + len(firm)}\n" for k in range(9) for firm in ("BP", "Total")
+    )
+    path = file("firm,x,y\n" + "".join(rows))
+    assert fit("y ~ x + C(firm)", path).n == fit("y ~ x", path, where="firm not in []").n == 18
+    with pytest.raises(InputError, match="labels a total"):
+        fit("y ~ x", path)
+
+
+@pytest.mark.parametrize(
+    ("text", "predicted"),
+    [
+        ("id,x\n1,1\n#2,2\n3,3\n", [3, 5, 7]),
+        ("name,x,z\nAl,1,1\nBo,2,2\nMary Ann van Dyke,,\n", [3, 5, np.nan]),
+        ("name,x\nAl,unknown\nBo,2\nCy,3\n", [np.nan, 5, 7]),
+        ("x,z\nunknown,\n2,1\n3,1\n", [np.nan, 5, 7]),
+        ("firm,x\nBP,5\nTotal,5\nShell,7\n", [11, 11, 15]),
+        ("% x,x\n9,1\n", [3]),
+    ],
+)
+def test_rows_that_only_look_odd_keep_their_predictions(file, text, predicted):
+    model = fit("y ~ x", {"x": [0, 1], "y": [1, 3]}, na="unknown")
+    assert_allclose(model.predict(file(text)), predicted)
+
+
+def test_a_foot_above_many_blocks_of_empty_rows(file, monkeypatch):
+    monkeypatch.setattr("plumbfit.sources.text.file.BLOCK_BYTES", 200)
+    with quietly("as notes"), pytest.warns(PlumbfitWarning, match="total of rows above"):
+        assert (
+            fit("y ~ x", file(f"name,x,y\n{ROWS * 9}Average,5,11\nSource: me\n" + ",,\n" * 900)).n
+            == 81
+        )
 
 
 def test_durations_times_and_merged_cells_in_a_workbook(tmp_path):

@@ -121,6 +121,7 @@ QUERY = pl.LazyFrame(
 UNORDERED = [
     QUERY.group_by("id").mean().filter(pl.col("x") > 0),
     QUERY.unique(),
+    QUERY.unique().sort("id"),
     QUERY.join(QUERY.select("id"), on="id"),
     pl.concat([QUERY, QUERY.unique()]),
 ]
@@ -139,7 +140,10 @@ def test_a_query_in_no_fixed_order(query):
     ):
         with pytest.raises(InputError, match="fixed order"):
             use()
-    assert_allclose(model.predict(query.sort("x")), model.predict(query.collect().sort("x")))
+    assert_allclose(
+        model.predict(query.unique("x").sort("x")),
+        model.predict(query.collect().unique("x").sort("x")),
+    )
 
 
 @pytest.mark.parametrize(
@@ -147,6 +151,7 @@ def test_a_query_in_no_fixed_order(query):
     [
         QUERY.group_by("id", maintain_order=True).mean(),
         QUERY.unique(maintain_order=True),
+        QUERY.filter(pl.col("id").is_in(pl.col("id").unique().implode())),
         QUERY.join(QUERY.select("id").unique(maintain_order=True), on="id", maintain_order="left"),
         QUERY.map_batches(lambda rows: rows).with_columns(pl.col("x").mean().over("id")),
     ],

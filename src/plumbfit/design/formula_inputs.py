@@ -17,7 +17,7 @@ from plumbfit.design.opening import Demand, open_source
 from plumbfit.design.role_columns import Binding, RoleColumns, named_columns
 from plumbfit.design.roles import NO_ROLES, Purpose, Roles
 from plumbfit.design.tally import Census, Tally, piled_tally
-from plumbfit.errors import InputError, warn
+from plumbfit.errors import InputError
 from plumbfit.formula.coding import ONES, TARGET, Key, TermColumn
 from plumbfit.sources.columns.conversion import as_word
 from plumbfit.sources.columns.kinds import Kind, Level, Reading, Use
@@ -213,8 +213,6 @@ class FormulaInputs:
         reader, roles = self.read(data, Purpose.FITTED, Roles(weights), na)
         task = partial(piled_tally, self.design, replace(roles, keep_weightless=False))
         tally = reader.fold(task, Pile.absorb).total()
-        for note in tally.census.notes:
-            warn(note)
         unweighted = self.weighted or weights is None
         inputs, moments = self._with(
             tally, self.settings if unweighted else replace(self.settings, weights="")

@@ -21,8 +21,6 @@ from plumbfit.formula.coding import Key
 from plumbfit.sources.batch import Batch
 from plumbfit.sources.columns.kinds import Level
 
-_MOST_NOTES = 10
-
 
 @dataclass
 class Census:
@@ -32,11 +30,10 @@ class Census:
     orders: dict[str, tuple[Level, ...]] = field(default_factory=dict)  # of categorical columns
     missing: Counter[str] = field(default_factory=Counter)
     dropped: int = 0
-    notes: tuple[str, ...] = ()  # on what was left out of files
 
     @classmethod
     def of_left_out(cls, encoded: Encoded) -> "Census":
-        return cls(missing=encoded.missing, dropped=encoded.dropped, notes=encoded.batch.notes)
+        return cls(missing=encoded.missing, dropped=encoded.dropped)
 
     @classmethod
     def of(cls, encoded: Encoded) -> "Census":
@@ -60,7 +57,6 @@ class Census:
             orders,
             self.missing + other.missing,
             self.dropped + other.dropped,
-            tuple(dict.fromkeys(self.notes + other.notes))[:_MOST_NOTES],
         )
 
     def levels(self) -> dict[str, list[Level]]:
@@ -81,9 +77,8 @@ class Census:
         return f"Dropped {rows} with missing cells ({self.by_column})."
 
     def report(self) -> None:
-        """Warn of all that was left out."""
-        for note in (*self.notes, self.dropped_note) if self.dropped else self.notes:
-            warn(note)
+        if self.dropped:
+            warn(self.dropped_note)
 
 
 def _sorted(levels: Iterable[Level]) -> list[Level]:

@@ -14,7 +14,7 @@ from plumbfit.core.rows import Block
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.inputs import Inputs
 from plumbfit.design.roles import NO_ROLES, Purpose
-from plumbfit.errors import InputError, warn
+from plumbfit.errors import InputError
 from plumbfit.export.writing import Layout, Writer
 from plumbfit.inference import prediction
 from plumbfit.inference.estimate import Estimate
@@ -34,7 +34,6 @@ _PerRow: TypeAlias = Callable[[Callable[[Block], Floats], bool, Batch], Floats]
 class _Scored(NamedTuple):
     unwritten: bytes
     undetermined: int
-    notes: tuple[str, ...]
 
 
 def write_predictions(
@@ -66,15 +65,12 @@ def write_predictions(
 
         last = reader.scan(prepare, partial(_written, writer))
         writer.write(last.unwritten)
-    for note in last.notes:
-        warn(note)
     prediction.warn_undetermined(last.undetermined)
 
 
 def _written(writer: Writer, first: _Scored, second: _Scored) -> _Scored:
     writer.write(first.unwritten)
-    notes = tuple(dict.fromkeys(first.notes + second.notes))
-    return _Scored(second.unwritten, first.undetermined + second.undetermined, notes)
+    return _Scored(second.unwritten, first.undetermined + second.undetermined)
 
 
 @dataclass(frozen=True)
@@ -97,7 +93,7 @@ class _Scorer:
         frame = pl.DataFrame({str(k): column for k, column in enumerate(columns)})
         piece = self.layout.piece(frame, bool(batch.header.separator), batch.decimal_comma)
         undetermined = np.nansum(results[count]) if self.predictor.constraints else 0
-        return _Scored(piece, int(undetermined), batch.notes)
+        return _Scored(piece, int(undetermined))
 
     def _own_columns(self, batch: Batch) -> list[pl.Series]:
         """In the first file's order."""

@@ -47,7 +47,9 @@ class Layout:
         piece = io.BytesIO()
         with _named_errors():
             if self._suffix in PARQUET:
-                frame.rename(dict(zip(frame.columns, self.header, strict=True))).write_ipc(piece)
+                frame.rename(
+                    dict(zip(frame.columns, _distinct(self.header), strict=True))
+                ).write_ipc(piece)
                 return piece.getvalue()
             # A cell that was already in a text file goes back as it came. Any other was safely
             # text, and must not turn into a formula when a spreadsheet opens this file.
@@ -123,6 +125,16 @@ def _named_errors() -> Iterator[None]:
     except pl.exceptions.PolarsError as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"Cannot write these columns: {cause}. Try a .parquet output.") from error
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    """Parquet's names must differ, where a text file's need not."""
+    distinct: dict[str, None] = {}
+    for name in names:
+        while name in distinct:
+            name += "_"
+        distinct[name] = None
+    return list(distinct)
 
 
 def _guarded(cells: pl.Series) -> pl.Series:

@@ -229,7 +229,7 @@ def _fold_tallies(count: int | None, design: Design, roles: RoleColumns, batch: 
     tallies: _Tallies = {
         None: piled_tally(design, roles, batch.take(np.flatnonzero(labels.codes < 0)))
     }
-    rest = replace(batch, undecided={}, notes=())
+    rest = replace(batch, undecided={})
     for name, code in folds:
         tallies[name] = piled_tally(design, roles, rest.take(np.flatnonzero(labels.codes == code)))
     return tallies

@@ -247,7 +247,11 @@ class _Call:
 def _is_operator_word(token: str, follows_operand: bool, following: str) -> bool:
     """Whether this is Python's in, and, or or not, rather than a column of that name."""
     if token == "not":
-        return following == "in" if follows_operand else bool(re.match(r"[\w`(!]", following))
+        return (
+            following == "in"
+            if follows_operand
+            else bool(re.match(r"(?!(in|and|or)$)[\w`(!]", following))
+        )
     return token in ("in", "and", "or") and (follows_operand or following in ("[", "(", "c"))
 
 

@@ -29,7 +29,6 @@ class Batch:
     header: Header = field(default_factory=lambda: Header(()))  # of its part
     decimal_comma: bool = False  # whether the table's first text has that mark
     undecided: Mapping[str, int] = field(default_factory=dict)  # rows that `where` cannot judge
-    notes: tuple[str, ...] = ()  # on what was left out of the file
     stored: pl.DataFrame | None = None  # all the input's columns and rows, if they were asked for
 
     @property

@@ -57,10 +57,10 @@ def _by_format(place: paths.Location, wanted: Collection[str]) -> Part:
         return TextFile(Stream(place.path, place.name, options.encoding), options, wanted)
     from plumbfit.sources.text.workbook import sheet_as_text
 
-    stream = Stream(
-        sheet_as_text(place.path, place.name, options.sheet, wanted), place.name, "utf-8"
-    )
-    return TextFile(stream, replace(options, separator=","), wanted, is_sheet=True)
+    sheet = sheet_as_text(place.path, place.name, options.sheet, wanted)
+    decimal = "." if sheet.has_typed_numbers_only else options.decimal
+    options = replace(options, separator=",", decimal=decimal)
+    return TextFile(Stream(sheet.text, place.name, "utf-8"), options, wanted, is_sheet=True)
 
 
 class _WithKeys(Part):

@@ -86,11 +86,7 @@ class Interpreter:
         batch = Batch({}, readings, chunk.span, chunk.positions, placed.first_row)
         batch.rows_before = placed.rows_before
         batch.least_rows = max(placed.table_rows, placed.rows_before + chunk.span)
-        batch.header, batch.notes, batch.decimal_comma = (
-            chunk.header,
-            chunk.notes,
-            self.plan.decimal_comma,
-        )
+        batch.header, batch.decimal_comma = chunk.header, self.plan.decimal_comma
         batch.stored = chunk.stored() if wanted.stored and chunk.stored else None
         failed = {}
         for use in wanted.uses:

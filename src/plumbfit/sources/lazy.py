@@ -16,7 +16,9 @@ from plumbfit.sources.forks import require_working_polars
 from plumbfit.sources.memory import stored_indexes
 from plumbfit.sources.parts import SAMPLE_ROWS, Chunk, Header, Part, Request, even_runs, rows_for
 
-_SHUFFLING_EXPRESSION = re.compile(r"\.(unique|mode|value_counts|top_k|shuffle|sample\w*)\(")
+_SHUFFLING_EXPRESSION = re.compile(
+    r"\.(shuffle|sample\w*)\(|(?m:^\s*SELECT .*\.(unique|mode|value_counts)\(\)(\.alias\(\))?[],])"
+)
 
 
 class LazyPart(Part):
@@ -72,33 +74,41 @@ class LazyPart(Part):
         if self.header.origin.name:
             return True
         with self._named_errors():
-            plan = self._query.explain(optimized=False)
-            after_sorting = plan.partition("SORT BY")[0]
-            if _SHUFFLING_EXPRESSION.search(re.sub(r'"[^"]*"', "", after_sorting)):
+            plan = re.sub(r'"[^"]*"', "", self._query.explain(optimized=False))
+            if _SHUFFLING_EXPRESSION.search(plan):
                 return False
-            return _keeps_order(self._query._ldf.visit())
+            return self._keeps_order(self._query._ldf.visit())
 
-
-def _keeps_order(visitor: Any) -> bool:
-    """Of the current step of a query. Only Polars' private visitor shows how a join is set."""
-    try:
-        step = visitor.view_current_node()
-    except NotImplementedError:  # a step that it cannot show, such as a user's function
-        step = None
-    kind = type(step).__name__
-    if kind == "Sort":
-        return True
-    if kind == "GroupBy" and not step.maintain_order:
-        return bool(step.options.dynamic or step.options.rolling or not step.keys)
-    if kind == "Distinct" and not step.options[2]:
-        return False
-    if kind == "Join" and step.options[5] == "none" and "AsOf" not in str(step.options[0]):
-        return False
-    for earlier in visitor.get_inputs():
-        visitor.set_node(earlier)
-        if not _keeps_order(visitor):
+    def _keeps_order(self, visitor: Any) -> bool:
+        """Of the query's current step. Only Polars' private visitor shows how a join is set."""
+        try:
+            step = visitor.view_current_node()
+        except NotImplementedError:  # a step that it cannot show, such as a user's function
+            step = None
+        kind, inputs = type(step).__name__, visitor.get_inputs()
+        if kind == "GroupBy" and not step.maintain_order:
+            return bool(step.options.dynamic or step.options.rolling or not step.keys)
+        if kind == "Distinct" and not step.options[2]:
             return False
-    return True
+        if kind == "Join":
+            side = "left" if "AsOf" in str(step.options[0]) else step.options[5]
+            if side == "none":
+                return False
+            inputs = inputs[:1] if side.startswith("left") else inputs[1:]
+        for earlier in inputs:
+            visitor.set_node(earlier)
+            if not self._keeps_order(visitor):
+                return kind == "Sort" and not self._has_ties(
+                    [key.output_name for key in step.by_column]
+                )
+        return True
+
+    def _has_ties(self, keys: list[str]) -> bool:
+        """False if the result lacks the keys, which leaves the user's sort to be trusted."""
+        if not set(keys) <= set(self.header.columns):
+            return False
+        rows = pl.struct(pl.selectors.by_name(set(keys)))
+        return bool(self._query.select(rows.is_duplicated().any()).collect().item())
 
 
 def _frames(query: pl.LazyFrame) -> Iterator[pl.DataFrame]:

@@ -16,7 +16,7 @@ import polars as pl
 from plumbfit.arrays import Floats
 from plumbfit.core.labels import Labels
 from plumbfit.core.times import Times
-from plumbfit.errors import InputError
+from plumbfit.errors import InputError, warn
 from plumbfit.sources.batch import Batch
 from plumbfit.sources.columns.evidence import Survey
 from plumbfit.sources.columns.kinds import Kind, Need, Origin, Reading, Use
@@ -29,12 +29,15 @@ from plumbfit.sources.source import LocalTable, Placed, Source, Table
 Result = TypeVar("Result")
 Readings = Mapping[Use, Reading]
 
+_MOST_NOTES = 10
+
 
 @dataclass
 class _Outcome(Generic[Result]):
     result: Result
     rows: int
     survey: Survey
+    notes: tuple[str, ...]  # on what was left out of files
 
 
 class Reader:
@@ -44,6 +47,7 @@ class Reader:
         self._request = Request(
             list(names), wanted.aliases, wanted.na, wanted.most_rows, wanted.stored
         )
+        self._told: tuple[str, ...] = ()
         self._survey = self._first_look(source.first)
         rows = source.first.rows if source.rereadable else None
         self._plan = self._planned(
@@ -88,6 +92,9 @@ class Reader:
         for name, values in self._wanted.extras.items():
             if len(values) != total.rows:
                 raise wrong_length(name, values, f"{total.rows:,} rows")
+        for note in (note for note in total.notes if note not in self._told):
+            warn(note)
+        self._told = total.notes
         return total.result
 
     def fold(
@@ -207,7 +214,7 @@ def _require_fixed_order(table: Table, purpose: str) -> None:
     if not table.has_fixed_order():
         raise InputError(
             f"{purpose} needs the rows in a fixed order, but this lazy query gives them in any, as "
-            "it groups, joins or drops repeats. End it with .sort(key), or .collect() it first."
+            "it groups, joins or drops repeats. Call .collect() first, or sort it by a unique key."
         )
 
 
@@ -226,23 +233,24 @@ def _work(
 def _outcome(
     interpreter: Interpreter, task: Callable[[Batch], Result], placed: Placed
 ) -> _Outcome[Result]:
-    wanted, plan = interpreter.wanted, interpreter.plan
+    wanted, plan, chunk = interpreter.wanted, interpreter.plan, placed.chunk
     cells, survey = wanted.cells(placed), Survey()
     if not plan.settled:
-        survey = wanted.survey(placed.chunk.header.origin, cells)
+        survey = wanted.survey(chunk.header.origin, cells)
         # Numbers taken for levels could pass the limit on terms before the pass can end.
         terms = [u for u in wanted.uses if u.need is Need.TERM and plan.readings[u].category]
         doubtful = [u for u in terms if u not in wanted.known and survey.columns[u.column].orders]
         if not all(r.category for r in Plan.of(survey, doubtful, {}, False).readings.values()):
             raise PlanContradictedError
-    return _Outcome(task(interpreter.batch(placed, cells)), placed.chunk.span, survey)
+    return _Outcome(task(interpreter.batch(placed, cells)), chunk.span, survey, chunk.notes)
 
 
 def _merged(
     merge: Callable[[Result, Result], Result], first: _Outcome[Result], second: _Outcome[Result]
 ) -> _Outcome[Result]:
     survey = first.survey.absorb(second.survey)
-    return _Outcome(merge(first.result, second.result), first.rows + second.rows, survey)
+    notes = tuple(dict.fromkeys(first.notes + second.notes))[:_MOST_NOTES]
+    return _Outcome(merge(first.result, second.result), first.rows + second.rows, survey, notes)
 
 
 def _unless_void(

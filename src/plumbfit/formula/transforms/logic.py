@@ -1,5 +1,6 @@
 """Comparisons, `in`, and `&`, `|` and `!`. As in R, the answer on a missing cell may be unknown."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +16,10 @@ from plumbfit.formula.transforms.arithmetic import Constant, Variable, add
 from plumbfit.sources.columns import dates, periods
 from plumbfit.sources.columns.conversion import high_part, level_for
 from plumbfit.sources.columns.kinds import Kind, Level, Reading, Use
+from plumbfit.sources.options import option_hint
 
+_ISO_DATE, _SLASHED_DATE = re.compile(r"\d{4}-\d\d-\d\d.*"), re.compile(r"\d\d?[-/]\d\d?[-/]\d")
+_MICROSECOND = 1 / 86_400e6  # in days
 _COMPARISONS = {
     "<": np.less,
     "<=": np.less_equal,
@@ -46,10 +50,11 @@ class Date(Transform):
     @cached_property
     def days(self) -> Array:
         """With low parts, if there is a time of day; NaN if it is no date."""
-        texts = pl.Series([self.text])
-        if dates.leading_pairs(texts)[0][0] is None and dates.looks_like_date(texts)[0]:
-            return dates.parse_dates(texts, False).in_days()
-        return periods.parse_periods(texts).starts
+        return _days_of([self.text])
+
+    @property
+    def is_period(self) -> bool:
+        return bool(periods.looks_like_period(pl.Series([self.text]))[0])
 
     @property
     def has_zone(self) -> bool:
@@ -60,6 +65,14 @@ class Date(Transform):
 
     def sql(self, writer: SqlWriter) -> Sql:
         return writer.constant(float(high_part(self.days)[0]))
+
+
+def _days_of(texts: list[str]) -> Array:
+    """Of dates whose order of day and month is plain, and of the starts of periods."""
+    cells = pl.Series(texts, dtype=pl.String)
+    plain = cells.set(dates.leading_pairs(cells)[0].is_not_null(), None)
+    days, starts = dates.parse_dates(plain, False).in_days(), periods.parse_periods(cells).starts
+    return np.where(np.isnan(starts), days, starts if days.ndim == 1 else [starts, 0 * starts])
 
 
 @dataclass(frozen=True)
@@ -76,22 +89,25 @@ class Comparison(Test):
         for side, other in (self.arguments, self.arguments[::-1]):
             if isinstance(side, Variable) and isinstance(other, Date):
                 _require_dates(side.use.column, readings[side.use], other)
+                from_start = self.symbol in (("<", ">=") if side is self.left else (">", "<="))
+                if other.is_period and readings[side.use].kind is Kind.DATE and not from_start:
+                    raise InputError(
+                        f"{side.use.column} holds dates, and {other.text!r} spans many. Compare "
+                        "with a date, or by < or >=, which mean its start."
+                    )
 
     def evaluate(self, scope: Scope) -> Array:
-        left, right = (
-            self._value(self.left, self.right, scope),
-            self._value(self.right, self.left, scope),
-        )
+        left = self._value(self.left, self.right, scope)
+        right = self._value(self.right, self.left, scope)
         if left.ndim == 2 or right.ndim == 2:
             left, right = add(left, right, np.subtract), np.array(0.0)
         unknown = np.isnan(left) | np.isnan(right)
         return np.where(unknown, np.nan, _COMPARISONS[self.symbol](left, right))
 
-    @staticmethod
-    def _value(side: Transform, other: Transform, scope: Scope) -> Array:
-        """Beside a float32 column, 0.1 is the 0.1 that such a column holds."""
+    def _value(self, side: Transform, other: Transform, scope: Scope) -> Array:
+        """A float32 column equals 0.1 where it holds its own nearest value."""
         beside = scope.batch.numbers(other.use).dtype if isinstance(other, Variable) else None
-        if isinstance(side, Constant) and beside == np.float32:
+        if isinstance(side, Constant) and beside == np.float32 and self.symbol in ("==", "!="):
             return np.array(side.value, np.float32)
         return side.evaluate(scope)
 
@@ -126,7 +142,7 @@ class Membership(Test):
     def require_fitting(self, readings: Mapping[Use, Reading]) -> None:
         reading = readings[self.use]
         for level in self.levels if reading.kind is Kind.DATE else ():
-            if np.isnan(high_part((date := Date(str(level))).days)[0]) or len(date.text) < 8:
+            if np.isnan(high_part((date := Date(str(level))).days)[0]) or date.is_period:
                 raise InputError(
                     f"{self.use.column} holds dates, so compare it with one like '2024-12-31', "
                     f"not with {level!r}."
@@ -137,17 +153,39 @@ class Membership(Test):
         return [level_for(str(level), reading) for level in self.levels]
 
     def evaluate(self, scope: Scope) -> Array:
-        labels, meant = (
-            scope.batch.labels(self.use),
-            set(self._meant(scope.batch.readings[self.use])),
-        )
-        found = [level in meant for level in labels.levels.tolist()]
+        labels, reading = scope.batch.labels(self.use), scope.batch.readings[self.use]
+        levels, meant = labels.levels.tolist(), self._meant(reading)
+        if reading.kind is Kind.PERIOD:  # which has many spellings
+            days, wanted = (high_part(_days_of(list(map(str, v)))) for v in (levels, meant))
+            found = np.isin(days, wanted).tolist()
+        else:
+            self._refuse_other_spelling(levels, meant)
+            found = list(map(set(meant).__contains__, levels))
         return np.array([*found, np.nan if self.missing_is_unknown else 0.0])[labels.codes]
+
+    def _refuse_other_spelling(self, levels: list[Level], meant: list[Level]) -> None:
+        """Dates stay text when nothing shows whether the day or the month comes first."""
+        if any(_ISO_DATE.fullmatch(str(level)) for level in meant) and (
+            slashed := next(filter(_SLASHED_DATE.match, map(str, levels)), None)
+        ):
+            hint = option_hint("day_first", "True", "--day-first")
+            raise InputError(
+                f"{self.use.column} has {slashed!r}, which may be day first or month first. Say "
+                f"which: {hint} (or False, --month-first)."
+            )
 
     def sql_test(self, writer: SqlWriter) -> Sql:
         column = writer.label(self.use)
         levels = map(writer.constant, self._meant(writer.reading(self.use)))
         tests = [writer.operator("==", column, level) for level in levels]
+        if writer.reading(self.use).kind is Kind.DATE:  # which SQLite would compare as text
+            gaps = (
+                writer.operator("-", writer.number(self.use), Date(str(v)).sql(writer))
+                for v in self.levels
+            )
+            tests = [
+                writer.operator("<", writer.function("abs", gap), _MICROSECOND) for gap in gaps
+            ]
         never = writer.operator("!=", column, column)
         return reduce(lambda a, b: writer.operator("or", a, b), tests) if tests else never
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, get_args
 
 import numpy as np
 import polars as pl
@@ -19,7 +19,7 @@ from plumbfit.sources.columns import dates, numbers, periods
 from plumbfit.sources.columns.cells import Category, Cells, missing_words, present
 from plumbfit.sources.columns.instants import Instants
 from plumbfit.sources.columns.kinds import Kind, Level, Need, Reading, Style
-from plumbfit.sources.options import option_hint
+from plumbfit.sources.options import Mark, option_hint
 
 Column: TypeAlias = Array | Labels | Times
 """Numbers have NaN for missing, and are 2 × n where low parts follow the high ones."""
@@ -301,8 +301,11 @@ def level_for(text: str, reading: Reading) -> Level:
     """The level that this text means in a category; the text itself if it means none."""
     if reading.kind in (Kind.TEXT, Kind.PERIOD):
         return text
-    conversion = Conversion(Cells(pl.Series([text])), reading, Style(), None)
-    labels = conversion.column(Need.LABEL)
-    assert isinstance(labels, Labels)
-    level: Level = text if conversion.strays or labels.codes[0] < 0 else labels.levels.tolist()[0]
-    return level
+    for mark in get_args(Mark):
+        conversion = Conversion(Cells(pl.Series([text])), reading, Style(mark), None)
+        labels = conversion.column(Need.LABEL)
+        assert isinstance(labels, Labels)
+        if not conversion.strays and labels.codes[0] >= 0:
+            level: Level = labels.levels.tolist()[0]
+            return level
+    return text

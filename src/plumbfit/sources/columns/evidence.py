@@ -46,13 +46,14 @@ class Look(IntEnum):
     EITHER_POINT = auto()  # as 1.500
     EITHER_COMMA = auto()  # as 1,500
     ROUND = auto()  # an EITHER_POINT that ends in zero, which decimals seldom need to
-    PADDED = auto()  # as 007
+    PADDED = auto()  # as 007 or 12E3, which no program writes for a number
 
     # Of dates
     SLASHED = auto()  # the day and the month come first, in some order
     DAY_FIRST = auto()
     MONTH_FIRST = auto()
     EITHER_FIRST = auto()  # and the order matters
+    DASHED = auto()  # as 1-2-10, which may as well be a code
     IMPOSSIBLE = auto()  # in either order
     ZONELESS = auto()
 
@@ -276,7 +277,7 @@ def _of_numbers(seen: _Texts, as_labels: bool) -> Evidence:
         seen.count(Look.ROUND, doubtful & _flags(digits.str.ends_with("0")), numeric)
     fractions = frozenset[str]()
     if as_labels:
-        seen.count(Look.PADDED, digits.str.contains(r"^0\d"), numeric)
+        seen.count(Look.PADDED, digits.str.contains(r"^0\d|^\d+[eE]\d+$"), numeric)
         fractions = frozenset(digits.filter(digits.str.contains(r"[.,]\d*[1-9]\d*$")))
     return Evidence(units=units, currencies=currencies, fractions=fractions)
 
@@ -300,6 +301,7 @@ def _of_dates(seen: _Texts, dated: Flags, as_labels: bool) -> Evidence:
     first, second = dates.leading_pairs(texts)
     if first.null_count() < len(first):
         seen.count(Look.SLASHED, first.is_not_null(), dated)
+        seen.count(Look.DASHED, texts.str.contains(r"^\d+-\d+-\d\d$"), dated)
         seen.count(Look.DAY_FIRST, first > 12, dated)
         seen.count(Look.MONTH_FIRST, second > 12, dated)
         seen.count(Look.EITHER_FIRST, (first <= 12) & (second <= 12) & (first != second), dated)

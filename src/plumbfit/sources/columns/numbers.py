@@ -20,11 +20,12 @@ _DIGITS = {
 }
 _WITH_UNIT = r"^[-+−]?[\d.,][\d.,' ]*?(\s?(?:%|[^\d\s.,+)-][^\d\s,]{0,7}))$"
 
-# Without a space, a few values with one ending are more often names, such as 4dr and 5G.
-_MEASURES = re.compile(
+# A few values with another ending are more often names: 4dr, 5G, 9 am, 7 Ave.
+_UNITS = re.compile(
     r"%|[kcmnµ]?m[²³]?|[kmµ]?g|[mdc]?[lL]|[kMG]?(Wh?|Hz|Pa)|[mk]?V|[mµn]?s|h|min|°[CF]?|[kKMGT]B"
-    r"|lbs?|oz|ft|mi|mph|km/h|hp|cc|kcal|ppm"
+    r"|lbs?|oz|ft|mi|mph|km/h|hp|HP|PS|Nm|MPG|RPM|cc|kcal|ppm|EUR|USD|GBP|CHF|JPY|CAD|AUD|INR|CNY"
 )
+_NAME = re.compile(r"[A-Z][A-Za-z]+\.?|[ap]\.?m\.?")
 
 
 def tidy(cells: pl.Series) -> pl.Series:
@@ -56,9 +57,14 @@ def units(cells: pl.Series) -> pl.Series:
     return cells.str.extract(_WITH_UNIT)
 
 
-def is_measure(unit: str) -> bool:
+def is_known_unit(unit: str) -> bool:
+    return bool(_UNITS.fullmatch(unit))
+
+
+def is_measure(ending: str) -> bool:
     """Whether this ending, as `units` gives it, surely makes a measurement of a number."""
-    return unit[0].isspace() or bool(_MEASURES.fullmatch(unit))
+    unit = ending.strip()
+    return is_known_unit(unit) or (ending[0].isspace() and not _NAME.fullmatch(unit))
 
 
 def level_of(number: str | Decimal) -> Level:

@@ -115,8 +115,8 @@ def _reading(
     if evidence is NUMBERS and use.need is not Need.LABEL:
         return known or _NUMBER
     reading = known or _decided(use, evidence, survey, Use(use.column, Need.NUMBER) in uses)
-    if reading.kind is Kind.NUMBER and reading.unit and not evidence.counts[Look.MEASUREMENT]:
-        reading = replace(reading, unit=None)  # new rows may have bare numbers throughout
+    if reading.unit not in (None, "%") and not evidence.counts[Look.MEASUREMENT]:
+        reading = replace(reading, unit=None)  # 50 can only be 50 kW, but 12 may be 12% or 1200%
     if settled:
         _require_one_measure(use, reading, evidence)
     return reading
@@ -147,7 +147,7 @@ def _decided(use: Use, evidence: Evidence, survey: Survey, computed_on: bool) ->
 
 def _typed_kind(use: Use, evidence: Evidence) -> Kind | None:
     kinds = {kind for kind, _ in evidence.types}
-    if Kind.PERIOD in kinds and (use.need is not Need.TIME or Kind.DATE in kinds):
+    if Kind.PERIOD in kinds and (use.need not in (Need.TIME, Need.LABEL) or Kind.DATE in kinds):
         kinds = kinds - {Kind.PERIOD} | {Kind.DATE}
     if kinds == {Kind.NUMBER, Kind.FLAG}:
         return Kind.NUMBER
@@ -164,6 +164,8 @@ def _label_kind(column: str, evidence: Evidence, survey: Survey, typed: Kind | N
     counts = evidence.counts
     if typed and not counts[Look.TEXT]:
         return typed
+    if evidence.only(Look.PERIOD) and typed in (None, Kind.PERIOD):
+        return Kind.PERIOD
     kind = next((kind for kind, look in _LOOKS.items() if evidence.only(look)), Kind.TEXT)
     if kind is Kind.TEXT or typed not in (None, kind):
         return Kind.TEXT
@@ -174,7 +176,11 @@ def _label_kind(column: str, evidence: Evidence, survey: Survey, typed: Kind | N
         mixed = any(c[Look.DAY_FIRST] and c[Look.MONTH_FIRST] for _, c in origins)
         unclear = any(c[Look.EITHER_FIRST] and _day_first(o, c) is None for o, c in origins)
         alike = evidence.only(Look.SLASHED) and not typed
-        return Kind.TEXT if mixed or counts[Look.IMPOSSIBLE] or (unclear and alike) else kind
+        return (
+            Kind.TEXT
+            if mixed or counts[Look.IMPOSSIBLE] or ((unclear or counts[Look.DASHED]) and alike)
+            else kind
+        )
     if kind is Kind.NUMBER:
         unclear = any(
             (c[Look.POINT] and c[Look.COMMA]) or not _mark(o, c, None) for o, c in origins

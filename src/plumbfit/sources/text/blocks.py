@@ -98,7 +98,7 @@ def first_rows(text: str, separator: str, most: int) -> list[tuple[int, list[str
 def blocks_of(pieces: Iterable[bytes], separator: str, skipped: int, name: str) -> Iterator[Block]:
     """One block or more, after `skipped` lines. The last has at least a piece, if the file does."""
     line, rest = skipped + 1, b""
-    for piece, is_last in _with_last(_after_lines(pieces, skipped)):
+    for piece, is_last in _with_last(_after_lines(pieces, skipped), separator):
         text = rest + piece
         if b"\n" not in text:  # lines end in a return alone; a feed may yet follow the last
             text = text[:-1].replace(b"\r", b"\n") + text[-1:]
@@ -126,13 +126,21 @@ def _after_lines(pieces: Iterable[bytes], count: int) -> Iterator[bytes]:
         count = 0
 
 
-def _with_last(pieces: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
-    """The last two pieces come as one, so that the foot of a table is seen whole."""
-    first, second = next(pieces, b""), next(pieces, b"")
-    for third in pieces:
-        yield first, False
-        first, second = second, third
-    yield first + second, True
+def _with_last(pieces: Iterator[bytes], separator: str) -> Iterator[tuple[bytes, bool]]:
+    """The last two that are not empty rows come as one, so that a table's foot is seen whole."""
+    blank, held = f' \t\r\n"{separator}'.encode(), list[bytes]()
+    for piece in pieces:
+        if (
+            held
+            and not (piece[:999].strip(blank) or piece.strip(blank))
+            and len(held[-1]) < MOST_ROW_BYTES
+        ):
+            held[-1] += piece
+            continue
+        if len(held) == 2:
+            yield held.pop(0), False
+        held.append(piece)
+    yield b"".join(held), True
 
 
 def _outline(
@@ -183,8 +191,8 @@ def _irregularity(separator: str) -> re.Pattern[bytes]:
         (?<![^\r\n]) (?P<comment> \#[ ] [^\r\n]*+ )
         | (?<![^{marks}\r\n]) (?:
             {pad} (?P<quoted> "(?:[^"]++|"")*+" ) {pad} (?=[{marks}\r\n])
-            | (?P<literal> (?: "[^"\r\n]*+" | (?![ ]*") [^"{marks}\r\n]++ " ) [^{marks}\r\n]*+ )
-            | (?P<open> [ ]*+ " )
+            | (?P<literal> (?: "[^"\r\n]*+" | (?!{pad}") [^"{marks}\r\n]++ " ) [^{marks}\r\n]*+ )
+            | (?P<open> {pad} " )
         )
         | \r(?!\n)
     """

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Collection, Iterator
 from contextlib import closing
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -69,17 +69,24 @@ class TextFile(Part):
             return {k: form if form in (",", "whole") else None for k, form in forms.items()}
         return forms
 
-    def _all_rows(self) -> Iterator[Rows]:
+    def _all_rows(self, skipped: int) -> Iterator[Rows]:
         head, pieces = self._head, self._stream.pieces(BLOCK_BYTES)
-        for block in blocks_of(pieces, head.separator, head.lines, self._name):
+        for block in blocks_of(pieces, head.separator, skipped, self._name):
             yield rows_of(block, head, self._name, self._is_sheet)
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
         found, forms, seen = self.header.find(request), self._forms(request), 0
-        notes = [self._head.note] if self._head.note else []
-        for rows in self._all_rows():
+        notes, skipped, totals = list[str](), self._head.lines, None
+        if further := self._head.further_rows(request.na):
+            first, skipped = further[0].line, further[-1].line
+            lines = f"line {first}" if first == skipped else f"lines {first} to {skipped}"
+            notes.append(f"Took {lines} of {self._name}, with no numbers, as part of the header.")
+        for rows in self._all_rows(skipped):
+            if totals is None and self._may_have_totals(rows):
+                totals = self._totals(skipped)
+                notes += totals.notes(self._name)
             block, count = rows.block, int(rows.data.sum())
-            others = self._set_totals_aside(rows, seen) if self._may_have_totals(rows) else {}
+            others = self._set_totals_aside(totals, rows, seen) if totals else {}
             notes, seen = notes + rows.notes, seen + count
             for run in even_runs(len(block), request.most_rows):
                 placed, data = np.zeros((2, len(block)), bool)
@@ -134,7 +141,8 @@ class TextFile(Part):
         """Unquoted decimal commas push a row's last digits past the columns that have names."""
         names = self.header.columns
         named = max((k + 1 for k, name in enumerate(names) if name), default=len(names))
-        if named == len(names) or self.header.separator != ",":
+        has_points = "." in map(self._form, range(named)) if named < len(names) else False
+        if named == len(names) or self.header.separator != "," or has_points:
             return
         cells = read_texts(block, data, len(names), [named]).to_series()
         if len(split := cells.str.contains(r"^\d+$").arg_true()):
@@ -152,10 +160,9 @@ class TextFile(Part):
         last = np.flatnonzero(rows.data)[-5:].tolist() if block.is_last else []
         return may_have_totals(block, last)
 
-    @cached_property
-    def _totals(self) -> Totals:
+    def _totals(self, skipped: int) -> Totals:
         """By a pass of its own, as a total may be of any column and of all the rows above."""
-        frames = ((self._stored(r.block, r.data), r.block.is_last) for r in self._all_rows())
+        frames = ((self._stored(r.block, r.data), r.block.is_last) for r in self._all_rows(skipped))
         return find_totals(frames, list(map(self._likely_mark, range(self._head.width))))
 
     def _likely_mark(self, position: int) -> Mark | None:
@@ -166,19 +173,15 @@ class TextFile(Part):
         pointed = self._form(position) == "."
         return origin.decimal or ("," if shown or (origin.semicolons and not pointed) else ".")
 
-    def _set_totals_aside(self, rows: Rows, seen: int) -> dict[int, tuple[str, str]]:
+    def _set_totals_aside(
+        self, totals: Totals, rows: Rows, seen: int
+    ) -> dict[int, tuple[str, str]]:
         """Sums are no data. Returns the column and the label of each other labelled row."""
-        totals, places = self._totals, np.flatnonzero(rows.data)
+        places = np.flatnonzero(rows.data)
         span = seen, seen + len(places)
         first, last = (bisect_left(totals.sums, end) for end in span)
         if sums := [int(places[row - seen]) for row in totals.sums[first:last]]:
             rows.data[sums] = False
-            lines = (
-                f"{len(totals.sums):,} rows"
-                if totals.sums[1:]
-                else f"line {rows.block.line(sums[0]):,}"
-            )
-            rows.notes.append(f"Left out {lines} of {self._name}, as the total of rows above.")
             if rows.block.is_last:  # a closing total has no place among the results either
                 rows.placed[np.flatnonzero(rows.data).max(initial=-1) + 1 :] = False
         first, last = (bisect_left(totals.others, (end,)) for end in span)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from plumbfit.errors import InputError
 from plumbfit.sources.columns.cells import missing_numbers
+from plumbfit.sources.columns.numbers import is_known_unit
 from plumbfit.sources.names import loose
 from plumbfit.sources.options import Files, option_hint
 from plumbfit.sources.text.blocks import BLANKS, first_rows
@@ -43,9 +44,10 @@ def is_word(cell: str) -> bool:
 class Head:
     separator: str
     names: list[str]  # as they are written
-    lines: int  # above the first row of data
+    lines: int  # down to the row of names
     sample: list[list[str]]  # rows of data that have every cell
-    note: str | None = None
+    has_comments: bool  # above the data, which shows that # starts a comment in this file
+    further: Sequence[Row] = ()  # rows below the names that seem to be part of the header
 
     @property
     def width(self) -> int:
@@ -60,8 +62,16 @@ class Head:
         """The sample's cells that are not missing."""
         return [cell for row in self.sample if (cell := row[position].strip()) not in _MISSING]
 
+    def further_rows(self, na: Collection[str] | None) -> Sequence[Row]:
+        """None, if the user has named one of their words as a missing cell."""
+        cells = (cell.strip() for row in self.further for cell in row.cells if cell.strip())
+        return self.further if set(na or ()).isdisjoint(cells) else ()
+
     def has_values(self, cells: Sequence[str]) -> bool:
         return any(is_value(cells[k]) for k in self.measures if k < len(cells))
+
+    def is_comment(self, cells: Sequence[str]) -> bool:
+        return _is_comment(cells, self.width, self.separator, self.has_comments)
 
 
 def _measures(rows: list[list[str]]) -> list[int]:
@@ -89,23 +99,28 @@ def read_head(text: str, name: str, options: Files, wanted: Collection[str]) -> 
     else:
         at = _row_above_data(rows, len(options.names)) if options.names else _header(rows, forms)
     names = list(options.names or _uncommented(rows[at].cells, rows[at + 1 :]))
-    below = [row for row in rows[at + 1 :] if _is_filled(row.cells) and not _is_comment(row.cells)]
+    has_comments = any(row.cells and row.cells[0].startswith("#") for row in rows[: max(at, 0)])
+    if not options.names:
+        names, was_commented = _without_mark(names, forms), names != rows[at].cells
+        has_comments |= was_commented or names[:1] != rows[at].cells[:1]
+    below = [
+        row
+        for row in rows[at + 1 :]
+        if _is_filled(row.cells) and not _is_comment(row.cells, len(names), separator, has_comments)
+    ]
     if options.names:
         _require_width(name, len(names), below)
     elif not options.header_line and not forms & set(map(loose, names)):
         _require_header(name, names)
     sample = [row.cells[: len(names)] for row in below if len(row.cells) >= len(names)]
-    more = _further_header_rows(below, sample, len(names))
+    further = _further_header_rows(below, sample, len(names))
     if not options.names:
         above = [row.cells for row in rows[max(at - 2, 0) : at] if len(row.cells) == len(names)]
-        names = _completed(names, [row.cells for row in more] + above, forms)
-    note = None
-    if more:
-        first, last = more[0].line, more[-1].line
-        lines = f"line {first}" if first == last else f"lines {first} to {last}"
-        note = f"Took {lines} of {name} as part of the header, as no numbers are there."
-    start = more[-1].line if more else rows[at].line if at >= 0 else 0
-    return Head(separator, names, start, sample[len(more) :][:_SAMPLE_ROWS], note)
+        names = _completed(names, above, [row.cells for row in further], forms)
+    lines = rows[at].line if at >= 0 else 0
+    return Head(
+        separator, names, lines, sample[len(further) :][:_SAMPLE_ROWS], has_comments, further
+    )
 
 
 def names_among(cells: Sequence[str], forms: Collection[str]) -> int:
@@ -118,8 +133,21 @@ def _is_filled(cells: list[str]) -> bool:
     return any(map(str.strip, cells))
 
 
-def _is_comment(cells: list[str]) -> bool:
+def _is_remark(cells: Sequence[str]) -> bool:
     return cells[0] == "#" or cells[0].startswith(("# ", "##"))
+
+
+def _is_comment(cells: Sequence[str], width: int, separator: str, has_comments: bool) -> bool:
+    """A row that starts with # is data if it could be, like one for #ff0000 or for flat # 7."""
+    if not cells[0].startswith("#"):
+        return False
+    if len(cells) == 1 < width or (separator == BLANKS and not cells[0].strip("#")):
+        return True
+    is_numbered = is_value(cells[0][1:])
+    has_values = is_numbered or any(is_value(c) or c in _MISSING - {""} for c in cells[1:])
+    if has_values and len(cells) <= width:
+        return has_comments and (is_numbered or _is_remark(cells))
+    return _is_remark(cells) or has_comments
 
 
 def _separator(text: str, forms: set[str], names: Sequence[str] | None) -> str:
@@ -162,7 +190,7 @@ def _fit(lines: list[str], separator: str, forms: set[str], names: Sequence[str]
         return False
     at = -1 if names else _header(rows, forms)
     width = len(names or _uncommented(rows[at].cells, rows[at + 1 :]))
-    lengths = [len(row.cells) for row in rows[at + 1 :] if row.cells and not _is_comment(row.cells)]
+    lengths = [len(row.cells) for row in rows[at + 1 :] if row.cells and not _is_remark(row.cells)]
     return 2 * lengths.count(width) > len(lengths) and (width > 1 or bool(names) or len(forms) == 1)
 
 
@@ -171,14 +199,14 @@ def _header(rows: list[Row], forms: set[str]) -> int:
     scores = []
     for row in rows[:HEADER_WITHIN]:
         scores.append((names_among(row.cells, forms), sum(map(bool, map(str.strip, row.cells)))))
-        if scores[-1][0] == len(forms) > 0 and scores[-1][1] > 1 and not _is_comment(row.cells):
+        if scores[-1][0] == len(forms) > 0 and scores[-1][1] > 1 and not _is_remark(row.cells):
             return len(scores) - 1
     named, filled = zip(*scores, strict=True)
     most, widest = max(scores)
     enough = min(widest, 2 if most else max(widest - 1, 2))
     found = [k for k in range(len(scores)) if named[k] == most and filled[k] >= enough]
     # A remark may mention the columns too. Of several, the header is nearest to the data.
-    plain = [k for k in found if not (rows[k].cells and _is_comment(rows[k].cells))]
+    plain = [k for k in found if not (rows[k].cells and _is_remark(rows[k].cells))]
     return plain[0] if plain else found[-1]
 
 
@@ -186,7 +214,7 @@ def _uncommented(cells: list[str], below: list[Row]) -> list[str]:
     """A header without the # before it, unless that is a column's name."""
     if not cells:
         return [""]
-    lengths = Counter(len(row.cells) for row in below if row.cells and not _is_comment(row.cells))
+    lengths = Counter(len(row.cells) for row in below if row.cells and not _is_remark(row.cells))
     if cells[0].strip() in ("#", "##", "%", "//"):
         return cells[1:] if lengths[len(cells) - 1] > lengths[len(cells)] else cells
     return cells
@@ -195,7 +223,7 @@ def _uncommented(cells: list[str], below: list[Row]) -> list[str]:
 def _row_above_data(rows: list[Row], width: int) -> int:
     """In a file with no header, whatever comes before the first full row is a title."""
     for position, row in enumerate(rows):
-        is_data = _is_filled(row.cells) and not _is_comment(row.cells)
+        is_data = _is_filled(row.cells) and not _is_remark(row.cells)
         if is_data and (len(row.cells) >= width or any(map(is_value, row.cells))):
             return position - 1
     return -1
@@ -234,19 +262,37 @@ def _further_header_rows(rows: list[Row], sample: list[list[str]], width: int) -
 
 
 def _heads(cells: list[str], measures: list[int], data: list[list[str]]) -> bool:
-    units = [cells[k] for k in measures if is_word(cells[k]) and re.search(r"[^\s?.*-]", cells[k])]
-    recurs = any(row[k] == cell for row in data for k, cell in enumerate(cells) if is_word(cell))
-    return bool(units) and not recurs
+    """A row of data with no numbers looks much the same, but for its names and its signs."""
+    words = [cells[k].strip() for k in measures if is_word(cells[k])]
+    if not words or any(
+        re.fullmatch(r"[?.*-]+|[<>~≤≥]?\s*\d.*", word) for word in words if word != "-"
+    ):
+        return False
+    if any(row[k] == cell for row in data for k, cell in enumerate(cells) if is_word(cell)):
+        return False
+    has_name = any(
+        is_word(cell) and cell.strip() != "-" for k, cell in enumerate(cells) if k not in measures
+    )
+    has_unit = any(word[0] in "([$€£¥" or is_known_unit(word) for word in words)
+    return has_unit or not (has_name or set(words) == {"-"})
 
 
-def _completed(names: list[str], others: list[list[str]], forms: set[str]) -> list[str]:
-    """With each wanted name that only another row of the header has, or that follows a #."""
+def _without_mark(names: list[str], forms: set[str]) -> list[str]:
+    """Without a comment's mark before the first name, if it hides one that is wanted."""
+    bare = names[0].lstrip("#%/ ")
+    return [bare, *names[1:]] if loose(bare) in forms - set(map(loose, names)) else names
+
+
+def _completed(
+    names: list[str], above: list[list[str]], below: list[list[str]], forms: set[str]
+) -> list[str]:
+    """With each wanted name that only another row of the header has."""
     lacking = forms - set(map(loose, names))
-    if names[0].startswith(("#", "%", "//")) and loose(names[0]) not in forms:
-        names = [names[0].lstrip("#%/ ") or names[0], *names[1:]]
-    for cells in others:
+    for cells in (*below, *above):
         names = [
             other if loose(other) in lacking and loose(name) not in forms else name
             for name, other in zip(names, cells, strict=True)
         ]
+    if above and not any(names[1:]):  # as pandas writes the name of an index below the others
+        return [names[0], *above[0][1:]]
     return names

@@ -15,8 +15,7 @@ from plumbfit.sources.text.totals import has_total_label
 
 _MOST_NOTES = 20
 _COMMENT = ord("#")
-_SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!|##+$)")
-_PROSE = re.compile(r"^\W*\*|\w: |\w:$|\w+ \w+ \w+ \w")
+_NOTE = re.compile(r"^\W*\*|^(?i:sources?|notes?|quelle|exported|generated|printed)\b.*\w")
 
 
 @dataclass
@@ -60,17 +59,12 @@ def _empty(block: Block) -> Flags:
 
 
 def _drop_comments(rows: Rows, head: Head, name: str) -> None:
-    """A row that starts with # is data if its first cell could be, like #ff0000 or #N/A."""
-    block, disabled = rows.block, list[int]()
+    block, had_values = rows.block, False
     for row in np.flatnonzero(block.codes[block.starts] == _COMMENT).tolist():
-        cells = block.row(row)
-        is_remark = not head.has_values(cells) or len(cells) != head.width
-        is_remark &= len(cells) == 1 < head.width or cells[0][1:2] in ("", " ", "#")
-        is_disabled = 0 in head.measures and not _SPREADSHEET_ERROR.match(cells[0])
-        if is_remark or is_disabled:
+        if head.is_comment(cells := block.row(row)):
             rows.placed[row] = rows.data[row] = False
-            disabled += [] if is_remark else [row]
-    if disabled:
+            had_values |= len(cells) == head.width and head.has_values(cells)
+    if had_values:
         rows.notes.append(f"Left out rows of {name} that start with #, as comments.")
 
 
@@ -85,7 +79,8 @@ def _drop_foot(rows: Rows, head: Head, name: str) -> None:
             break
         above = filled[position - 1]
         is_apart = not rows.data[row - 1] or has_total_label(block.row(above))
-        if is_word(cells[0]) and (is_apart or _PROSE.search(cells[0])):
+        is_sentence = block.cells[row] == 1 and len(cells[0].split()) > 1 and not block.is_cut
+        if is_word(cells[0]) and (is_apart or is_sentence or _NOTE.search(cells[0])):
             end = position
     if end < len(filled):
         rows.notes.append(f"Left out {name} from line {block.line(filled[end]):,} on, as notes.")
@@ -135,11 +130,13 @@ def _refuse_swallowed_rows(block: Block, head: Head, name: str) -> None:
     """Two stray quotes can pass for a cell with line breaks, but each line is then a whole row."""
     rows, cells = block.line_cells()
     lines, whole = np.bincount(rows), np.bincount(rows, cells == head.width)
-    if (swallowed := (lines > 1) & (lines == whole)).any():
-        raise InputError(
-            f"Line {block.line(int(swallowed.argmax())):,} of {name} has a quote that closes in a "
-            "later row. Double the quote, or remove it."
-        )
+    for row in np.flatnonzero((lines > 1) & (lines == whole)).tolist():
+        texts = block.row_text(row).replace('"', "").split("\n")
+        if all(head.has_values(text.split(block.separator)) for text in texts):
+            raise InputError(
+                f"Line {block.line(row):,} of {name} has a quote that closes in a later row. "
+                "Double the quote, or remove it."
+            )
 
 
 def second_table(rows: Rows, head: Head, name: str, row: int) -> str | None:

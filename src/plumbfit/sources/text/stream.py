@@ -6,9 +6,11 @@ import re
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, cast
 
+import numpy as np
 from zlib_ng import gzip_ng, zlib_ng
 
 from plumbfit.errors import InputError
@@ -16,7 +18,9 @@ from plumbfit.sources.options import option_hint
 
 _READ = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _REFUSED = ("cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "gb18030", "cp949")
-_TELLING_CELL = re.compile(rb"[^\x00-\x1f,;|\"\d]{0,40}[\x80-\xff][^\x00-\x1f,;|\"\d]{0,200}")
+_LETTERS = re.compile(rb"[A-Za-z\x80-\xff]+")
+_OTHER_SCRIPT = re.compile(rb"[\xa1-\xff]{4}")  # no Western word has so many accents in a row
+_WESTERN_PRIOR = 3  # on a word or two, chardet's odds can be off by nearly this much
 _UTF8_LETTER = re.compile(rb"\xc3[\x81-\xbf]")
 _SAMPLE_BYTES = 1 << 16
 _LONGEST_LINE = 1 << 22  # that a piece is extended to end
@@ -55,32 +59,42 @@ class Stream:
         return cast(IO[bytes], gzip_ng.open(self.source)) if is_gzip else self.source.open("rb")
 
     def _found_encoding(self, piece: bytes) -> str:
-        """Judged on the first cells that are not ASCII, as digits would drown them."""
+        """Judged on the first words that are not ASCII, as digits would drown them."""
         import chardet
 
+        candidates: tuple[str, ...]
         if b"\0" in piece[:1000] or piece.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            sample = piece[:_SAMPLE_BYTES]
+            sample, candidates = piece[:_SAMPLE_BYTES], _READ
         else:
-            first = re.search(rb"[\x80-\xff]", piece)
-            start = max(first.start() - 40, 0) if first else 0
-            cells = _TELLING_CELL.findall(piece[start : start + _SAMPLE_BYTES])
-            sample = b" ".join(cells[:-1] or cells)
-        found = chardet.detect(sample, include_encodings=_READ + _REFUSED)["encoding"]
-        if found is None:
+            start = max(int((np.frombuffer(piece, np.uint8) > 127).argmax()) - 40, 0)
+            runs = [
+                run
+                for run in _LETTERS.findall(piece, start, start + _SAMPLE_BYTES)
+                if not run.isascii()
+            ]
+            runs = runs[:-1] or runs  # the last may be cut
+            words = [run for run in runs if len(run) > 2]  # a sign such as £ shows no language
+            sample, candidates = b" ".join(words or runs), _READ + _REFUSED if words else _READ
+        guesses = chardet.detect_all(sample, ignore_threshold=True, include_encodings=candidates)
+        odds = {
+            codecs.lookup(g["encoding"]).name: g["confidence"] for g in guesses if g["encoding"]
+        }
+        if not odds:
             raise InputError(
                 f"{self.name} is not a table of text, nor Parquet, Arrow or a workbook. Save it as "
                 "one of those."
             )
-        encoding = codecs.lookup(found).name
-        if encoding in _READ:
-            return encoding
-        if sample.decode(encoding, "replace") == sample.decode("cp1252", "replace"):
+        best, reads = max(odds, key=odds.__getitem__), partial(sample.decode, errors="replace")
+        if best.startswith("utf"):
+            return best
+        is_likely = _WESTERN_PRIOR * odds.get("cp1252", 0) >= odds[best]
+        if (is_likely or reads(best) == reads("cp1252")) and not _OTHER_SCRIPT.search(sample):
             return "cp1252"
-        hint = option_hint("encoding", f'"{encoding}"', "--encoding")
+        guess = max(odds.keys() - {"cp1252"}, key=odds.__getitem__, default="cp1250")
+        hint = option_hint("encoding", f'"{guess}"', "--encoding")
         raise InputError(
             f"{self.name} is neither UTF-8 nor, it seems, Windows-1252. Its encoding may be "
-            f"{encoding}, in which it reads {sample.decode(encoding, 'replace')[:30]!r}. Name the "
-            f"right one: {hint}."
+            f"{guess}, in which it reads {reads(guess)[:30]!r}. Name the right one: {hint}."
         )
 
     @contextmanager

@@ -4,6 +4,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -26,6 +27,7 @@ _AVERAGE = r"(?i)^ *(?:average|mean|avg\.?|mittelwert):? *$"
 _ANY_LABEL = re.compile(f"{_POSSIBLE}|{_AVERAGE.removeprefix('(?i)')}")
 _ROUNDING = 2e-3
 _MOST_STARTS = 200  # earlier totals, after which a sum may start
+_OUTSIZE = 2  # times the largest of the other rows, which no mere name explains
 _FOOT = 5  # the last rows, where an average may be
 
 
@@ -43,11 +45,31 @@ def may_have_totals(block: Block, last_rows: Iterable[int]) -> bool:
 
 @dataclass
 class Totals:
-    """Rows are counted among the file's rows of data."""
+    """Rows are counted among the file's rows of data, and listed in order."""
 
     sums: list[int] = field(default_factory=list)
     others: list[tuple[int, int, str]] = field(default_factory=list)  # row, column and label
-    rows: int = 0
+    doubtful: str | None = None  # the label of a row that is taken for data
+
+    def notes(self, name: str) -> list[str]:
+        notes = []
+        if self.sums:
+            rows = f"{len(self.sums):,} rows" if self.sums[1:] else f"data row {self.sums[0] + 1:,}"
+            notes.append(f"Left out {rows} of {name}, as the total of rows above.")
+        if self.doubtful:
+            notes.append(
+                f"A row of {name} has {self.doubtful!r}, but is no sum of the others, and is used "
+                "as data. If it is a total, leave it out with where."
+            )
+        return notes
+
+
+class _Labelled(NamedTuple):
+    row: int
+    column: int
+    label: str
+    values: Floats
+    is_sum: bool
 
 
 def find_totals(
@@ -57,27 +79,45 @@ def find_totals(
 
     `marks` has the decimal mark of each column of numbers, and None for the others.
     """
-    totals, before = Totals(), np.zeros(len(marks) + 1)
-    starts, labelled_sum = deque[Floats](maxlen=_MOST_STARTS), np.zeros(len(marks) + 1)
+    found, seen, largest = list[_Labelled](), 0, np.zeros(len(marks))
+    # Each column's sum, and its count of cells that are not zero: over rows with no label, and all.
+    before, starts = np.zeros((2, 2, len(marks))), deque[Floats](maxlen=_MOST_STARTS)
     for frame, is_last in frames:
         labels = _labels(frame, is_last)
-        values = np.column_stack([*map(_values, frame, marks), np.ones(len(frame))])
-        counted = np.nan_to_num(values, posinf=0, neginf=0)
-        running = before + np.cumsum(counted, axis=0) - counted
-        before = before + counted.sum(axis=0)
-        for row, (column, label) in sorted(labels.items()):
-            above = running[row] - labelled_sum
-            runs = above - np.array([0 * above, *starts])
-            # A careless grand total counts the subtotals too.
-            if _is_total(label, values[row], np.vstack([runs, running[row]])):
-                totals.sums.append(totals.rows + row)
-            elif re.match(_SURE, label) and not np.isnan(values[row, :-1]).all():
-                totals.others.append((totals.rows + row, column, label.strip()))
-            else:
-                continue
-            labelled_sum += counted[row]
-            starts.append(above)
-        totals.rows += len(frame)
+        values = np.nan_to_num(
+            np.column_stack(list(map(_values, frame, marks))), posinf=0, neginf=0
+        )
+        plain = values.copy()
+        plain[list(labels)] = 0
+        largest = np.maximum(largest, np.abs(plain).max(axis=0, initial=0))
+        start = 0
+        for row, (column, label) in [*sorted(labels.items()), (len(frame), (-1, ""))]:
+            run = plain[start:row], values[start:row]
+            before += [[rows.sum(axis=0), np.count_nonzero(rows, axis=0)] for rows in run]
+            if label and values[row].any():
+                # A careless grand total counts the subtotals too.
+                runs = np.array([*before, *(before[0] - earlier for earlier in starts)])
+                is_sum = _is_sum(label, values[row], runs[:, 0], runs[:, 1])
+                found.append(
+                    _Labelled(seen + row, column, label.strip(), values[row].copy(), is_sum)
+                )
+                starts.append(before[0].copy())
+            start = row
+        seen += len(frame)
+    return _judged(found, largest)
+
+
+def _judged(found: list[_Labelled], largest: Floats) -> Totals:
+    """A label means a total in all its rows or in none, as a firm may be called Total."""
+    totals, unsure = Totals(), {(row.column, row.label) for row in found if not row.is_sum}
+    for row in found:
+        dwarfs_the_rest = (np.abs(row.values) > _OUTSIZE * largest)[largest > 0].any()
+        if (row.column, row.label) not in unsure:
+            totals.sums.append(row.row)
+        elif re.match(_SURE, row.label) or dwarfs_the_rest:
+            totals.others.append((row.row, row.column, row.label))
+        elif not re.match(_AVERAGE, row.label):
+            totals.doubtful = totals.doubtful or row.label
     return totals
 
 
@@ -104,14 +144,18 @@ def _values(cells: pl.Series, mark: Mark | None) -> Floats:
     return values
 
 
-def _is_total(label: str, values: Floats, runs: Floats) -> bool:
-    """`runs` has the sums of each run of rows that ends here, and last its length."""
-    values, sums, lengths = values[:-1], runs[:, :-1], runs[:, -1]
-    filled = np.isfinite(values) & (values != 0)
+def _is_sum(label: str, values: Floats, sums: Floats, counts: Floats) -> bool:
+    """`sums` and `counts` are those of each run of rows that ends here.
+
+    One cell may equal a short sum by chance, so a short run needs more columns to agree.
+    """
+    filled = values != 0
+    values, sums, counts = values[filled], sums[:, filled], counts[:, filled]
     if re.match(_AVERAGE, label):
-        sums = sums / np.maximum(lengths, 1)[:, None]
-    agreeing = (np.abs(sums - values) <= _ROUNDING * np.abs(values))[:, filled].sum(axis=1)
-    if re.match(_SURE, label):
-        return bool(agreeing.any())
-    needed = filled.sum() if re.match(_AVERAGE, label) else filled.sum() / 2
-    return bool(((agreeing >= max(needed, 1)) & (lengths > 1)).any())
+        sums = sums / np.maximum(counts.max(axis=1, keepdims=True), 1)
+    agrees = np.abs(sums - values) <= _ROUNDING * np.abs(values)
+    if re.match(_AVERAGE, label):
+        return bool(agrees.all(axis=1).any())
+    of_several, in_all = (agrees & (counts > 1)).sum(axis=1), agrees.all(axis=1)
+    is_whole_copy = in_all & (len(values) > 1 and bool(re.match(_SURE, label)))
+    return bool((agrees & (counts > 2)).any() or ((of_several + in_all > 1) | is_whole_copy).any())

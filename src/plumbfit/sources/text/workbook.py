@@ -2,8 +2,10 @@
 
 import csv
 import io
+import re
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
@@ -12,8 +14,15 @@ from plumbfit.sources.names import listing, loose
 from plumbfit.sources.options import option_hint
 from plumbfit.sources.text.head import HEADER_WITHIN, names_among
 
+_MARKED = re.compile(r"\W*\d[\d .']*[.,]\d+\W*\w{0,4}")
 
-def sheet_as_text(path: Path, name: str, sheet: str | None, wanted: Collection[str]) -> bytes:
+
+class Sheet(NamedTuple):
+    text: bytes
+    has_typed_numbers_only: bool  # so that each point is a decimal point
+
+
+def sheet_as_text(path: Path, name: str, sheet: str | None, wanted: Collection[str]) -> Sheet:
     """The named sheet, or the only one that has the wanted columns."""
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
@@ -26,8 +35,9 @@ def sheet_as_text(path: Path, name: str, sheet: str | None, wanted: Collection[s
     except CalamineError as error:
         raise InputError(f"Cannot read {name} as a workbook: {error}. Save it again.") from error
     text = io.StringIO()
-    csv.writer(text).writerows(rows)
-    return text.getvalue().encode()
+    is_plain = not any(isinstance(c, str) and _MARKED.fullmatch(c) for row in rows for c in row)
+    csv.writer(text).writerows(map(_text if is_plain else _unmistakable, row) for row in rows)
+    return Sheet(text.getvalue().encode(), is_plain)
 
 
 def _is_ods(path: Path) -> bool:
@@ -36,9 +46,9 @@ def _is_ods(path: Path) -> bool:
         return b"opendocument" in file.read(200)
 
 
-def _rows(sheet: CalamineSheet) -> list[list[str]]:
+def _rows(sheet: CalamineSheet) -> list[list[Any]]:
     """A cell that is merged down several rows is the value of each."""
-    rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+    rows = sheet.to_python(skip_empty_area=False)
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
         for row in rows[top + 1 : bottom + 1]:
             row[left : left + 1] = rows[top][left : left + 1]
@@ -62,7 +72,12 @@ def _sheet_with(book: CalamineWorkbook, name: str, wanted: Collection[str]) -> s
 
 
 def _text(cell: object) -> str:
-    if not isinstance(cell, float):
-        return str(cell)
-    text = repr(cell).removesuffix(".0")
-    return f"{text}0" if text[-4:-3] == "." and "e" not in text else text  # 1.125 is no thousand
+    return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+
+
+def _unmistakable(cell: object) -> str:
+    """Beside numbers that were typed as text, 1.125 must not pass for a thousand."""
+    text = _text(cell)
+    return (
+        f"{text}0" if isinstance(cell, float) and text[-4:-3] == "." and "e" not in text else text
+    )
