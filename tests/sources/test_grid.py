@@ -131,7 +131,7 @@ def answer(role, data, column, value=None):
         options = {
             "weight": {"weights": column},
             "cluster": {"cov": Cluster(column)},
-            "order": {"cov": NeweyWest(2), "order": column},
+            "order": {"cov": NeweyWest(8), "order": column},
             "filter": {"where": f"{column} != {value}"},
         }
         model = fit("y ~ x", data, **options[role])
