@@ -1,5 +1,10 @@
 """Groups and windows follow the rules of `fit`, on seeded rows that try each rule."""
 
+import os
+import platform
+import subprocess
+import sys
+
 import numpy as np
 import polars as pl
 import pytest
@@ -102,6 +107,22 @@ def test_uneven_weights(seed, formula):
         assert {"ok", "uneven_weights"} <= found
 
 
+def test_heavy_and_light_rows_in_different_batches():
+    table = drawn(0, WEIGHTED_STRETCHES).with_columns(w=pl.col("w") * 1e-30)
+    table = table.sort("w", descending=True)
+    fits = fit_groups(FORMULAS[0], list(table.iter_slices(7)), "g", weights="w", se=True, r2=True)
+    found = [
+        check(row, FORMULAS[0], table.filter(g=row["g"]), "w") for row in fits.rows(named=True)
+    ]
+    assert "uneven_weights" in found
+
+
+def test_integers_past_float64():
+    table = drawn(0, STRETCHES).with_row_index()
+    table = table.with_columns(b=pl.col("index").cast(pl.Int64) * 1_000_003 + 1_760 * 10**15)
+    assert statuses(FORMULAS[0], table, step=12) == ({"ok", "rank_deficient"},) * 2
+
+
 @pytest.mark.parametrize("formula", FORMULAS)
 def test_float32(formula):
     stretches = dict(list(STRETCHES.items())[:8])
@@ -160,3 +181,24 @@ def test_results_do_not_depend_on_the_threads_or_the_lane(rng):
         assert together[k].equals(
             fit_groups(FORMULAS[0], table.filter(g=name), "g", se=True, r2=True)
         )
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 processor")
+def test_windows_do_not_depend_on_the_number_of_lanes(rng, tmp_path):
+    """Nearly dependent columns show the last bits of the sums."""
+    values = rng.standard_normal((6000, 1)).cumsum(axis=0) + 1e-9 * rng.standard_normal((6000, 10))
+    pl.DataFrame(values, list("abcdefghiy")).write_parquet(path := tmp_path / "rows.parquet")
+    code = """
+import sys, plumbfit
+from plumbfit.kernels.simd import LANES
+assert LANES == 4
+plumbfit.fit_rolling("y ~ .", sys.argv[1], 700, se=True, r2=True).write_parquet(sys.argv[2])
+"""
+    four_lanes = {
+        "NUMBA_CPU_NAME": "haswell",
+        "NUMBA_CPU_FEATURES": "+avx2,+fma",
+        "NUMBA_CACHE_DIR": str(tmp_path),
+    }
+    command = [sys.executable, "-c", code, path, result := tmp_path / "fits.parquet"]
+    subprocess.run(command, env=os.environ | four_lanes, check=True)
+    assert pl.read_parquet(result).equals(fit_rolling("y ~ .", path, 700, se=True, r2=True))

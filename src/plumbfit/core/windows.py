@@ -68,8 +68,9 @@ def _frames(windows: Windows, covered: slice, intercept: bool) -> Floats:
 
 
 def _new_sums(size: int, longest: int) -> Sums:
+    # The stretch sets the order of the additions, so it must not follow the registers' width.
+    stretch = min(longest, max(_TAIL_BYTES // (16 * size * (size + 8)), math.isqrt(longest) + 1))
     width = padded(size)
-    stretch = min(longest, max(_TAIL_BYTES // (16 * size * width), math.isqrt(longest) + 1))
     marks, tails, (head, runs, window) = (
         aligned_zeros(count * 2 * size, width).reshape(count, 2, size, width)
         for count in (longest // stretch + 1, stretch, 3)
