@@ -17,6 +17,7 @@ from plumbfit.kernels.simd import Signed
 WORD = 64
 _LINE_FEED, _RETURN = 10, 13
 _LOWER_CASE = 32  # the bit that makes an ASCII letter so
+_LETTER, _ALL = 64, 255  # the bit that every ASCII letter has, and no digit
 
 
 @intrinsic
@@ -103,6 +104,8 @@ def find_words(text: Array, words: Array, lengths: Integers, places: Integers) -
     found, one = 0, uint64(1)
     for start in range(0, len(text), WORD):
         is_inner = start + 2 * WORD <= len(text)
+        if is_inner and not _equal_but_for(at(text, start), _ALL, _ALL ^ _LETTER):
+            continue
         for k in range(len(lengths)):
             length, candidates = lengths[k], ~uint64(0)
             if is_inner:

@@ -163,7 +163,7 @@ def _whole_rows(
     text, rest = text[:end], text[end:]
     tidy = _single_spaced(text) if separator == BLANKS else text
     ends, cells, breaks, regular = _outline(tidy, separator)
-    if not regular or (b'"' in text and (not len(ends) or ends[-1] < len(tidy))):
+    if not regular or ((not len(ends) or ends[-1] < len(tidy)) and b'"' in text):
         text, unfinished = _repaired(text, separator, line, name)
         tidy, rest = _single_spaced(text) if separator == BLANKS else text, unfinished + rest
         ends, cells, breaks, _ = _outline(tidy, separator)
