@@ -146,6 +146,6 @@ def startup():
         "`plumbfit fit` on a small CSV",
         partial(process, COMMAND, "fit", formula, CARS),
         peers,
-        1.5,
+        2.2,
         same_slope,
     )

@@ -19,7 +19,7 @@ plumbfit.fit("y ~ x", {"y": [1, 2, 4], "x": [1, 2, 3]})
 times = []
 for _ in range(2):
     started = time.perf_counter()
-    plumbfit.fit("y ~ .", sys.argv[1]).se
+    plumbfit.fit("y ~ " + " + ".join(f"x{j}" for j in range(10)), sys.argv[1]).se
     times.append(time.perf_counter() - started)
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
 print(min(times), peak.split()[1])
