@@ -223,8 +223,9 @@ class Design:
 
 
 def flags_of(formula: Formula, readings: Mapping[Use, Reading]) -> frozenset[str]:
-    plain = ((f.name, readings[f.use]) for f in formula.factors.values() if f.is_plain and f.use)
-    return frozenset(name for name, reading in plain if reading == Reading(Kind.FLAG))
+    flags = {use for use, r in readings.items() if r.kind is Kind.FLAG and not r.category}
+    factors = formula.factors.values() if flags else ()
+    return frozenset(f.name for f in factors if f.is_plain and f.use in flags)
 
 
 def too_many_levels(counts: Mapping[str, int]) -> InputError:

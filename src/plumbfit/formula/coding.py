@@ -97,6 +97,9 @@ class Coding:
         columns = []
         for term, piece in self.pieces:
             choices = [_choices(part, levels, baselines) for part in reversed(piece)]
+            if len(choices) == 1:
+                columns += [TermColumn(name, key, term) for name, key in choices[0]]
+                continue
             for backward in itertools.product(*choices):  # the first factor varies fastest
                 names, keys = zip(*reversed(backward), strict=True)
                 numbers = sorted(pair for key in keys for pair in key.numbers)

@@ -23,7 +23,7 @@ class Factor:
     def __hash__(self) -> int:
         return hash(self.name)
 
-    @property
+    @cached_property
     def use(self) -> Use | None:
         """Of its column, if it is just a column or C() of one."""
         inner = self.transform.argument if isinstance(self.transform, Category) else self.transform

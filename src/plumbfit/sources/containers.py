@@ -23,7 +23,7 @@ _FREQUENCIES = {"M": "month", "Q-DEC": "quarter"}  # pandas' names for those tha
 def cells_of(name: str, values: Any, listed: bool = False) -> Cells:
     """Arrays of numbers are not copied. `listed`: someone chose an Arrow dictionary's order."""
     dtype = getattr(values, "dtype", None)
-    if getattr(values, "ndim", 1) != 1:
+    if not isinstance(values, pl.Series) and getattr(values, "ndim", 1) != 1:
         raise InputError(f"Column {name!r} must have one dimension, not the shape {values.shape}.")
     if isinstance(dtype, np.dtype) and dtype.kind in "fiub" and not np.ma.isMaskedArray(values):
         array = np.asarray(values)
