@@ -277,3 +277,19 @@ def test_a_literal_is_read_as_its_column_is(csv, cells, literal):
 def test_a_literal_that_cannot_be(csv, cells, where, message):
     with pytest.raises(InputError, match=message):
         fit("y ~ x", csv(cells * 4), where=where)
+
+
+def test_a_model_keeps_its_currency(csv, tmp_path):
+    amounts = [5, 8, 6, 9, 7, 12]
+    dollars, euros, bare = (csv([f"{sign}{a}" for a in amounts]) for sign in ("$", "€", ""))
+    fit("y ~ v", dollars).save(tmp_path / "model.json")
+    model = load(tmp_path / "model.json")
+    assert_allclose(model.predict(bare), model.predict(dollars))
+    for use in (model.predict, model.update):
+        with pytest.raises(InputError, match=r"'\$'.*'€', counting the rows that were fitted"):
+            use(euros)
+    with pytest.raises(InputError, match=r"values in \$ in one and values in €"):
+        model + fit("y ~ v", euros)
+    in_turn = iter([pl.read_csv(path) for path in (bare, dollars, euros)])
+    with pytest.raises(InputError, match="one currency"):
+        fit("y ~ v", in_turn)

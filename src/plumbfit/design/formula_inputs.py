@@ -283,13 +283,15 @@ def _are_alike(first: Reading, second: Reading) -> bool:
     if first.category or second.category:
         return first.category == second.category
     kinds = {Kind.NUMBER if r.kind is Kind.FLAG else r.kind for r in (first, second)}
-    return len(kinds) == 1 and len({first.unit, second.unit} - {None}) <= 1
+    measures = {r.unit or r.currency for r in (first, second)} - {None}
+    return len(kinds) == 1 and len(measures) <= 1
 
 
 def _held(reading: Reading) -> str:
     if reading.category:
         return "levels"
-    return f"values in {reading.unit}" if reading.unit else f"{reading.kind} values"
+    measure = reading.unit or reading.currency
+    return f"values in {measure}" if measure else f"{reading.kind} values"
 
 
 def _note_on(use: Use, reading: Reading) -> str | None:

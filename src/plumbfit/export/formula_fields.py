@@ -22,7 +22,9 @@ def saved_formula(given: Inputs, with_moments: bool) -> SavedFormula:
     design, census, settings = inputs.design, inputs.census, inputs.settings
     readings: dict[str, dict[str, SavedReading]] = {}
     for (column, need), reading in design.readings.items():
-        saved = SavedReading(reading.kind.value, reading.category, reading.unit, reading.zoned)
+        saved = SavedReading(
+            reading.kind.value, reading.category, reading.unit, reading.zoned, reading.currency
+        )
         readings.setdefault(column, {})[need.value] = saved
     keys = inputs.tally.keys if with_moments and inputs.tally else None
     return SavedFormula(
@@ -83,7 +85,9 @@ def _design(saved: SavedFormula) -> Design:
         found = saved.readings.get(use.column, {}).get(use.need)
         if found is None:
             raise InputError("its readings are not those of its formula")
-        readings[use] = Reading(Kind(found.kind), found.category, found.unit, found.zoned)
+        readings[use] = Reading(
+            Kind(found.kind), found.category, found.unit, found.zoned, found.currency
+        )
         require(readings[use].suits(use.need), f"{use.column} has an impossible reading")
     design = Design(formula, readings, states, frozenset(saved.flags))
     require(design.flags <= flags_of(formula, readings), "its flags are not its formula's")

@@ -8,11 +8,12 @@ Level: TypeAlias = str | bool | int | float
 SavedKey: TypeAlias = tuple[tuple[tuple[str, Count], ...], tuple[tuple[str, Level], ...]]
 
 
-class SavedReading(Fields):
+class SavedReading(Fields, omit_defaults=True):
     kind: Literal["number", "true/false", "date", "duration", "period", "text"]
     category: bool
     unit: str | None
     zoned: bool
+    currency: str | None = None
 
 
 class SavedFormula(Fields, tag="formula", tag_field="kind"):

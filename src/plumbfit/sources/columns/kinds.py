@@ -1,6 +1,6 @@
 """How a column is used, and how it is read for that use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, TypeAlias
 
@@ -38,6 +38,7 @@ class Reading:
     category: bool = False  # whether it gives labels or, as a time, the order of its levels
     unit: str | None = None  # that follows each number in text, such as "%"
     zoned: bool = False  # whether its dates have a time zone other than UTC
+    currency: str | None = field(default=None, compare=False)  # which changes no cell's value
 
     def suits(self, need: Need) -> bool:
         """For a column of a formula."""

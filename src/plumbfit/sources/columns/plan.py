@@ -58,8 +58,10 @@ class Plan:
     @cached_property
     def decimal_comma(self) -> bool:
         """Whether the first origin with text has numbers with that mark."""
+        if not self.styles:
+            return False
         numeric = (use.column for use, r in self.readings.items() if r.kind is Kind.NUMBER)
-        first = next(iter(self.styles), Origin())
+        first = next(iter(self.styles))
         return any(self.style(first, column).decimal == "," for column in numeric)
 
     def agrees(self, final: "Plan", survey: Survey) -> bool:
@@ -142,6 +144,7 @@ def _decided(use: Use, evidence: Evidence, survey: Survey, computed_on: bool) ->
         category,
         _unit(evidence) if kind is Kind.NUMBER and not category else None,
         kind is Kind.DATE and not all(map(dates.is_utc, evidence.zones)),
+        min(evidence.currencies, default=None) if kind is Kind.NUMBER else None,
     )
 
 
@@ -229,10 +232,12 @@ def _unit(evidence: Evidence) -> str | None:
 def _require_one_measure(use: Use, reading: Reading, evidence: Evidence) -> None:
     """Each cell may be readable, and yet not comparable with the others."""
     name = f"Column {use.column!r}"
-    if reading.kind is Kind.NUMBER and len(evidence.currencies) > 1:
+    currencies = sorted(evidence.currencies | set(reading.currency or ""))
+    if reading.kind is Kind.NUMBER and len(currencies) > 1:
+        fitted = "" if len(evidence.currencies) > 1 else ", counting the rows that were fitted"
         raise InputError(
-            f"{name} has amounts in {listing(sorted(evidence.currencies))}. Convert them to one "
-            f"currency or, if they are names, write C({in_formula(use.column)})."
+            f"{name} has amounts in {listing(currencies)}{fitted}. Convert them to one currency "
+            f"or, if they are names, write C({in_formula(use.column)})."
         )
     if reading.zoned and evidence.counts[Look.ZONELESS]:
         raise InputError(
