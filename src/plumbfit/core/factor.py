@@ -154,6 +154,21 @@ class Factorisation:
         )
         return lengths
 
+    @property
+    def target_projections(self) -> Floats:
+        """targets × rank: each along the columns that `whitener` makes."""
+        ratios = self._in_place(self._factor[0, self.features :, : self.features])
+        return np.asarray((ratios * np.sqrt(self.pivots))[:, self.independent])
+
+    def target_coefs(self) -> Floats:
+        """targets × features: each one's `line().coef`."""
+        targets = np.arange(self.features, self.moments.size)
+        if (self.moments.scale != 1).any():
+            return np.array([self.line(target).coef for target in targets.tolist()])
+        fits = self._regress(targets)
+        fits[:, 0] = fits[:, -1]
+        return fits[:, :-1]
+
     def _regress(self, columns: Integers) -> Floats:
         fits, work = np.empty((len(columns), self.features + 1)), np.empty((2, 1, self.features))
         columns = columns if self._places is None else self._places[columns]

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from plumbfit.arrays import Array, Flags, Floats, Integers
+from plumbfit.core.blas import pieces
 from plumbfit.core.doubles import split_integers
 from plumbfit.core.rows import Block
 from plumbfit.core.sparse import SparseColumns, SparseMatrix, checked_csr
@@ -52,15 +53,16 @@ def block_of(X: Features, y: Array | None, weights: Array | None = None) -> Bloc
     return Block(rows, size, dense, weights, sparse, places)
 
 
-def with_one_target(block: Block, target: int) -> Block:
-    """From a block (X, y), the one for a single column of y."""
+def with_targets(block: Block, targets: int | slice) -> Block:
+    """From a block (X, y), the one for a single column of y, or a run of them."""
     *features, y = block.dense
     if y.ndim == 1:
         return block
-    others, places = y.shape[1] - 1, block.places
+    chosen = y[:, targets]
+    others, places = y.shape[1] - (chosen.shape[1] if chosen.ndim == 2 else 1), block.places
     if places is not None:
         places = np.delete(places, np.s_[block.lines - others : block.lines])
-    return replace(block, size=block.size - others, dense=(*features, y[:, target]), places=places)
+    return replace(block, size=block.size - others, dense=(*features, chosen), places=places)
 
 
 def target_less(block: Block, value: float) -> Floats:
@@ -198,9 +200,11 @@ class Band(NamedTuple):
 
 
 def bands_of(X: Matrix) -> list[Band]:
-    """A large CSR matrix in runs, for threads. Dense products have threads of their own."""
-    if getattr(X, "nnz", 0) <= 500_000:
+    """A large matrix, dense or CSR, in runs for threads."""
+    if X.size <= (2_000_000 if isinstance(X, np.ndarray) else 500_000):
         return [Band(slice(None), X, X.T)]
+    if isinstance(X, np.ndarray):
+        return [Band(rows, X[rows], X[rows].T) for rows in pieces(len(X), len(X) // 4 + 1)]
     bands = []
     for start, stop in pairwise(np.linspace(0, X.shape[0], 5, dtype=int)):
         empty, entries = type(X)((stop - start, X.shape[1])), slice(*X.indptr[[start, stop]])

@@ -1,4 +1,4 @@
-"""A quicker way to the solution of a wide, well-conditioned problem.
+"""Precision on demand, for a fit that keeps its moments. See `core.precision` for the rule.
 
 Float64 products cost half of exact ones. They give a first solution θ̃, and a second pass measures
 the true loss and gradient there. The target's moments are then set so that they reproduce both,
@@ -12,52 +12,50 @@ from dataclasses import replace
 import numpy as np
 
 from plumbfit.arrays import Floats
+from plumbfit.core.blas import serial_blas
 from plumbfit.core.doubles import EXACT_INTEGERS
 from plumbfit.core.moments import Grade, Moments, Pass
-from plumbfit.core.objective import with_ridge
+from plumbfit.core.precision import factor_of, is_worth_rounding
 from plumbfit.core.rows import Block
 from plumbfit.core.threads import fold
 from plumbfit.kernels import forms, residuals
 from plumbfit.kernels.packing import BLOCK, new_panel
 from plumbfit.kernels.simd import LANES
 
-_FROM_COLUMNS = 500
-_MOST_AMPLIFICATION = 1e5  # ‖G⁻¹‖₁ on unit columns, which is what standard errors lose
+_LEAST_ROWS = 8  # for each column; with fewer, the factorisation is most of the cost
+_MOST_CONDITION = 2e4  # standard errors get no refinement, and must keep 11 digits
 
 
 def quickest_moments(block: Block, intercept: bool, l2: float) -> Moments:
     """Moments that give every promised digit of this problem's solution. `block` has one target."""
-    wide = block.size > _FROM_COLUMNS and block.rows > 8 * block.size
-    if not wide or block.sparse or block.places is not None:
+    width = block.size - 2
+    if block.rows <= _LEAST_ROWS * block.size or not is_worth_rounding(block, width, intercept):
         return Moments.of(block)
     rough = Moments.of(block, rough=True)
     if block.has_wide_type and np.abs(rough.ranges).max() >= EXACT_INTEGERS:
         return Moments.of(block)  # the second pass reads no low parts
     rough = rough if intercept else rough.reframed(0.0, rough.scale)
-    combination = _residual_combination(rough, intercept, l2)
-    return (
-        Moments.of(block) if combination is None else _refined(rough, block.counted(), combination)
-    )
+    with serial_blas():
+        combination = _residual_combination(rough, intercept, l2)
+    if combination is None:
+        return Moments.of(block)
+    return _refined(rough, block.counted(), combination)
 
 
 def _residual_combination(moments: Moments, intercept: bool, l2: float) -> Floats | None:
-    """(−θ̃, 1) in the frame's units; None if float64 cannot be trusted with this problem."""
-    from scipy.linalg import lapack
+    """(−θ̃, 1) in the frame's units; None if float64 cannot be trusted with this problem.
 
-    solved = with_ridge(moments, l2, intercept) if l2 else moments
-    used = slice(1 - intercept, -1)
-    lengths = np.sqrt(solved.sums[0].diagonal()[used])
-    if not lengths.all() or not np.array_equal(solved.scale, moments.scale):
+    It is judged without the penalty, as the moments also give the rank, and outlive the penalty.
+    """
+    width, sums = moments.size - 2, moments.sums[0]
+    factor = factor_of(moments, width, intercept)
+    if factor is None or factor.condition > _MOST_CONDITION:
         return None
-    # The transpose is in LAPACK's order, so our lower triangle is its upper one.
-    root, failed = lapack.dpotrf(
-        (solved.sums[0, used, used] / lengths / lengths[:, None]).T, overwrite_a=True
-    )
-    if failed or lapack.dpocon(root, 1.0)[0] * _MOST_AMPLIFICATION < 1:
+    if l2 and (factor := factor_of(moments, width, intercept, l2)) is None:
         return None
-    combination = np.eye(1, moments.size, moments.size - 1).ravel()
-    combination[used] = -lapack.dpotrs(root, solved.sums[0, -1, used] / lengths)[0] / lengths
-    return combination
+    means = sums[1:, 0] / moments.weight * intercept
+    slopes = factor.solve(sums[-1, 1:-1] - means[:-1] * sums[-1, 0])
+    return np.concatenate([[means[:-1] @ slopes - means[-1]], -slopes, [1.0]])
 
 
 def _refined(moments: Moments, block: Block, combination: Floats) -> Moments:
@@ -82,7 +80,7 @@ def _refined(moments: Moments, block: Block, combination: Floats) -> Moments:
         )
         return list(lanes)
 
-    parts: list[Floats] = fold(of_span, block.spans(size, overhead=2e7), operator.add)
+    parts: list[Floats] = fold(of_span, block.spans(size, overhead=1e6), operator.add)
     *true_pulls, true_sum = map(math.fsum, np.hstack(parts).tolist())
     pulls, value = combination[None].copy(), np.empty(1)
     forms.evaluate(

@@ -59,7 +59,21 @@ def in_row_space(problem: WideLeastSquares, block: Block) -> Block:
     X = matrix_of(block, problem.origin) * caps
     if block.sparse:
         values, vectors = np.linalg.eigh((X @ X.T).toarray())
-        rows = vectors * np.sqrt(np.maximum(values, 0))
+        # Under a weak penalty, what rounding leaves of a zero would pass for a real direction.
+        rows = vectors * np.sqrt(np.where(values > 2.0**-50 * values[-1], values, 0.0))
     else:
         rows = np.transpose(np.linalg.qr(X.T, mode="r"))
     return block_of(rows, block.dense[-1], block.weights)
+
+
+def row_space_error(block: Block, intercept: bool, alpha: float) -> float:
+    """About how far the rounding of `in_row_space` moves a ridge fit, beside the target's size.
+
+    It makes dependent rows slightly independent, which a weak penalty then takes seriously.
+    """
+    rows = block.counted()
+    weights = np.ones(rows.rows) if rows.weights is None else rows.weights
+    X = rows.dense[0] - np.average(rows.dense[0], axis=0, weights=weights) * intercept
+    values = np.linalg.svdvals(X * np.sqrt(weights)[:, None])[: max(rows.rows - intercept, 1)]
+    typical = np.median(values[values >= 1e-12 * values[0]])
+    return float(2.0**-52 * values[0] * typical / (values[-1] ** 2 + alpha))

@@ -24,6 +24,7 @@ from plumbfit.kernels.simd import LANES
 Result = TypeVar("Result")
 
 _FLOAT32 = np.dtype(np.float32)
+_MANY_LINES = 32  # with fewer, a panel stays in the level-one cache from one output to the next
 
 
 @dataclass(slots=True)
@@ -169,6 +170,12 @@ class Block:
         places = np.where(self.stored_places() == target, -1, self.stored_places())
         return replace(self._extended((values,), places, np.array([target])), weights=None)
 
+    def with_more_targets(self, values: Floats) -> Self:
+        """With these rows × columns after the last column."""
+        added = np.arange(self.size, self.size + values.shape[1])
+        extended = self._extended((values,), self.stored_places(), added)
+        return replace(extended, size=self.size + len(added))
+
     def stored_places(self) -> Integers:
         return np.arange(self.size) if self.places is None else self.places
 
@@ -202,7 +209,15 @@ class Block:
             work = new_panel(lines), np.empty(lines - 1, np.int64)
             products.combine(sources, entries, *span, shift, scale, matrix, *output, *work)
 
-        for_each(fill, self.spans((lines + 4) * (0.5 + 0.05 * len(matrix))))
+        def fill_many(span: tuple[int, int]) -> None:
+            output = len(matrix), result.ctypes.data, result.strides[0]
+            products.combine_many(sources, *span, shift, scale, groups, *output, new_panel(lines))
+
+        large = len(matrix) > products.GROUP and lines > _MANY_LINES and result.strides[1] == 8
+        if many := large and not self.sparse and np.count_nonzero(matrix) > 0.6 * matrix.size:
+            padded = np.pad(matrix, ((0, -len(matrix) % products.GROUP), (0, 0)))
+            groups = padded.reshape(-1, products.GROUP, lines).transpose(0, 2, 1).copy()
+        for_each(fill_many if many else fill, self.spans((lines + 4) * (0.5 + 0.05 * len(matrix))))
         return result
 
     def matrix(

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from plumbfit.arrays import Floats
+from plumbfit.core.blas import serial_blas_for
 from plumbfit.core.doubles import two_sum
 from plumbfit.core.factor import Factorisation, Line
 
@@ -13,14 +15,20 @@ def is_well_determined(factor: Factorisation) -> bool:
     return factor.full_rank and not factor.nearly_dependent.any()
 
 
+def shortest_coefs(coefs: Floats, factor: Factorisation) -> Floats:
+    """From one solution, or a column for each of several, with an entry a feature."""
+    basis = factor.null_space
+    with serial_blas_for(len(basis)):
+        for _refinement in range(2):
+            coefs = coefs - basis @ np.linalg.lstsq(basis[1:], coefs[1:], rcond=1e-300)[0]
+    return coefs
+
+
 def shortest(line: Line, factor: Factorisation) -> Line:
     """The same fit with the shortest slopes."""
     if factor.full_rank:
         return line
-    basis = factor.null_space
-    coef = line.coef
-    for _refinement in range(2):
-        coef = coef - basis @ np.linalg.lstsq(basis[1:], coef[1:], rcond=1e-300)[0]
+    coef = shortest_coefs(line.coef, factor)
     if not factor.intercept:
         return replace(line, coef=coef)
     # The fit at the means is the same for every solution.

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats, Integers, PerPoint
+from plumbfit.core.blas import serial_blas
 from plumbfit.core.capabilities import Capability
 from plumbfit.core.factor import Factorisation, Line
 from plumbfit.core.matrices import (
@@ -172,14 +173,16 @@ class WideLeastSquares:
 
     def times(self, slopes: Floats) -> Floats:
         result = np.empty(self.block.rows)
-        for_each(lambda band: result.__setitem__(band.rows, band.X @ slopes), self._bands)
+        with serial_blas():
+            for_each(lambda band: result.__setitem__(band.rows, band.X @ slopes), self._bands)
         return result
 
     def transposed_times(self, values: Floats) -> Floats:
         return self._summed(lambda band: band.transposed @ values[band.rows])
 
     def _summed(self, task: Callable[[Band], Floats]) -> Floats:
-        total: Floats = fold(task, self._bands, np.add, len(self._bands))
+        with serial_blas():
+            total: Floats = fold(task, self._bands, np.add, len(self._bands))
         return total
 
     def with_intercept(self, slopes: Floats) -> Floats:

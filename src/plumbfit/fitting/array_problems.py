@@ -1,10 +1,10 @@
 """From the rows of arrays to objectives: the one way, for `fit_arrays` and the estimators."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
 
-from plumbfit.core.matrices import with_one_target
+from plumbfit.core.matrices import with_targets
 from plumbfit.core.moments import TERM_LIMIT, Moments
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.refinement import quickest_moments
@@ -16,6 +16,7 @@ from plumbfit.errors import InputError
 
 _ROW_SPACE_FROM = 500  # columns, where there are far fewer rows
 _MOST_SAMPLED_COLUMNS = 100
+_TARGETS_AT_ONCE = 64
 
 
 @dataclass
@@ -67,9 +68,21 @@ class ArrayProblems:
         _require_rows(self.moments.n)
         return sample if sample.rows else None
 
-    def block(self, target: int = 0) -> Block:
+    def block(self, targets: int | slice = 0) -> Block:
         assert isinstance(self.rows, InMemory)
-        return with_one_target(self.rows.block, target)
+        return with_targets(self.rows.block, targets)
+
+    def batches(self) -> dict[range, Self]:
+        """The targets in runs, as the moments of many would grow with their number squared."""
+        step = max(_TARGETS_AT_ONCE, self.width)
+        if self.targets <= step:
+            return {range(self.targets): self}
+        runs = (range(self.targets)[k : k + step] for k in range(0, self.targets, step))
+        blocks = {run: self.block(slice(run.start, run.stop)) for run in runs}
+        return {
+            run: replace(self, rows=InMemory(block), targets=len(run))
+            for run, block in blocks.items()
+        }
 
     def objective(self, penalty: Penalty, target: int = 0) -> AnyLeastSquares:
         if self.wide:

@@ -13,6 +13,7 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 
 from plumbfit import errors
 from plumbfit.arrays import Floats
+from plumbfit.core.blas import serial_blas_for
 from plumbfit.core.matrices import Features, block_of
 from plumbfit.core.moments import BadValueError
 from plumbfit.core.rows import InMemory
@@ -56,7 +57,8 @@ class LinearModel(RegressorMixin, BaseEstimator):
         """A value that is not finite is found only as the rows are read, so within this block."""
         data = self._read(X, y, sample_weight, reset)
         try:
-            yield data
+            with serial_blas_for(data.problems.width):
+                yield data
         except BadValueError:
             assert_all_finite(data.X, input_name="X")
             raise
@@ -85,9 +87,9 @@ class LinearModel(RegressorMixin, BaseEstimator):
         )
         return Data(X, y, block, problems, column_names(given))
 
-    def _keep(self, coefs: Sequence[Floats], flat: bool) -> None:
+    def _keep(self, coefs: Floats | Sequence[Floats], flat: bool) -> None:
         """Set `coef_` and `intercept_` from each target's coefficients, the intercept first."""
-        table = np.array(coefs)
+        table = np.asarray(coefs)
         slopes = np.ascontiguousarray(table[:, bool(self.fit_intercept) :])
         self.coef_ = slopes[0] if flat else slopes
         self.intercept_ = (table[0, 0] if flat else table[:, 0]) if self.fit_intercept else 0.0

@@ -1,7 +1,7 @@
 """An estimator's X, y and weights, as one problem for each target, whole or in folds."""
 
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, partial, reduce
 from itertools import pairwise
 
 import numpy as np
@@ -11,10 +11,12 @@ from plumbfit.arrays import Array, Picks
 from plumbfit.core.moments import Moments
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.projection import Projection
+from plumbfit.core.ridge_systems import RidgeSystem, ridge_system
 from plumbfit.core.rows import Block, InMemory
 from plumbfit.core.shortest import is_well_determined
 from plumbfit.core.wide import AnyLeastSquares
 from plumbfit.design.array_inputs import ArrayInputs
+from plumbfit.design.array_rows import naming_bad_values
 from plumbfit.errors import InputError, warn
 from plumbfit.fitting.array_problems import ArrayProblems
 from plumbfit.inference.dependencies import dependence_notes
@@ -33,6 +35,7 @@ class Data:
     block: Block
     problems: ArrayProblems
     names: tuple[str, ...] | None
+    rank: int | None = None  # with any intercept, once an unpenalised solution has shown it
 
     @property
     def targets(self) -> int:
@@ -46,15 +49,33 @@ class Data:
     def total_weight(self) -> float:
         return float(len(self.y) if self.weights is None else self.weights.sum(dtype=float))
 
-    def add_earlier(self, earlier: Moments | None) -> Moments:
+    @cached_property
+    def batches(self) -> dict[range, ArrayProblems]:
+        return self.problems.batches()
+
+    @property
+    def moments(self) -> list[Moments]:
+        """Of each batch of targets."""
+        return [batch.moments for batch in self.batches.values()]
+
+    def objective(self, penalty: Penalty, target: int) -> AnyLeastSquares:
+        run = next(run for run in self.batches if target in run)
+        return self.batches[run].objective(penalty, run.index(target))
+
+    def add_earlier(self, earlier: list[Moments] | None) -> list[Moments]:
         """Make the problems those of earlier rows and these together, and give their moments."""
-        problems = self.problems
-        problems.wide = False
-        if earlier and earlier.size != problems.moments.size:
-            raise InputError("y has another number of targets than in the earlier calls.")
+        self.problems.wide = False
         if earlier:
-            problems.moments = earlier + problems.moments
-        return problems.moments
+            if [part.size for part in earlier] != [part.size for part in self.moments]:
+                raise InputError("y has another number of targets than in the earlier calls.")
+            for batch, part in zip(self.batches.values(), earlier, strict=True):
+                batch.moments = part + batch.moments
+        return self.moments
+
+    def system(self, alpha: float, once: bool) -> RidgeSystem | None:
+        """For ridge from rounded products, where those are worth trying; see `ridge_system`."""
+        ridge = partial(ridge_system, intercept=self.problems.intercept, alpha=alpha, once=once)
+        return naming_bad_values(ridge, self.block)
 
     def warn_of_dependence(self, problem: AnyLeastSquares) -> None:
         """Warn if the data alone must determine the coefficients, and does not.
@@ -64,6 +85,7 @@ class Data:
         solved = needs.MOMENTS.of(problem)
         if solved is None or solved.penalty or solved.moments.n < solved.size:
             return
+        self.rank = solved.factor.rank
         if is_well_determined(solved.factor):
             return
         inputs = ArrayInputs(self.problems.width, solved.intercept, False, self.names)

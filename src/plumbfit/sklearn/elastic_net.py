@@ -43,7 +43,7 @@ class Penalised(LinearModel):
         return CoordinateDescent(self.max_iter or MAX_ITER)
 
     def _solve(self, data: Data, penalty: Penalty) -> None:
-        problems = [data.problems.objective(penalty, k) for k in range(data.targets)]
+        problems = [data.objective(penalty, k) for k in range(data.targets)]
         solver = best_for(problems[0]) if penalty.smooth else self._descent
         solutions = [solved(problem, solver) for problem in problems]
         data.warn_of_dependence(problems[0])

@@ -1,5 +1,6 @@
 """LinearRegression and Ridge."""
 
+from collections.abc import Iterator
 from numbers import Real
 from typing import ClassVar, Self
 
@@ -27,35 +28,38 @@ from plumbfit.solvers.choice import best_for
 from plumbfit.solvers.lsmr import LSMR
 
 _TOL = {"tol": [Interval(Real, 0, None, closed="left"), None]}
+_KEEPS_MOMENTS_BELOW = 500  # columns
 
 
-def ridge_coefs(
-    data: Data, alphas: Floats, positive: bool, iterative: LSMR
-) -> tuple[list[Floats], int]:
-    """Each target's coefficients at its alpha, and the most iterations that any took."""
-    problems = data.problems
-    weight = data.total_weight if problems.wide else problems.moments.total_weight
-    l2s = [alpha / weight for alpha in alphas.tolist()]
-    weakest = l2s.index(min(l2s))  # the one target, if any, whose fit may not be unique
-    if len(l2s) > 1 and len(set(l2s)) == 1 and not (problems.wide or positive):
-        fits = SeveralTargets(problems.moments, problems.intercept, data.targets, l2s[0])
-        if not (l2s[0] or is_well_determined(fits.factor)):
-            data.warn_of_dependence(problems.objective(Penalty()))
-        return fits.coefs(), 1
-    solutions = []
-    for target, l2 in enumerate(l2s):
-        problem = problems.objective(Penalty(l2, positive=bool(positive)), target)
+def ridge_coefs(data: Data, alphas: Floats, positive: bool, iterative: LSMR) -> tuple[Floats, int]:
+    """targets × terms, each at its alpha, and the most iterations that any took."""
+    first = next(iter(data.batches.values()))
+    l2s = alphas / (data.total_weight if first.wide else first.moments.total_weight)
+    if len(l2s) > 1 and (l2s == l2s[0]).all() and not (first.wide or positive):
+        return np.vstack(list(_factoring_once(data, float(l2s[0])))), 1
+    weakest, solutions = l2s.argmin(), []  # the one target, if any, whose fit may not be unique
+    for target, l2 in enumerate(l2s.tolist()):
+        problem = data.objective(Penalty(l2, positive=bool(positive)), target)
         solver = best_for(problem)
         solutions.append(solved(problem, iterative if isinstance(solver, LSMR) else solver))
         if target == weakest:
             data.warn_of_dependence(problem)
-    return [solution.coef for solution in solutions], max(map(epochs, solutions))
+    return np.array([solution.coef for solution in solutions]), max(map(epochs, solutions))
+
+
+def _factoring_once(data: Data, l2: float) -> Iterator[Floats]:
+    for run, batch in data.batches.items():
+        fits = SeveralTargets(batch.moments, batch.intercept, len(run), l2)
+        data.rank = None if l2 else fits.factor.rank
+        if not (l2 or run.start or is_well_determined(fits.factor)):
+            data.warn_of_dependence(batch.objective(Penalty()))
+        yield fits.coefs()
 
 
 class _Exact(LinearModel):
     """Keeps the moments, so that more rows can be added exactly."""
 
-    _moments: Moments | None
+    _moments: list[Moments] | None  # of each batch of targets
 
     def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit these rows alone.
@@ -66,11 +70,15 @@ class _Exact(LinearModel):
             sample_weight: One value a row, each zero or more.
         """
         with self._reading(X, y, sample_weight) as data:
-            problems, alpha = data.problems, getattr(self, "alpha", 0.0)
-            if isinstance(alpha, Real) and not self.positive:
-                problems.expect_one_solve(float(alpha) / data.total_weight)
-            self._solve(data)
-        self._moments = None if problems.wide else problems.moments
+            alphas, keeps = self._alphas(data), data.problems.width < _KEEPS_MOMENTS_BELOW
+            system = None if keeps or self.positive else data.system(alphas.min(), once=True)
+            if system and (coefs := system.coefs(alphas)) is not None:
+                self._finish(data, coefs, 1, rounded=True)
+            else:
+                if keeps and not self.positive:
+                    data.problems.expect_one_solve(float(alphas[0]) / data.total_weight)
+                self._solve(data, alphas)
+        self._moments = data.moments if keeps else None
         return self
 
     def partial_fit(
@@ -87,19 +95,26 @@ class _Exact(LinearModel):
         with self._reading(X, y, sample_weight, reset=not started) as data:
             if data.problems.width > TERM_LIMIT or (started and self._moments is None):
                 raise InputError(
-                    f"partial_fit needs moments: at most {TERM_LIMIT:,} features, and with far "
-                    "more features than rows, partial_fit from the first rows on rather than fit."
+                    f"partial_fit needs moments: at most {TERM_LIMIT:,} features and, with "
+                    f"{_KEEPS_MOMENTS_BELOW} or more, partial_fit for the first rows too, not fit."
                 )
             moments = data.add_earlier(self._moments if started else None)
-        self._solve(data)
+        self._solve(data, self._alphas(data))
         self._moments = moments
         return self
 
-    def _solve(self, data: Data) -> None:
+    def _solve(self, data: Data, alphas: Floats) -> None:
+        limit = getattr(self, "max_iter", None) or LSMR.max_epochs
+        iterative = LSMR(limit, LSMR.tol if self.tol is None else self.tol)
+        self._finish(data, *ridge_coefs(data, alphas, self.positive, iterative), rounded=False)
+
+    def _alphas(self, data: Data) -> Floats:
+        """One for each target, once the parameters are checked."""
         raise NotImplementedError
 
-    def _iterative(self, max_iter: int | None = None) -> LSMR:
-        return LSMR(max_iter or LSMR.max_epochs, LSMR.tol if self.tol is None else self.tol)
+    def _finish(self, data: Data, coefs: Floats, iterations: int, rounded: bool) -> None:
+        """Set the fitted attributes. With `rounded`, no moments were summed."""
+        raise NotImplementedError
 
 
 class LinearRegression(_Exact):
@@ -130,29 +145,41 @@ class LinearRegression(_Exact):
         self.n_jobs = n_jobs
         self.positive = positive
 
-    def _solve(self, data: Data) -> None:
+    def _alphas(self, data: Data) -> Floats:
         if (self.tol or 0) > 1e-6 and isinstance(data.X, np.ndarray):
             raise InputError(
                 f"tol={self.tol} asks to cut the rank by the columns' sizes, which gives a wrong "
                 "fit. Leave tol out; to shrink weak directions, use Ridge."
             )
-        coefs, _ = ridge_coefs(data, np.zeros(data.targets), self.positive, self._iterative())
-        self._keep(coefs, data.y.ndim == 1)
+        return np.zeros(data.targets)
 
-    @property
-    def _factor(self) -> Factorisation:
-        if (moments := self._moments) is None:
-            raise AttributeError("rank_ and singular_ are not computed for very wide data.")
-        targets = len(np.atleast_2d(self.coef_))
-        return SeveralTargets(moments, bool(self.fit_intercept), targets).factor
+    def _finish(self, data: Data, coefs: Floats, iterations: int, rounded: bool) -> None:
+        self._keep(coefs, data.y.ndim == 1)
+        problems, self._rank = data.problems, None
+        if problems.wide or problems.width < _KEEPS_MOMENTS_BELOW:
+            return
+        if rounded:  # which shows that the rank is full
+            self._rank = min(problems.width, len(data.y) - problems.intercept)
+        else:
+            self._rank = (data.rank or self._factor_of(data.moments).rank) - problems.intercept
+
+    def _factor_of(self, batches: list[Moments] | None) -> Factorisation:
+        if batches is None:
+            raise AttributeError(
+                f"With {_KEEPS_MOMENTS_BELOW} columns or more, fit computes no singular_, and for "
+                "very wide data no rank_. partial_fit gives both."
+            )
+        targets = batches[0].size - 1 - self.n_features_in_
+        return SeveralTargets(batches[0], bool(self.fit_intercept), targets).factor
 
     @property
     def rank_(self) -> int:
-        return self._factor.rank - bool(self.fit_intercept)
+        return self._rank or self._factor_of(self._moments).rank - bool(self.fit_intercept)
 
     @property
     def singular_(self) -> Floats:
-        return self._factor.singular_values()[: self._factor.moments.n]
+        factor = self._factor_of(self._moments)
+        return factor.singular_values()[: factor.moments.n]
 
 
 class Ridge(_Exact):
@@ -192,21 +219,22 @@ class Ridge(_Exact):
         self.positive = positive
         self.random_state = random_state
 
-    def _solve(self, data: Data) -> None:
+    def _alphas(self, data: Data) -> Floats:
         alphas = finite_vector("alpha", self.alpha)
         if len(alphas) not in (1, data.targets) or alphas.min() < 0:
             raise InputError(
                 "alpha must be zero or more, with one value or one for each of the "
                 f"{data.targets} targets."
             )
-        iterative = self._iterative(self.max_iter)
-        coefs, count = ridge_coefs(data, np.resize(alphas, data.targets), self.positive, iterative)
+        return np.resize(alphas, data.targets)
+
+    def _finish(self, data: Data, coefs: Floats, iterations: int, rounded: bool) -> None:
         keep_ridge(self, coefs, data.y)
-        self.n_iter_ = np.array([count])
-        self.solver_ = "cholesky" if count == 1 else "lsqr"
+        self.n_iter_ = np.array([iterations])
+        self.solver_ = "cholesky" if iterations == 1 else "lsqr"
 
 
-def keep_ridge(estimator: LinearModel, coefs: list[Floats], y: Array) -> None:
+def keep_ridge(estimator: LinearModel, coefs: Floats, y: Array) -> None:
     """As scikit-learn's ridge does: a single column of targets gives flat coefficients."""
     estimator._keep(coefs, y.ndim == 1)
     if len(coefs) == 1:

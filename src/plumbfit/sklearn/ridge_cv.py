@@ -1,5 +1,6 @@
 """RidgeCV."""
 
+from dataclasses import replace
 from typing import ClassVar, Literal, Self
 
 import numpy as np
@@ -12,10 +13,16 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import finite_vector
+from plumbfit.core.blas import serial_blas
+from plumbfit.core.moments import TERM_LIMIT
 from plumbfit.core.objective import Penalty
-from plumbfit.core.wide import moments_in, target_variance
+from plumbfit.core.ridge_systems import RidgeSystem
+from plumbfit.core.row_products import in_row_space, row_space_error
+from plumbfit.core.rows import InMemory
+from plumbfit.core.wide import moments_in, on_rows, target_variance
 from plumbfit.design.array_rows import MatrixLike
 from plumbfit.errors import InputError
+from plumbfit.fitting.array_problems import ArrayProblems
 from plumbfit.sklearn.base import LinearModel
 from plumbfit.sklearn.data import Data
 from plumbfit.sklearn.least_squares import Ridge, keep_ridge, ridge_coefs
@@ -24,7 +31,7 @@ from plumbfit.sklearn.types import (
     FromSklearn,
     Scoring,
 )
-from plumbfit.solvers.leave_one_out import leave_one_out
+from plumbfit.solvers.leave_one_out import LeftOut, from_moments, from_system
 from plumbfit.solvers.lsmr import LSMR
 from plumbfit.solvers.paths import Fold
 
@@ -89,8 +96,9 @@ class RidgeCV(LinearModel):
         if self.cv is not None and (self.store_cv_results or self.alpha_per_target):
             raise InputError("store_cv_results and alpha_per_target need leave-one-out: cv=None.")
         params |= {} if data.weights is None else {"sample_weight": data.weights}
+        system = data.system(alphas.min(), once=False)
         if self.cv is None:
-            scores = self._leave_one_out(data, alphas, params)
+            scores = self._leave_one_out(data, system, alphas, params)
         elif self.scoring is None:
             folds = data.folds(self.cv, routed(self, params, "splitter", "split"))
             scores = np.mean([_r2(fold, alphas) for targets in folds for fold in targets], axis=0)
@@ -101,30 +109,24 @@ class RidgeCV(LinearModel):
             alphas[best],
             np.take_along_axis(scores, best[..., None], -1)[..., 0][()],
         )
-        coefs, _ = ridge_coefs(data, np.resize(self.alpha_, data.targets), False, LSMR())
+        chosen = np.resize(self.alpha_, data.targets)
+        if system is None or (coefs := system.coefs(chosen)) is None:
+            coefs, _ = ridge_coefs(data, chosen, False, LSMR())
         keep_ridge(self, coefs, data.y)
 
-    def _leave_one_out(self, data: Data, alphas: Floats, params: dict[str, FromSklearn]) -> Floats:
+    def _leave_one_out(
+        self, data: Data, system: RidgeSystem | None, alphas: Floats, params: dict[str, FromSklearn]
+    ) -> Floats:
         """The score at each alpha, or targets × alphas."""
-        problems, y = data.problems, data.y.reshape(len(data.y), -1)
+        y = data.y.reshape(len(data.y), -1)
         rows, targets = y.shape
         if rows < 2:
             raise InputError("Leave-one-out needs two rows or more, but n_samples=1.")
         wanted = self.scoring is not None or self.store_cv_results
-        errors = np.empty((targets, len(alphas), rows * wanted))
-        l2s, apart = alphas / data.total_weight, self.alpha_per_target and targets > 1
-        sums = [
-            leave_one_out(
-                problems.objective(Penalty(), k),
-                problems.block(k),
-                l2s,
-                errors[k] if wanted else None,
-            )
-            for k in range(targets)
-        ]
-        results = errors.transpose(2, 0, 1)  # rows × targets × alphas
+        apart, left = self.alpha_per_target and targets > 1, _left_out(data, system, alphas, wanted)
+        results = left.errors.T  # rows × targets × alphas
         if self.scoring is None:
-            scores = -np.array(sums) / rows if apart else -np.mean(sums, axis=0) / rows
+            scores = -(left.squares.T if apart else left.squares.mean(axis=1)) / rows
             results = results**2 * (
                 1.0 if data.weights is None or not wanted else data.weights[:, None, None]
             )
@@ -160,6 +162,38 @@ class RidgeCV(LinearModel):
         return splitter_routing(self).add(
             scorer=scorer, method_mapping=MethodMapping().add(caller="fit", callee="score")
         )
+
+
+def _left_out(data: Data, system: RidgeSystem | None, alphas: Floats, by_row: bool) -> LeftOut:
+    if system and (result := from_system(data.block, system, alphas, by_row)):
+        return result
+    if data.problems.wide:
+        data = _in_row_space(data, alphas)
+        return _left_out(data, data.system(alphas.min(), once=False), alphas, by_row)
+    parts = [
+        from_moments(b.block(slice(None)), b.moments, b.intercept, b.targets, alphas, by_row)
+        for b in data.batches.values()
+    ]
+    return LeftOut(*(np.concatenate(side, axis=1) for side in zip(*parts, strict=True)))
+
+
+def _in_row_space(data: Data, alphas: Floats) -> Data:
+    """With as many columns as rows or, if rounding those would show, with moments after all."""
+    if (rows := data.block.rows) > TERM_LIMIT:
+        raise InputError(f"Leave-one-out needs at most {TERM_LIMIT:,} rows or columns. Use cv=5.")
+    with serial_blas():
+        problem = on_rows(data.problems.objective(Penalty(alphas.max() / data.total_weight)))
+        block = in_row_space(problem, data.block)
+        error = row_space_error(block, problem.intercept, alphas.min())
+    if error > 1e-11 and data.problems.width <= TERM_LIMIT:
+        return replace(data, problems=replace(data.problems, wide=False))
+    if error > 1e-6:
+        raise InputError(
+            f"Some rows of X depend on others, so at alpha={alphas.min():g} leave-one-out is lost "
+            "in rounding. Standardise X, use larger alphas, or pass cv=5."
+        )
+    problems = ArrayProblems(InMemory(block), rows, problem.intercept, data.targets)
+    return replace(data, block=block, problems=problems)
 
 
 class _Echo(RegressorMixin, BaseEstimator):

@@ -55,7 +55,7 @@ class SGDRegressor(LinearModel):
         "max_iter": [Interval(Integral, 1, None, closed="left"), None],
     }
     _several_targets = False
-    _moments: Moments | None
+    _moments: list[Moments] | None
 
     def __init__(
         self,
@@ -152,11 +152,11 @@ class SGDRegressor(LinearModel):
             start = self._start(self.coef_, self.intercept_) if started else None
             self._finish(self._run(data, start, 1, None).coef, 1)
             return
-        earlier: Moments | None = self._moments
+        earlier: list[Moments] | None = self._moments
         if data.problems.width > TERM_LIMIT or (started and earlier is None):
             raise InputError(f"Past {TERM_LIMIT:,} features, partial_fit needs eta0.")
         self._moments = data.add_earlier(earlier)
-        alpha = np.array([self._alpha * self._moments.n])
+        alpha = np.array([self._alpha * self._moments[0].n])
         self.t_ += len(data.y)
         self._finish(ridge_coefs(data, alpha, False, LSMR())[0][0], 1)
 
@@ -224,7 +224,7 @@ class SGDRegressor(LinearModel):
                 f"{solution.message} In this message a rate is half of eta0: leave eta0 out."
             )
         self.t_ += epochs(solution) * rows
-        self._moments = None if data.problems.wide else data.problems.moments
+        self._moments = None if data.problems.wide else data.moments
         return solution
 
     def _finish(self, coef: Floats, count: int) -> None:

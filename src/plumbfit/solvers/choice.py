@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from plumbfit.core.blas import serial_blas_for
 from plumbfit.core.objective import Objective
 from plumbfit.errors import InputError
 from plumbfit.solvers import needs
@@ -61,7 +62,11 @@ def solution_of(solver: Solver, objective: Objective) -> Solution:
     """Solve, with the checks that hold whichever the solver, the user's own included."""
     if problem := needs.LEAST_SQUARES.of(objective):
         problem.require_sound_weights()
-    solution = solver.solve(objective)
+    if isinstance(solver, ClosedForm):  # finding BLAS would slow a fit that does not use it
+        solution = solver.solve(objective)
+    else:
+        with serial_blas_for(objective.size):
+            solution = solver.solve(objective)
     if not isinstance(solution, Solution):
         raise InputError(
             f"The solver {solver.name!r} must return a plumbfit.solvers.Solution, not "

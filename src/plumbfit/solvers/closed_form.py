@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from plumbfit.core.blas import serial_blas
 from plumbfit.core.objective import Objective
 from plumbfit.solvers import needs
 from plumbfit.solvers.row_space import RowSpace
@@ -25,7 +26,8 @@ class ClosedForm:
     def solve(self, objective: Objective) -> Solution:
         problem = needs.OPTIMUM.of(objective)
         if problem is None:
-            return RowSpace().solve(objective)
+            with serial_blas():
+                return RowSpace().solve(objective)
         line = problem.exact_line(self.minimum_norm)
         coef = problem.terms_of(line.coef)
         return Solution(coef, line=line, exact=True, minimum_norm=self.minimum_norm)

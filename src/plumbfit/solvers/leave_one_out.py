@@ -1,65 +1,224 @@
-"""Exact leave-one-out errors of ridge, for many penalties in one more pass.
+"""Exact leave-one-out errors of ridge, for many penalties and targets in one more pass.
 
-Row i's error when it is left out is eᵢ/(1 − hᵢ), for its residual e and its leverage h.
+Row i's error when it is left out is eᵢ/(1 − hᵢ), for its residual e and its leverage h. Both
+vanish for a row that the fit passes through, so such rows are computed in another way.
 """
 
-import operator
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from plumbfit.arrays import Floats
-from plumbfit.core.coordinates import Coordinates, correlations
-from plumbfit.core.moments import TERM_LIMIT, Moments
-from plumbfit.core.objective import LeastSquares, Penalty
-from plumbfit.core.row_products import in_row_space
+from plumbfit.arrays import Floats, Integers
+from plumbfit.core.blas import pieces, serial_blas
+from plumbfit.core.moments import Moments
+from plumbfit.core.ridge_systems import ColumnSystem, RidgeSystem, RowSystem
 from plumbfit.core.rows import Block
+from plumbfit.core.several_targets import SeveralTargets
 from plumbfit.core.threads import fold
-from plumbfit.core.wide import AnyLeastSquares, moments_in
 from plumbfit.errors import InputError
-from plumbfit.solvers import needs
 
-_VALUES_AT_ONCE = 1 << 15
+_VALUES_AT_ONCE = 1 << 17
+_MOST_ERROR = 1e-11  # of rounded products
+_LEAST_ROOM = 1e-4  # 1 − h, in float64
+_LEAST_EXACT_ROOM = 1e-22  # and in double-double
+_MOST_STIFFENING = 1e4  # of any direction, by the penalties that share a basis
 
 
-def leave_one_out(
-    problem: AnyLeastSquares,
-    block: Block,
-    l2s: Floats,
-    errors: Floats | None = None,
-) -> Floats:
-    """Σ w·error² for each l2. `errors` (l2s × rows), if given, receives each row's error."""
-    if wide := needs.PRODUCTS.of(problem):
-        if block.rows > TERM_LIMIT:
-            raise InputError(
-                f"Leave-one-out needs at most {TERM_LIMIT:,} rows or columns. Use cv=5."
-            )
-        block = in_row_space(wide.with_penalty(Penalty(float(l2s.max()))), block)
-    moments = Moments.of(block) if wide else moments_in(problem)
-    # In these coordinates every penalty's Hessian is diagonal.
-    weakest = LeastSquares(moments, problem.intercept, Penalty(float(l2s.min())))
-    weakest.require_sound_weights()
-    coordinates = Coordinates.whitened(weakest)
-    shrinks = 1 / (1 + np.outer(l2s - l2s.min(), coordinates.penalty_curvatures(1.0)))
-    fits = shrinks * correlations(weakest, coordinates)[1][1:]
-    total, width = moments.total_weight, coordinates.size
-    step = max(_VALUES_AT_ONCE // (width + len(l2s)) * 4, 4 * width)
-    # With the target as a last column, one product gives residuals and one gives leverages.
-    fits = np.column_stack([-fits, np.ones(len(l2s))])
-    shrinks = np.column_stack([shrinks, np.full(len(l2s), problem.intercept)]) / -total
+class _Basis(NamedTuple):
+    """Columns that are orthonormal under the weights and one alpha, for `Block.combine`."""
 
-    def of_run(start: int) -> Floats:
-        part = block.take(slice(start, start + step))
-        columns = coordinates.columns(part)
-        left_out = fits @ columns
-        columns[-1] = 1.0
-        np.square(columns, out=columns)
-        room = shrinks @ (columns if part.weights is None else columns * part.weights)
-        room += 1
-        left_out /= room
-        if errors is not None:
-            errors[:, start : start + step] = left_out
-        weighted = left_out if part.weights is None else left_out * part.weights
-        return np.asarray(np.vecdot(weighted, left_out))
+    matrix: Floats  # a row for each of them, over the ones and the features
+    shift: Floats  # of all the block's columns
+    scale: Floats
+    projections: Floats  # of the shifted and scaled targets along them
+    complete: bool = True  # no column was lost in rounding
 
-    result: Floats = fold(of_run, range(0, block.rows, step), operator.add)
+
+class LeftOut(NamedTuple):
+    """`squares` is Σ w·error², as alphas × targets. `errors` has a last axis, of rows or empty."""
+
+    squares: Floats
+    errors: Floats
+
+    @classmethod
+    def zeros(cls, alphas: int, targets: int, rows: int) -> "LeftOut":
+        return cls(np.zeros((alphas, targets)), np.zeros((alphas, targets, rows)))
+
+    def record(self, alphas: Integers, rows: slice | Integers, errors: Floats) -> None:
+        if self.errors.size:
+            for alpha, values in zip(alphas.tolist(), errors, strict=True):
+                self.errors[alpha][:, rows] = values
+
+
+def from_moments(
+    block: Block, moments: Moments, intercept: bool, targets: int, alphas: Floats, by_row: bool
+) -> LeftOut:
+    """From the block's exact moments. With `by_row`, each row's error is kept."""
+
+    def basis_at(alpha: float) -> _Basis:
+        factor = SeveralTargets(moments, intercept, targets, alpha / moments.total_weight).factor
+        frame, root = factor.moments, np.sqrt(moments.weight_scale)
+        matrix, projections = factor.whitener * root, factor.target_projections / root
+        return _Basis(matrix, frame.shift, frame.scale, projections, factor.full_rank)
+
+    result = LeftOut.zeros(len(alphas), targets, block.rows if by_row else 0)
+    with serial_blas():
+        tight = _by_leverage(block, basis_at, alphas, result)
+    assert tight is not None
+    if tight.any():
+        _by_indicators(block, moments, intercept, alphas, tight, result)
     return result
+
+
+def from_system(block: Block, system: RidgeSystem, alphas: Floats, by_row: bool) -> LeftOut | None:
+    """The same from rounded products; None if they are not enough."""
+    result = LeftOut.zeros(len(alphas), system.Y.shape[1], block.rows if by_row else 0)
+    with serial_blas(), np.errstate(all="ignore"):
+        if isinstance(system, RowSystem):
+            done = _in_row_space(system, alphas, result)
+        else:
+            assert isinstance(system, ColumnSystem)
+            tight = _by_leverage(block, lambda alpha: _rounded_basis(system, alpha), alphas, result)
+            done = tight is not None and not tight.any()
+    return result if done and np.isfinite(result.squares).all() else None
+
+
+def _inverse_root(system: RidgeSystem, alpha: float) -> Floats | None:
+    factor = system.factor(alpha)
+    return None if factor is None or factor.error > _MOST_ERROR else factor.inverse_root()
+
+
+def _rounded_basis(system: ColumnSystem, alpha: float) -> _Basis | None:
+    if (root := _inverse_root(system, alpha)) is None:
+        return None
+    matrix = np.pad(root, (1, 0))
+    matrix[0, 0], matrix[1:, 0] = system.intercept / np.sqrt(system.weight), -root @ system.means
+    shift = np.concatenate([[0.0], system.origin, system.offsets])
+    return _Basis(matrix, shift, np.ones(len(shift)), (matrix @ system.sides).T)
+
+
+def _diagonalised(
+    slopes: Floats, alpha: float, alphas: Floats, complete: bool = True
+) -> tuple[Floats, Integers, Floats]:
+    """For rows that are orthonormal at `alpha`: a rotation that keeps them orthogonal at others.
+
+    Also the alphas, from this one up, that it serves accurately, and for each the factors by which
+    the directions shrink.
+    """
+    scaled = slopes * np.sqrt(alpha)
+    shares, turn = np.linalg.eigh(scaled @ scaled.T)
+    growth = alphas / alpha - 1
+    stiffening = growth * (shares[-1] if complete else 1.0)
+    served = np.flatnonzero((growth >= 0) & (stiffening <= _MOST_STIFFENING))
+    return turn.T, served, 1 / (1 + np.outer(growth[served], np.maximum(shares, 0)))
+
+
+def _next_alpha(alphas: Floats, served: Integers) -> float:
+    """The weakest that is still to do; infinite if none is."""
+    return float(alphas.min(where=alphas > alphas[served].max(), initial=np.inf))
+
+
+def _by_leverage(
+    block: Block, basis_at: Callable[[float], _Basis | None], alphas: Floats, result: LeftOut
+) -> Integers | None:
+    """Fill the result, but for the rows whose leverage is too near 1.
+
+    Returns, for each row, how many of the weakest alphas that is so at; None if a basis is missing.
+    """
+    tight, alpha = np.zeros(block.rows, np.int32), float(alphas.min())
+    while alpha < np.inf:
+        if (basis := basis_at(alpha)) is None:
+            return None
+        features = basis.matrix.shape[1]
+        slopes = basis.matrix[:, 1:] * basis.scale[1:features]
+        turn, served, shrinks = _diagonalised(slopes, alpha, alphas, basis.complete)
+        turned = basis._replace(matrix=turn @ basis.matrix, projections=basis.projections @ turn.T)
+        result.squares[served] = _over_rows(block, turned, shrinks, served, tight, result)
+        alpha = _next_alpha(alphas, served)
+    return tight
+
+
+def _over_rows(
+    block: Block, basis: _Basis, shrinks: Floats, served: Integers, tight: Integers, result: LeftOut
+) -> Floats:
+    targets, rank = basis.projections.shape
+    matrix = np.pad(basis.matrix, (0, targets))
+    matrix[rank:, -targets:] = np.eye(targets)
+    # With the targets as last columns, one product gives residuals and one gives leverages.
+    fits = np.empty((len(served), targets, rank + targets))
+    fits[..., :rank], fits[..., rank:] = -shrinks[:, None] * basis.projections, np.eye(targets)
+    fits = (fits / basis.scale[-targets:, None]).reshape(-1, rank + targets)
+    shrinks = np.column_stack([-shrinks, np.ones(len(served))])
+
+    def of_run(rows: slice) -> Floats:
+        part = block.take(rows)
+        columns = part.combine(matrix, basis.shift, basis.scale)
+        errors = (fits @ columns).reshape(len(served), targets, -1)
+        squares = np.square(columns[: rank + 1], out=columns[: rank + 1])
+        if part.weights is not None:
+            squares *= part.weights
+        squares[-1] = 1.0
+        room = shrinks @ squares
+        if room.min() < _LEAST_ROOM:
+            too_near = room < _LEAST_ROOM
+            tight[rows] += too_near.sum(axis=0)
+            room[too_near] = np.inf
+        errors /= room[:, None]
+        result.record(served, rows, errors)
+        weighted = errors if part.weights is None else errors * part.weights
+        return np.asarray(np.vecdot(weighted, errors))
+
+    runs = pieces(block.rows, max(_VALUES_AT_ONCE // sum(fits.shape), min(4 * rank, 1024)))
+    total: Floats = fold(of_run, runs, np.add, len(runs))
+    return total
+
+
+def _by_indicators(
+    block: Block,
+    moments: Moments,
+    intercept: bool,
+    alphas: Floats,
+    tight: Integers,
+    result: LeftOut,
+) -> None:
+    """Regress each tight row's indicator on the features, as one more target in double-double.
+
+    What is left of it has the sum of squares w·(1 − h), and the product w·e with a target.
+    """
+    rows, targets = np.flatnonzero(tight), result.squares.shape[1]
+    part, indicators = block.take(rows), np.eye(len(rows))
+    weights = np.ones(len(rows)) if part.weights is None else part.weights
+    others = (moments - Moments.of(part)).arranged(np.arange(block.size), block.size + len(rows))
+    moments = others + Moments.of(part.with_more_targets(indicators))
+    for rank, position in enumerate(np.argsort(alphas)[: tight.max()]):
+        l2, wanted = alphas[position] / moments.total_weight, tight[rows] > rank
+        scatter = SeveralTargets(moments, intercept, targets + len(rows), l2).factor.scatter()
+        room = scatter.diagonal()[targets:][wanted]
+        if (room < _LEAST_EXACT_ROOM * moments.weight_scale * weights[wanted]).any():
+            raise InputError(
+                f"At alpha={alphas[position]:g} the fit passes so exactly through some rows that "
+                "leave-one-out is lost in rounding. Standardise X, use larger alphas, or pass cv=5."
+            )
+        units = moments.scale[block.size - targets : block.size, None]
+        errors = scatter[:targets, targets:][:, wanted] / room / units
+        result.record(position[None], rows[wanted], errors[None])
+        result.squares[position] += errors**2 @ weights[wanted]
+
+
+def _in_row_space(system: RowSystem, alphas: Floats, result: LeftOut) -> bool:
+    """With K = (ZZᵀ + alpha·I)⁻¹, a row's error is (K·y)ᵢ/Kᵢᵢ, in which nothing cancels."""
+    alpha, y = float(alphas.min()), system.centred(system.Y)
+    if not system.roots.all():
+        return False
+    while alpha < np.inf:
+        if (root := _inverse_root(system, alpha)) is None:
+            return False
+        root = system.centred(root.T).T
+        turn, served, shrinks = _diagonalised(root, alpha, alphas)
+        root = turn @ root
+        errors = (shrinks[:, None] * (root @ y).T) @ root / (shrinks @ root**2)[:, None]
+        result.squares[served] = np.vecdot(errors, errors)
+        result.record(served, slice(None), errors / system.roots)
+        alpha = _next_alpha(alphas, served)
+    return True

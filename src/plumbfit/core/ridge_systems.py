@@ -1,0 +1,295 @@
+"""Ridge coefficients of a large dense X, for all its targets at once, from BLAS products.
+
+See `core.precision` for the rule. Each system gives None where it cannot promise 12 digits.
+"""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from plumbfit.arrays import Array, Flags, Floats
+from plumbfit.core.blas import pieces, serial_blas
+from plumbfit.core.doubles import split_integers
+from plumbfit.core.moments import TERM_LIMIT, tolerances_of
+from plumbfit.core.precision import FROM_COLUMNS, Cholesky, centred_factor, is_worth_rounding
+from plumbfit.core.rows import Block
+from plumbfit.core.threads import fold
+
+_TOLERANCE = 5e-13
+_ROUNDING = 2.0**-53
+_MOST_STEPS = 8
+_ORIGIN_ROWS = 64
+_SUMMED_AT_ONCE = 4096  # rows or columns, which is enough for BLAS to reach its speed
+_CACHED_VALUES = 1 << 18
+_ALL = slice(None)
+
+_Sums: TypeAlias = tuple[Array, ...]
+
+
+def ridge_system(block: Block, intercept: bool, alpha: float, once: bool) -> "RidgeSystem | None":
+    """For a block (X, y), if it suits. With `once`, the products serve one solution alone."""
+    if len(block.dense) != 2 or block.sparse:
+        return None
+    X, y = block.dense
+    (rows, width), Y = X.shape, y.reshape(block.rows, -1)
+    if min(rows, width) > TERM_LIMIT or split_integers(X) is not X or split_integers(y) is not y:
+        return None
+    if width < FROM_COLUMNS or not _are_ordinary(Y, block.weights):
+        return None
+    weight = rows if block.weights is None else float(block.weights.sum(dtype=float))
+    if not is_worth_rounding(block, width, intercept, alpha / weight):
+        return None
+    if rows <= width:
+        return RowSystem(X, Y, block.weights, intercept)
+    # Float32 halves the cost of the products, for about two more passes with each target.
+    single = once and width > 450 + 24 * Y.shape[1]
+    return ColumnSystem(X, Y, block.weights, intercept, np.float32 if single else np.float64)
+
+
+class RidgeSystem(ABC):
+    """Linear equations in Z = (X − origin)·√w, where the origin lies near the columns' means."""
+
+    def __init__(
+        self,
+        X: Array,
+        Y: Array,
+        weights: Array | None,
+        intercept: bool,
+        dtype: type[np.floating] = np.float64,
+    ) -> None:
+        self.X, self.intercept, self.dtype, self.weighted = X, intercept, dtype, weights is not None
+        shares = np.ones(len(X)) if weights is None else weights.astype(float)
+        with np.errstate(all="ignore"):
+            self.roots, self.weight = np.sqrt(shares), float(shares.sum())
+            marks = (np.arange(_ORIGIN_ROWS) + 0.5) / _ORIGIN_ROWS * self.weight
+            picks = np.searchsorted(shares.cumsum()[:-1], marks)
+            self.origin, self.offsets = (_origin(part[picks]) * intercept for part in (X, Y))
+            self.Y: Floats = (Y - self.offsets) * self.roots[:, None]
+
+    def coefs(self, alphas: Floats) -> Floats | None:
+        """targets × terms, each at its own alpha."""
+        table = np.empty((len(alphas), 1 + len(self.origin)))
+        with serial_blas(), np.errstate(all="ignore"):
+            for alpha in np.unique(alphas).tolist():
+                targets = alphas == alpha
+                if (unknowns := self._refined(alpha, targets)) is None:
+                    return None
+                levels, slopes = self._lines(unknowns, targets)
+                table[targets, 0] = self.offsets[targets] + (levels - self.origin @ slopes)
+                table[targets, 1:] = slopes.T
+        return table[:, 1 - self.intercept :] if np.isfinite(table).all() else None
+
+    def _refined(self, alpha: float, targets: Flags) -> Floats | None:
+        factor = self.factor(alpha)
+        if factor is None or factor.error > 0.25:
+            return None
+        unknowns = step = self._step(factor, self._sides(targets))
+        for _ in range(_MOST_STEPS):
+            sizes = _TOLERANCE * _sizes(unknowns, factor)
+            if not (self._noise(factor, unknowns, targets) <= sizes).all():
+                return None
+            if (factor.error * _sizes(step, factor) <= sizes).all():
+                return unknowns
+            step = self._step(factor, self._residuals(unknowns, alpha, targets))
+            unknowns = unknowns + step
+        return None
+
+    def _part(self, rows: slice, columns: slice, dtype: type[np.floating] = np.float64) -> Array:
+        """Of Z. It may be the user's own memory."""
+        part, origin = self.X[rows, columns], self.origin[columns]
+        if origin.any():
+            part = np.subtract(part, origin, out=np.empty_like(part, dtype), dtype=float)
+        if self.weighted:
+            roots = self.roots[rows, None]
+            part = np.multiply(part, roots, out=np.empty_like(part, dtype), dtype=float)
+        suits_blas = part.itemsize in part.strides and min(part.strides) > 0 and part.flags.aligned
+        return part.astype(dtype, copy=not suits_blas)
+
+    @abstractmethod
+    def factor(self, alpha: float) -> Cholesky | None: ...
+
+    @abstractmethod
+    def _sides(self, targets: Flags) -> Floats:
+        """The residuals of the equations when every unknown is zero."""
+
+    @abstractmethod
+    def _residuals(self, unknowns: Floats, alpha: float, targets: Flags) -> Floats:
+        """From the data itself, in float64."""
+
+    @abstractmethod
+    def _step(self, factor: Cholesky, residuals: Floats) -> Floats: ...
+
+    @abstractmethod
+    def _noise(self, factor: Cholesky, unknowns: Floats, targets: Flags) -> Floats:
+        """The error that rounding in the residuals leaves, however many steps are taken."""
+
+    @abstractmethod
+    def _lines(self, unknowns: Floats, targets: Flags) -> tuple[Floats, Floats]:
+        """The fits at the origin, and the slopes."""
+
+
+class ColumnSystem(RidgeSystem):
+    """(ZᵀZ + alpha·I)·slopes = Zᵀy. The first unknown is the fit at the origin."""
+
+    @cached_property
+    def _products(self) -> _Sums:
+        """ZᵀZ, Zᵀ√w and ZᵀY."""
+        others = np.column_stack([self.roots, self.Y])
+        units = np.ldexp(1.0, np.frexp(np.abs(others).max(axis=0))[1])
+
+        def of_rows(rows: slice) -> _Sums:
+            part = self._part(rows, _ALL, self.dtype)
+            return part.T @ part, (others[rows] / units).astype(self.dtype).T @ part
+
+        # Past a few dozen pieces, the rounding of their sum would begin to count.
+        squares, cross = _summed(of_rows, len(self.X), max(_SUMMED_AT_ONCE, len(self.X) // 64))
+        cross = cross.T * units
+        return squares, cross[:, 0] * self.intercept, cross[:, 1:]
+
+    @property
+    def means(self) -> Floats:
+        """Of the columns, less the origin; zeros without an intercept."""
+        return np.asarray(self._products[1] / self.weight)
+
+    def factor(self, alpha: float) -> Cholesky | None:
+        squares, totals, _ = self._products
+        factor = centred_factor(squares, totals, self.weight, alpha)
+        if factor is None:
+            return None
+        narrow = self.X.dtype == np.float32 and not alpha
+        (tolerance,) = tolerances_of(1, frozenset([0] if narrow else []))
+        lengths = factor.lengths + np.abs(self.origin) * np.sqrt(self.weight)
+        return factor if factor.clears_rank_rule(tolerance * lengths) else None
+
+    @property
+    def sides(self) -> Floats:
+        """Each target's products with √w, and then with Z."""
+        return np.vstack([self.roots @ self.Y, self._products[2]])
+
+    def _sides(self, targets: Flags) -> Floats:
+        return self.sides[:, targets]
+
+    def _residuals(self, unknowns: Floats, alpha: float, targets: Flags) -> Floats:
+        rest = self.Y[:, targets] - np.outer(self.roots, unknowns[0])
+
+        def of_rows(rows: slice) -> _Sums:
+            part = self._part(rows, _ALL)
+            errors = rest[rows] - part @ unknowns[1:]
+            return self.roots[rows] @ errors, errors.T @ part
+
+        by_rows = self.X.strides[0] >= self.X.strides[1]
+        step = max(_CACHED_VALUES // len(self.origin), 64 if by_rows else 512)
+        totals, pulls = _summed(of_rows, len(self.X), step)
+        return np.vstack([totals, pulls.T - alpha * unknowns[1:]])
+
+    def _step(self, factor: Cholesky, residuals: Floats) -> Floats:
+        slopes = factor.solve(residuals[1:] - np.outer(self.means, residuals[0]))
+        levels = residuals[0] / self.weight - self.means @ slopes
+        return np.vstack([levels * self.intercept, slopes])
+
+    def _noise(self, factor: Cholesky, unknowns: Floats, targets: Flags) -> Floats:
+        unpenalised = (np.sqrt(self._products[0].diagonal()) / factor.lengths).max()
+        lengths = np.sqrt(np.einsum("ij,ij->j", self.Y, self.Y))[targets]
+        return np.asarray(_ROUNDING * factor.amplification * unpenalised * lengths)
+
+    def _lines(self, unknowns: Floats, targets: Flags) -> tuple[Floats, Floats]:
+        return unknowns[0], unknowns[1:]
+
+
+class RowSystem(RidgeSystem):
+    """slopes = Zᵀa, where (ZZᵀ + alpha·I)·a = y. An intercept takes √w out of both sides."""
+
+    @cached_property
+    def constant(self) -> Floats:
+        """The unit vector along which the intercept fits; zeros without one."""
+        return np.asarray(self.roots / np.sqrt(self.weight) * self.intercept)
+
+    def centred(self, values: Floats) -> Floats:
+        return values - np.outer(self.constant, self.constant @ values)
+
+    @cached_property
+    def _products(self) -> Floats:
+        def of_columns(columns: slice) -> _Sums:
+            part = self._part(_ALL, columns)
+            return (part @ part.T,)
+
+        width = len(self.origin)
+        return _summed(of_columns, width, max(_SUMMED_AT_ONCE, width // 64))[0]
+
+    def factor(self, alpha: float) -> Cholesky | None:
+        products, constant = self._products, self.constant
+        squares = products.diagonal() + alpha
+        # Centring leaves nothing along `constant`. Any curvature will do there, as no side has any.
+        along = products @ constant
+        along -= constant * (along @ constant + squares.mean()) / 2
+        matrix = products - np.column_stack([constant, along]) @ np.array([along, constant])
+        np.fill_diagonal(matrix, matrix.diagonal() + alpha)
+        return Cholesky.of(matrix, squares)
+
+    def _sides(self, targets: Flags) -> Floats:
+        return self.centred(self.Y[:, targets])
+
+    def _residuals(self, unknowns: Floats, alpha: float, targets: Flags) -> Floats:
+        def of_columns(columns: slice) -> _Sums:
+            part = self._part(_ALL, columns)
+            return (part @ (part.T @ unknowns),)
+
+        (fitted,) = _summed(of_columns, len(self.origin), _SUMMED_AT_ONCE)
+        return self.centred(self.Y[:, targets] - fitted - alpha * unknowns)
+
+    def _step(self, factor: Cholesky, residuals: Floats) -> Floats:
+        return self.centred(factor.solve(residuals))
+
+    def _noise(self, factor: Cholesky, unknowns: Floats, targets: Flags) -> Floats:
+        return _ROUNDING * factor.condition * _sizes(unknowns, factor)
+
+    def _lines(self, unknowns: Floats, targets: Flags) -> tuple[Floats, Floats]:
+        slopes = np.empty((len(self.origin), unknowns.shape[1]))
+
+        def of_columns(columns: slice) -> _Sums:
+            part = self._part(_ALL, columns)
+            return (self.roots @ part @ np.matmul(part.T, unknowns, out=slopes[columns]),)
+
+        (fitted,) = _summed(of_columns, len(slopes), _SUMMED_AT_ONCE)
+        return (self.roots @ self.Y[:, targets] - fitted) / self.weight, slopes
+
+
+def _are_ordinary(Y: Array, weights: Array | None) -> bool:
+    """Whether their sizes are far from the ends of float64, and no weight is negligible."""
+    sizes = np.abs(Y).max(axis=0).astype(float)
+    if weights is not None:
+        if weights.min(where=weights > 0, initial=weights.max()) < 1e-12 * weights.max():
+            return False
+        sizes = np.append(sizes, weights.max() or np.inf)
+    return bool(((sizes == 0) | ((sizes > 1e-50) & (sizes < 1e50))).all())
+
+
+def _origin(sample: Array) -> Floats:
+    """Near the means. Zeros, which save a copy, if every column's spread is larger."""
+    rest = np.subtract(sample, sample[0], dtype=float)
+    centre = rest.mean(axis=0)
+    means: Floats = sample[0] + centre
+    spreads = np.einsum("ij,ij->j", rest, rest) / len(rest) - centre**2
+    return means if (means**2 > spreads / 2).any() else np.zeros_like(means)
+
+
+def _sizes(unknowns: Floats, factor: Cholesky) -> Floats:
+    """Each target's largest unknown on unit columns, leaving out any level."""
+    return np.asarray(np.abs(unknowns[-len(factor.lengths) :].T * factor.lengths).max(axis=1))
+
+
+def _summed(task: Callable[[slice], _Sums], length: int, most: int) -> _Sums:
+    def quietly(piece: slice) -> _Sums:
+        with np.errstate(all="ignore"):  # each thread has its own state
+            return task(piece)
+
+    def add(total: _Sums, more: _Sums) -> _Sums:
+        with np.errstate(all="ignore"):
+            return tuple(map(operator.iadd, total, more))
+
+    runs = pieces(length, most)
+    return fold(quietly, runs, add, len(runs))
