@@ -48,7 +48,7 @@ def explain(estimate: Estimate) -> Text:
     page.say(
         "The coefficients θ are "
         + ", ".join(f"{t} for {name}" for t, name in zip(thetas, terms, strict=False))
-        + f", and {len(terms) - _MOST_SHOWN:,} more, not shown" * cut
+        + (f", and {len(terms) - _MOST_SHOWN:,} more, not shown" if cut else "")
         + "."
     )
     page.say("The data enters only through these sums.")
@@ -96,7 +96,7 @@ def _solutions(estimate: Estimate) -> str:
 
 
 def _sum(parts: list[tuple[float, str]], cut: bool) -> str:
-    return linear_text([part for part in parts if part[0]], len(parts)) + " + …" * cut
+    return linear_text([part for part in parts if part[0]], len(parts)) + (" + …" if cut else "")
 
 
 def _number(value: float) -> str:

@@ -40,7 +40,7 @@ def diagnostics(model: Model, data: Any, y: Any = None, weights: Any = None) -> 
 def key(sample: Sample) -> list[str]:
     """What the marks in the panels mean."""
     marked = "largest residuals" if sample.influence is None else "most influential rows"
-    trend = " Solid lines are local means." * (len(sample) >= 3 * _ROWS_A_BIN)
+    trend = " Solid lines are local means." if len(sample) >= 3 * _ROWS_A_BIN else ""
     return [f"Diamonds are the {_MARKED} {marked}; rows count from 1.{trend}"]
 
 

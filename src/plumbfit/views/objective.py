@@ -60,7 +60,7 @@ def objective(
     notes = landscape.notes()
     if function.size > len(landscape.axes) and not all(run.direct for run in found):
         notes.append("The runs move every coefficient, so their paths are shadows on the slice.")
-    title = "The objective" + " as a surface" * surface
+    title = "The objective as a surface" if surface else "The objective"
     return Chart(figure.update_layout(showlegend=True, height=560), title, notes).titled()
 
 

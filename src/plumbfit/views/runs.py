@@ -27,7 +27,7 @@ class Run:
 
     @property
     def legend(self) -> str:
-        return self.name + " (diverged)" * (self.status == "diverged")
+        return f"{self.name} (diverged)" if self.status == "diverged" else self.name
 
 
 def runs_of(given: Any, name: str | None = None) -> list[Run]:
