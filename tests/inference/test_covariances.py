@@ -318,3 +318,24 @@ def test_other_rows_are_refused(panel):
     for other, message in (panel[1:], "now has"), (panel.assign(y=panel.y * 1.01), "not the rows"):
         with pytest.raises(InputError, match=message):
             model.with_cov("HC1", other)
+
+
+@pytest.mark.parametrize("spread", [1.0, 1e-2, 1e-5])
+@pytest.mark.parametrize("parts", [1, 3])
+def test_hc1_beside_many_levels_keeps_its_digits(rng, spread, parts):
+    """The levels all but determine x when its spread within them is small."""
+    levels, rows = 60, 3000
+    g, w = np.arange(rows) % levels, rng.uniform(0.5, 2, rows)
+    x = rng.normal(size=levels)[g] + spread * rng.normal(size=rows)
+    y = x + rng.normal(size=rows) * (1 + g % 4)
+
+    def within(values):
+        return values - (np.bincount(g, w * values) / np.bincount(g, w))[g]
+
+    dx, dy = within(within(x)), within(y)
+    residuals = dy - dx * (w * dx @ dy) / (w * dx @ dx)
+    variance = np.square(w * dx * residuals).sum() / (w * dx @ dx) ** 2 * rows / (rows - levels - 1)
+    table = pd.DataFrame({"y": y, "x": x, "g": g, "w": w})
+    pieces = [table.iloc[run] for run in np.array_split(np.argsort(g), parts)]
+    model = fit("y ~ x + C(g)", pieces, weights="w", cov="HC1")
+    assert_allclose(model.se[1], variance**0.5, rtol=1e-10)

@@ -40,6 +40,7 @@ def test_levels_and_clusters(rows):
     model = plumbfit.fit("y ~ x + C(g)", data, cov=plumbfit.Cluster("c"))
     assert_allclose(model.coef, least_squares(np.column_stack([X[:, 0], np.eye(7)[g, 1:]]), y))
     assert np.isfinite(model.se).all()
+    assert np.isfinite(model.with_cov("HC1", data).se).all()
 
 
 def test_groups_and_windows(rows):

@@ -23,6 +23,13 @@ class StoredRows(NamedTuple):
     def add_to(self, table: Floats, codes: Integers, factors: Floats) -> None:
         cluster_sums.add_rows(table, codes, self.dense, self.entries, factors)
 
+    def add_products(self, table: Floats, factors: Floats) -> None:
+        """Add Σ factor·row·rowᵀ, but for the block of dense lines by sparse columns."""
+        lines = len(self.dense)
+        table[:lines, :lines] += (self.dense * factors) @ self.dense.T
+        if self.entries is not None:
+            cluster_sums.add_sparse_products(table[lines:], self.dense, self.entries, factors)
+
     def times(self, matrix: Floats) -> Floats:
         """For a matrix that is `padded`."""
         product = np.empty((self.dense.shape[1], matrix.shape[1]))
@@ -47,6 +54,11 @@ class Storage:
         self._dense = np.flatnonzero(is_dense[:-2])  # without the target, or place −1
         self._picks = (self._dense[:, None] == np.arange(block.size)).astype(float)
         self._sparse_shift = np.where(is_dense[:-1], 0.0, self._shift)
+
+    @property
+    def lines(self) -> int:
+        """How many of the stored columns are dense."""
+        return len(self._dense)
 
     def rows(self, part: Block) -> StoredRows:
         dense = replace(part, sparse=None, places=self._dense_places)

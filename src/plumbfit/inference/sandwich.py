@@ -13,6 +13,7 @@ from typing import Self
 import numpy as np
 
 from plumbfit.arrays import Floats
+from plumbfit.core.cluster_sums import Storage, StoredRows
 from plumbfit.core.rows import Block, RowSource
 from plumbfit.errors import InputError
 from plumbfit.inference.clusters import ClusterMeat
@@ -29,6 +30,7 @@ from plumbfit.inference.scores import NO_ROOM, Audit, Meat, Scorer, Scores, Swee
 from plumbfit.inference.serial import DriscollKraayMeat, newey_west_meat
 
 _LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
+_MOST_CANCELLATION = 2e4  # which leaves eleven digits
 _LONE_ROW = (
     "rest on a row of leverage 1, such as the only row of a level, whose residual says nothing of "
     "its noise"
@@ -92,6 +94,10 @@ class _RowMeat:
 
     @classmethod
     def of(cls, kind: Heteroskedastic, sweep: Sweep) -> Self:
+        is_sparse = sweep.block.sparse is not None and not _LEVERAGE_POWERS[kind]
+        if is_sparse and (total := _summed_as_stored(sweep)) is not None:
+            return cls(kind, total)
+
         def of_slice(scores: Scores) -> Floats:
             columns, factors = scores.columns(), scores.factors
             if power := _LEVERAGE_POWERS[kind]:
@@ -108,3 +114,19 @@ class _RowMeat:
     def finish(self, estimate: Estimate) -> Covariance:
         factor = estimate.n / estimate.df_resid if self.kind == "HC1" else 1
         return Covariance(self.kind, factor * self.total)
+
+
+def _summed_as_stored(sweep: Sweep) -> Floats | None:
+    """The meat at the cost of the rows' entries. None if whitening it afterwards loses digits."""
+    storage = Storage(sweep.block, sweep.scorer.whitening)
+    whiten, lines = storage.matrix(sweep.scorer.whitening), storage.lines
+    table = np.zeros((len(whiten), len(whiten)))
+
+    def prepare(scores: Scores) -> tuple[StoredRows, Floats]:
+        return storage.rows(scores.block), np.square(scores.factors)
+
+    sweep.in_turn(prepare, lambda prepared: prepared[0].add_products(table, prepared[1]))
+    table[:lines, lines:] = table[lines:, :lines].T
+    meat = whiten.T @ table @ whiten
+    sizes = table.diagonal() @ np.square(whiten)  # what each variance was before it cancelled
+    return meat if (sizes <= _MOST_CANCELLATION * meat.diagonal()).all() else None

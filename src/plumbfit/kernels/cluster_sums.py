@@ -60,3 +60,17 @@ def add_squares(table: Floats, codes: Integers, rows: Floats, factors: Floats) -
         target, row, factor = table[codes[i]], rows[i], factors[i]
         for j in range(len(target)):
             target[j] += factor * row[j] * row[j]
+
+
+@kernel
+def add_sparse_products(table: Floats, dense: Floats, entries: Entries, factors: Floats) -> None:
+    """table[c] += factors[i]·(row i's entry in sparse column c)·(row i)."""
+    lines = len(dense)
+    for i in range(len(factors)):
+        first, stop = first_entry(entries, i), first_entry(entries, i + 1)
+        for entry in range(first, stop):
+            target, factor = table[entries[1][entry]], factors[i] * entry_value(entries, entry)
+            for line in range(lines):
+                target[line] += factor * dense[line, i]
+            for other in range(first, stop):
+                target[lines + entries[1][other]] += factor * entry_value(entries, other)
