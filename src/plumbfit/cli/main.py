@@ -1,12 +1,14 @@
 """The `plumbfit` command."""
 
 import gc
+import importlib.util
 import io
 import signal
 import sys
 from collections.abc import Callable
 from typing import Annotated
 
+import numpy as np
 import typer
 
 import plumbfit
@@ -52,6 +54,16 @@ def _about(
     """Linear regression that is fast, accurate and right by default."""
 
 
+def _defer_numpy_tools() -> None:
+    """SciPy imports every part of NumPy. These two are a tenth of a short run, and never used."""
+    for name in ("f2py", "testing"):
+        spec = None if name in vars(np) else importlib.util.find_spec(f"numpy.{name}")
+        if spec and spec.loader:
+            spec.loader = importlib.util.LazyLoader(spec.loader)
+            module = sys.modules[spec.name] = vars(np)[name] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console may not have every symbol
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -59,6 +71,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # Most of a short run is imports, which make many lasting objects and little garbage.
     gc.set_threshold(1_000_000)
+    _defer_numpy_tools()
     try:
         app(prog_name="plumbfit")
     finally:
