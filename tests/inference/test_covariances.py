@@ -248,6 +248,46 @@ def test_a_lone_row_costs_only_its_own_term(panel, cov, tmp_path):
         assert "no overall F test" in model.summary()
 
 
+def lost_without_a_cluster(X, ids):
+    """By brute force: a column is lost when the others determine it on the remaining rows."""
+    rank, parts = np.linalg.matrix_rank, [X[ids != g] for g in set(ids)]
+    return [any(rank(np.delete(A, j, 1)) == rank(A) for A in parts) for j in range(X.shape[1])]
+
+
+def one_cluster_designs(rng):
+    """X, clusters and weights, where some terms hang on one cluster with a modest share."""
+    big = np.r_[np.zeros(600, int), np.arange(200) // 10 + 1]
+    yield [big == 0, rng.normal(size=800)], big, None
+    s, t = np.divmod(np.arange(160), 8)
+    effects, heavy = [*np.eye(20)[1:, s], *np.eye(8)[1:, t]], np.where(s == 3, 15.0, 1)
+    yield [(s == 3) & (t > 3), *effects], s, heavy
+    yield [(s != 3) & (t > 3), *effects], s, heavy
+    s = np.arange(130) // 10
+    a, b = np.isin(s, [4, 5, 6, 7, 12]), s >= 8
+    yield [a, b, a & b], s, None
+    s = np.arange(600) // 100
+    yield [(s == 0) * (x := rng.normal(size=600)), x, *rng.normal(size=(9, 600))], s, None
+
+
+@pytest.mark.parametrize(
+    "store", [np.asarray, sparse.csr_array, lambda X: dask.array.from_array(X, 70)]
+)
+@pytest.mark.parametrize("kind", ["CR1", "CR3", "periods"])
+def test_a_term_that_hangs_on_one_cluster_has_no_error(rng, store, kind):
+    for columns, ids, weights in one_cluster_designs(rng):
+        X, y = np.column_stack(columns).astype(float), rng.normal(size=len(ids))
+        cov = DriscollKraay(1) if kind == "periods" else Cluster(ids, jackknife=kind == "CR3")
+        with pytest.warns(PlumbfitWarning, match="without which it has no estimate"):
+            model = fit_arrays(store(X), y, weights, cov=cov, order=ids)
+        assert np.isnan(model.se).tolist() == lost_without_a_cluster(np.c_[y * 0 + 1, X], ids)
+
+
+def test_an_arm_without_residuals_costs_no_term_its_error(rng):
+    ids = np.arange(200) // 10
+    model = fit_arrays(ids % 2, ids % 2 * rng.normal(size=200), cov=Cluster(ids))
+    assert np.isfinite(model.se).all()
+
+
 def test_effective_clusters_decide_term_by_term(rng):
     """Treated clusters of one size: two have an effective number near 2, and three near 3."""
     g = np.arange(1200) // 20

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 from typing import Self
 
@@ -11,16 +12,17 @@ import numpy as np
 from plumbfit.arrays import Flags, Floats, Integers
 from plumbfit.core.cluster_sums import Storage, StoredRows, padded
 from plumbfit.core.labels import Labels
+from plumbfit.core.rows import Block, RowSource
 from plumbfit.errors import InputError
 from plumbfit.inference import jackknife
 from plumbfit.inference.cluster_tables import ByCluster, Cells, Tables
+from plumbfit.inference.confinement import Clusters, Way, confined
 from plumbfit.inference.covariance import Covariance
 from plumbfit.inference.estimate import Estimate
-from plumbfit.inference.scores import Scores, Sweep
+from plumbfit.inference.scores import NO_ROOM, Scores, Sweep
 from plumbfit.kernels.cluster_sums import add_squares
 
 _FEWEST_EFFECTIVE = 2.5  # below 3, so that three clusters of nearly one size are enough
-_MOST_UNSEEN = 0.25  # of a term's variance; beyond it, a 5% test would reject near 10% of the time
 
 _REPAIRED = (
     "The covariance from several ways of clustering was not positive. In each direction where it "
@@ -86,25 +88,27 @@ def _subsets(ways: Sequence[Labels]) -> list[tuple[Labels, ...]]:
     return [chosen for size in range(len(ways)) for chosen in combinations(ways, size + 1)]
 
 
-def unsupported_by(tables: Tables, estimate: Estimate, clusters: str) -> dict[int, str]:
+def unsupported_by(
+    tables: Tables, way: Way, name: str, estimate: Estimate, rows: RowSource
+) -> dict[int, str]:
     """The features whose error these clusters cannot give, each with the reason."""
-    _, shares, *totals = tables.arrays
-    concentration = np.einsum("ij,ij->j", shares, shares)
-    reasons = {}
-    if totals and len(shares) <= estimate.rank:
-        # A cluster that has an indicator has residuals that sum to zero, so they show nothing of
-        # the noise in its mean.
+    scores, shares, *totals = tables.arrays
+    indicators = None
+    if totals:  # those that the model holds, which spares fixed effects a further pass
         means = totals[0] / np.sqrt(totals[1])
-        indicated = means[np.square(means).sum(axis=1) > 1 - 1e-6]
-        unseen = np.square(indicated @ estimate.projection.partialled.T).sum(axis=0)
-        reason = f"rest on the means of {clusters} that the model fits exactly"
-        reasons = _each(unseen > _MOST_UNSEEN, reason)
-    reason = f"rest on fewer than about three effective {clusters}"
-    return reasons | _each(concentration * _FEWEST_EFFECTIVE > 1, reason)
+        indicators = means[np.square(means).sum(axis=1) > 1 - NO_ROOM]
+    lost = confined(Clusters(way, tables.keys[0], scores), estimate, rows, indicators)
+    few = np.einsum("ij,ij->j", shares, shares) * _FEWEST_EFFECTIVE > 1
+    reasons = for_each(few, f"rest on fewer than about three effective {name}")
+    return reasons | for_each(lost, f"rest on one of the {name}, without which it has no estimate")
 
 
-def _each(features: Flags, reason: str) -> dict[int, str]:
+def for_each(features: Flags, reason: str) -> dict[int, str]:
     return dict.fromkeys(np.flatnonzero(features).tolist(), reason)
+
+
+def _clusters_in(way: int, block: Block) -> Labels:
+    return block.clusters[way]
 
 
 @dataclass(frozen=True)
@@ -131,23 +135,20 @@ class ClusterMeat:
         sums, roots = _add_each(self.sums, other.sums), _add_each(self.roots, other.roots)
         return replace(self, sums=sums, roots=roots)
 
-    def finish(self, estimate: Estimate) -> Covariance:
+    def finish(self, estimate: Estimate, rows: RowSource) -> Covariance:
         tables = [sums.merged() for sums in self.sums]
         counts = [len(way.arrays[0]) for way in tables[: self.ways]]
         if (fewest := min(counts)) < 2:
             raise InputError(
                 "Clustered errors need at least two clusters, but all rows are in one."
             )
-        meats, unsupported = [], dict[int, str]()
-        for roots in self.roots:
-            meat, lost = jackknife.meat(roots.merged(), estimate)
-            meats.append(meat)
-            unsupported |= _each(lost, "have no estimate once one of the clusters is left out")
+        meats = [jackknife.meat(roots.merged(), estimate) for roots in self.roots]
         if not self.roots:
             factor = fewest / (fewest - 1) * (estimate.n - 1) / estimate.df_resid
             meats = [factor * (table.arrays[0].T @ table.arrays[0]) for table in tables]
-        for way in tables[: self.ways]:
-            unsupported |= unsupported_by(way, estimate, "clusters")
+        unsupported: dict[int, str] = {}
+        for k, way in enumerate(tables[: self.ways]):
+            unsupported |= unsupported_by(way, partial(_clusters_in, k), "clusters", estimate, rows)
         signs = [1 if len(table.keys) % 2 else -1 for table in tables]
         meat = np.tensordot(signs, meats, axes=1)
         label = f"{self.label}, {' and '.join(f'{count:,}' for count in counts)} clusters"

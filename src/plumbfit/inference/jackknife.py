@@ -60,10 +60,9 @@ def _stacks(codes: Integers, rows: Floats, wanted: Flags) -> Iterator[tuple[Inte
             yield chosen, stack
 
 
-def meat(tables: Tables, estimate: Estimate) -> tuple[Floats, Flags]:
-    """(G − 1)/G·Σ δδᵀ over the moves δ, and the features that lose their estimate in some move."""
-    cells, scorer = Cells.of(tables.keys), Scorer.of(estimate)
-    total, lost = np.zeros((estimate.rank, estimate.rank)), np.zeros(len(scorer.partialled))
+def meat(tables: Tables, estimate: Estimate) -> Floats:
+    """(G − 1)/G·Σ δδᵀ over the moves δ."""
+    cells, total = Cells.of(tables.keys), np.zeros((estimate.rank, estimate.rank))
     for _, stack in _stacks(cells.codes, tables.arrays[0], np.ones(cells.size, bool)):
         whitened, residuals = stack[..., :-1], stack[..., -1:]
         leverages, vectors = np.linalg.eigh(whitened @ whitened.mT)
@@ -71,5 +70,4 @@ def meat(tables: Tables, estimate: Estimate) -> tuple[Floats, Flags]:
         pulls = (vectors.mT @ residuals)[..., 0] / np.where(whole, np.inf, 1 - leverages)
         moves = np.einsum("ij,ijk->ik", pulls, directions)
         total += moves.T @ moves
-        lost += np.square(directions[whole] @ scorer.partialled.T).sum(axis=0)
-    return total * scorer.typical**2 * (cells.size - 1) / cells.size, lost > NO_ROOM
+    return total * Scorer.of(estimate).typical ** 2 * (cells.size - 1) / cells.size

@@ -44,7 +44,7 @@ def sandwich(estimate: Estimate, cov: Robust, rows: RowSource, verify: bool) -> 
         return Covariance(str(cov), withheld=reason)
     meat, audit = rows.fold(partial(_of_block, Scorer.of(estimate), _starter(cov)), _add_pairs)
     _require_fitted_rows(estimate, audit, verify)
-    covariance = meat.finish(estimate)
+    covariance = meat.finish(estimate, rows)
     lone = dict.fromkeys(np.flatnonzero(audit.lone_shares > NO_ROOM).tolist(), _LONE_ROW)
     return replace(covariance, unsupported={**lone, **covariance.unsupported})
 
@@ -111,7 +111,7 @@ class _RowMeat:
     def __add__(self, other: Self) -> Self:
         return replace(self, total=self.total + other.total)
 
-    def finish(self, estimate: Estimate) -> Covariance:
+    def finish(self, estimate: Estimate, rows: RowSource) -> Covariance:
         factor = estimate.n / estimate.df_resid if self.kind == "HC1" else 1
         return Covariance(self.kind, factor * self.total)
 

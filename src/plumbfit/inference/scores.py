@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 
 from plumbfit.arrays import Floats, Integers
-from plumbfit.core.rows import Block
+from plumbfit.core.rows import Block, RowSource
 from plumbfit.core.threads import fold
 from plumbfit.core.whitening import Whitening
 from plumbfit.inference.covariance import Covariance
@@ -45,7 +45,7 @@ class Meat(Protocol):
 
     def __add__(self, other: Self) -> Self: ...
 
-    def finish(self, estimate: Estimate) -> Covariance: ...
+    def finish(self, estimate: Estimate, rows: RowSource) -> Covariance: ...
 
 
 @dataclass(frozen=True)

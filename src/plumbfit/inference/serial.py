@@ -11,6 +11,7 @@ import numpy as np
 
 from plumbfit.arrays import Floats, Integers
 from plumbfit.core.labels import Labels
+from plumbfit.core.rows import Block, RowSource
 from plumbfit.core.threads import fold
 from plumbfit.core.times import Times
 from plumbfit.errors import InputError
@@ -71,7 +72,7 @@ class _Sequence:
         total = self.total + other.total + across
         return replace(self, total=total, head=head[:lags], tail=_last(tail, lags))
 
-    def finish(self, estimate: Estimate) -> Covariance:
+    def finish(self, estimate: Estimate, rows: RowSource) -> Covariance:
         _require_fewer_lags(self.cov.lags, estimate.n, "rows")
         return Covariance(str(self.cov), self.total)
 
@@ -99,7 +100,7 @@ class _Unsorted:
         joined = self.scores + other.scores, self.times + other.times, self.units + other.units
         return type(self)(self.cov, *joined)
 
-    def finish(self, estimate: Estimate) -> Covariance:
+    def finish(self, estimate: Estimate, rows: RowSource) -> Covariance:
         lags, n = self.cov.lags, estimate.n
         units = Labels.joined(self.units).codes if self.units else np.zeros(n, np.int64)
         steps = Times.joined(self.times).steps() if self.times else np.arange(n)
@@ -147,13 +148,13 @@ class DriscollKraayMeat:
             raise InputError(
                 "Driscoll-Kraay errors need each row's time. Give it with order= (--order)."
             )
-        (sums,) = cluster_sums(sweep, [Labels.of(times.sortable())])
+        (sums,) = cluster_sums(sweep, [_periods_in(sweep.block)])
         return cls(cov, sums, times.countable)
 
     def __add__(self, other: Self) -> Self:
         return type(self)(self.cov, self.sums + other.sums, self.countable and other.countable)
 
-    def finish(self, estimate: Estimate) -> Covariance:
+    def finish(self, estimate: Estimate, rows: RowSource) -> Covariance:
         tables, lags = self.sums.merged(), self.cov.lags
         times = tables.keys[0].levels
         if len(times) < 2:
@@ -168,9 +169,14 @@ class DriscollKraayMeat:
             f"{self.cov}, {len(times):,} periods",
             _bartlett(tables.arrays[0], lags, order, gaps),
             len(times) - 1,
-            unsupported=unsupported_by(tables, estimate, "periods"),
+            unsupported=unsupported_by(tables, _periods_in, "periods", estimate, rows),
             notes=_gap_notes(gaps, lags),
         )
+
+
+def _periods_in(block: Block) -> Labels:
+    assert block.times is not None
+    return Labels.of(block.times.sortable())
 
 
 def _bartlett(
