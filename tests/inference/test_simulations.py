@@ -12,6 +12,8 @@ from oracles import quietly
 from scipy import sparse
 
 from plumbfit import Cluster, InputError, fit, fit_arrays, load
+from plumbfit.core.rows import Block
+from plumbfit.core.sampling import dense_sample
 
 RUNS = 200
 
@@ -198,3 +200,21 @@ def test_the_saved_noise_does_not_show_an_outlier(rng, tmp_path):
     bounds = load(tmp_path / "m.json").interval(data[:1], level=0.999)
     assert bounds["upper"][0] < 900
     assert "987.6" not in (tmp_path / "m.json").read_text()
+
+
+@pytest.mark.parametrize("period", [2, 7, 24, 50])
+def test_the_sample_does_not_keep_step_with_a_period(period):
+    for rows in (28_800, 38_400, 75_000, 1170 * 50, 1170 * 168):
+        phases = np.arange(rows) % period * 1.0
+        (part,) = dense_sample(Block(rows, 4, (np.c_[phases, phases], phases))).blocks()
+        assert_allclose(part.dense[0][:, 1], part.dense[1])
+        assert_allclose(np.bincount(part.dense[1].astype(int)), part.rows / period, rtol=0.25)
+
+
+def test_intervals_hold_on_hourly_rows(rng):
+    def arrays(rows):
+        x, night = rng.uniform(1, 10, rows), np.arange(rows) % 24 < 7
+        return x, 2 * x + x * np.where(night, 0.12, 0.3) * rng.normal(size=rows)
+
+    model, (x, y) = fit_arrays(*arrays(38_400)), arrays(48_000)
+    check_coverage(model.interval(x), y)

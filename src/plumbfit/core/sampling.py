@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
@@ -85,6 +85,9 @@ class Sample(Generic[Rows]):
         return reduce(merge, map(task, self.blocks()))
 
 
+_chosen_runs = lru_cache(8)(spread_over)
+
+
 def dense_sample(block: Block) -> Sample[Block]:
     """`Sample.of` a block with no sparse columns, less its labels. Short runs copy faster."""
     rows, runs = block.rows, sample_size(block.rows, block.size) // _RUN
@@ -93,8 +96,9 @@ def dense_sample(block: Block) -> Sample[Block]:
     def copied(array: Array) -> Array:
         if whole:
             return array.copy("K")
-        stretches = array[: rows // runs * runs].reshape(runs, -1, *array.shape[1:])
-        return stretches[:, :_RUN].copy().reshape(-1, *array.shape[1:])
+        all_runs = array[: rows // _RUN * _RUN].reshape(-1, _RUN, *array.shape[1:])
+        chosen: Array = all_runs[_chosen_runs(len(all_runs), runs)]
+        return chosen.reshape(_RUN * runs, *array.shape[1:])
 
     dense, weights = tuple(map(copied, block.dense)), block.weights
     part = Block(len(dense[0]), block.size, dense, None if weights is None else copied(weights))
