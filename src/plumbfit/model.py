@@ -310,8 +310,8 @@ class Model:
             data: All the rows that were fitted, for any but "classical".
             y: Their target, for a model fitted on arrays.
             weights: Their weights, unless the model knows the column.
-            order: Each row's time, for `NeweyWest` and `DriscollKraay`.
-            panel: Each row's unit, for `NeweyWest`.
+            order: Each row's time, for `NeweyWest` and `DriscollKraay`; by default, the model's.
+            panel: Each row's unit, for `NeweyWest`; by default, the model's.
         """
         roles = Roles(weights, order=order, panel=panel)
         return Model(solving.with_cov(self._estimate, cov, data, y, roles))

@@ -379,3 +379,24 @@ def test_hc1_beside_many_levels_keeps_its_digits(rng, spread, parts):
     pieces = [table.iloc[run] for run in np.array_split(np.argsort(g), parts)]
     model = fit("y ~ x + C(g)", pieces, weights="w", cov="HC1")
     assert_allclose(model.se[1], variance**0.5, rtol=1e-10)
+
+
+@pytest.mark.parametrize("case", ["within units", "across units"])
+def test_with_cov_remembers_order_and_panel(panel, case, tmp_path):
+    cov, roles, definition = CASES[case]
+    whole, first, second = (
+        fit(FORMULA, rows, weights="w", **roles) for rows in (panel, panel[:200], panel[200:])
+    )
+    whole.save(tmp_path / "m.json")
+    later = fit(FORMULA, panel, weights="w").with_cov(cov, panel, **roles)
+    for model in whole, load(tmp_path / "m.json"), first + second, first.update(panel[200:]), later:
+        check(model.with_cov(cov, panel), definition(Textbook(panel)))
+
+
+def test_with_cov_asks_again_for_times_that_came_as_values(rng):
+    x, y, times = rng.normal(size=50), rng.normal(size=50), rng.permutation(50)
+    model = fit_arrays(x, y, order=times, cov=NeweyWest(3))
+    with pytest.raises(InputError, match="Pass order= again"):
+        model.with_cov(NeweyWest(3), x, y)
+    assert_allclose(model.with_cov(NeweyWest(3), x, y, order=times).se, model.se)
+    assert_allclose(model.with_cov("HC0", x, y).se, fit_arrays(x, y, cov="HC0").se)

@@ -1,10 +1,12 @@
 """What serves a fit without being a term, and why rows are read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from numpy.typing import ArrayLike
+
+from plumbfit.errors import InputError
 
 Role: TypeAlias = str | ArrayLike
 """A column's name, or one value a row."""
@@ -23,6 +25,39 @@ class Roles:
 
 
 NO_ROLES = Roles()
+
+
+class Timing(NamedTuple):
+    """The `order` and `panel` that a model was given: a column's name, or "" for other values."""
+
+    order: str | None = None
+    panel: str | None = None
+
+    @classmethod
+    def of(cls, order: Role | None, panel: Role | None) -> "Timing":
+        return cls(_name_of(order), _name_of(panel))
+
+    def merged(self, other: "Timing") -> "Timing":
+        return Timing(*(a if a == b else "" for a, b in zip(self, other, strict=True)))
+
+    def recalled(self, roles: Roles, with_panel: bool) -> Roles:
+        """The roles, with these columns wherever they give none."""
+        order = _recalled("order", roles.order, self.order)
+        panel = _recalled("panel", roles.panel, self.panel) if with_panel else roles.panel
+        return replace(roles, order=order, panel=panel)
+
+
+def _name_of(role: Role | None) -> str | None:
+    return role if role is None or isinstance(role, str) else ""
+
+
+def _recalled(role: str, given: Role | None, column: str | None) -> Role | None:
+    if given is None and column == "":
+        raise InputError(
+            f"This model was fitted with {role}=, but knows no one column for it. Pass {role}= "
+            "again."
+        )
+    return column if given is None else given
 
 
 class Purpose(Enum):

@@ -15,6 +15,7 @@ from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.projection import Projection, Totals
 from plumbfit.design.array_inputs import ArrayInputs
 from plumbfit.design.inputs import Inputs
+from plumbfit.design.roles import Timing
 from plumbfit.errors import InputError
 from plumbfit.export import schema
 from plumbfit.export.fields import array, number, require, scales
@@ -78,9 +79,10 @@ def _estimate(saved: schema.SavedModel) -> Estimate:
     solver, noise = saved.solver, _noise(saved.noise)
     history = _history(saved.history, len(saved.terms)) if saved.history else None
     run = Run(solver.name, solver.exact, solver.minimum_norm, solver.status, history)
+    timing = Timing(saved.order, saved.panel)
     if not (moments and saved.moments):
         totals, covariance = _totals(saved, features), Covariance(saved.covariance.label)
-        return Estimate(inputs, line, penalty, run, totals, covariance, noise)
+        return Estimate(inputs, line, penalty, run, totals, covariance, noise, timing=timing)
 
     require(moments.size == features + 1, "its moments are not those of its terms")
     order = None if saved.moments.order is None else np.array(saved.moments.order, int)
@@ -97,7 +99,15 @@ def _estimate(saved: schema.SavedModel) -> Estimate:
         fingerprints=dict(saved.moments.fingerprints),
     )
     return Estimate(
-        inputs, line, penalty, run, projection, covariance, noise, provenance=provenance
+        inputs,
+        line,
+        penalty,
+        run,
+        projection,
+        covariance,
+        noise,
+        provenance=provenance,
+        timing=timing,
     )
 
 

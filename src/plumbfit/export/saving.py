@@ -51,6 +51,8 @@ def _saved_model(estimate: Estimate, allowed: Disclosure) -> schema.SavedModel:
         covariance=_covariance(covariance),
         noise=_noise(estimate, allowed.moments),
         moments=_moments(estimate, allowed.consent) if allowed.moments else None,
+        order=estimate.timing.order,
+        panel=estimate.timing.panel,
     )
 
 

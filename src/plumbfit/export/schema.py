@@ -127,6 +127,8 @@ class SavedModel(Fields):
     covariance: SavedCovariance
     noise: SavedNoise
     moments: SavedMoments | None
+    order: str | None = None
+    panel: str | None = None
 
 
 def checksum(content: Mapping[str, object]) -> str:

@@ -4,7 +4,7 @@ from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.design.encoder import FormulaRows, SampledRows
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.formula_table import FormulaTable
-from plumbfit.design.roles import Role, Roles
+from plumbfit.design.roles import Role, Roles, Timing
 from plumbfit.design.tally import Tally
 from plumbfit.fitting.problem import Problem, checked_cov
 from plumbfit.inference.covariance import Cov, NeweyWest, cluster_ids
@@ -62,7 +62,7 @@ def fit(
         table.reader.require_rereadable("SGD" if cov == "classical" else "A robust covariance")
     if isinstance(cov, NeweyWest) and order is None:
         table.reader.require_fixed_order("Without order=, a Newey-West covariance")
-    return formula_problem(table, penalty).fit(chosen, cov)
+    return formula_problem(table, penalty).fit(chosen, cov, Timing.of(order, panel))
 
 
 def objective(

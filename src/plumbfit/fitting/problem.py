@@ -6,9 +6,11 @@ from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.rows import InMemory, RowSource
 from plumbfit.core.wide import WideLeastSquares
 from plumbfit.design.inputs import Inputs
+from plumbfit.design.roles import Timing
 from plumbfit.errors import InputError
 from plumbfit.inference import solving
 from plumbfit.inference.covariance import Cov, checked
+from plumbfit.inference.estimate import NO_TIMING
 from plumbfit.inference.noise import UNEVEN_FROM_ROWS
 from plumbfit.model import Model
 from plumbfit.solvers.driver import Solver
@@ -26,8 +28,10 @@ class Problem:
     rows: RowSource
     sample: RowSource | None = None
 
-    def fit(self, solver: Solver | None, cov: Cov = "classical") -> Model:
-        estimate = solving.solve(self.inputs, self.objective, solver, self.sample)
+    def fit(
+        self, solver: Solver | None, cov: Cov = "classical", timing: Timing = NO_TIMING
+    ) -> Model:
+        estimate = solving.solve(self.inputs, self.objective, solver, self.sample, timing)
         if self.sample is None and not estimate.refusal:
             at_hand = isinstance(self.rows, InMemory) and estimate.n >= UNEVEN_FROM_ROWS
             if at_hand or cov != "classical":

@@ -12,6 +12,7 @@ from plumbfit.core.factor import Line
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.projection import Projection, Totals
 from plumbfit.design.inputs import Inputs
+from plumbfit.design.roles import Timing
 from plumbfit.errors import UnavailableError
 from plumbfit.inference.covariance import CLASSICAL, Covariance
 from plumbfit.inference.dependencies import dependence_notes
@@ -27,6 +28,7 @@ _WITHOUT_MOMENTS = (
 _FAR = 0.1  # standard errors from the optimum
 _MOST_NAMED = 8
 _NO_PROVENANCE = Provenance()
+NO_TIMING = Timing()
 
 
 class Run(NamedTuple):
@@ -56,6 +58,7 @@ class Estimate:
     noise_source: NoiseSource = UNKNOWN
     absorbed: int = 0  # degrees of freedom spent on effects that are not among the terms
     provenance: Provenance = _NO_PROVENANCE
+    timing: Timing = NO_TIMING
 
     def without_rows(self) -> "Estimate":
         """With what its sample of rows shows in place of the sample."""

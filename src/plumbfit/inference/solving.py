@@ -15,11 +15,20 @@ from plumbfit.core.projection import Projection, Totals
 from plumbfit.core.rows import RowSource
 from plumbfit.core.wide import WideLeastSquares
 from plumbfit.design.inputs import Inputs
-from plumbfit.design.roles import Purpose, Role, Roles
+from plumbfit.design.roles import Purpose, Role, Roles, Timing
 from plumbfit.errors import InputError, warn
-from plumbfit.inference.covariance import CLASSICAL, Cov, Covariance, Robust, checked, cluster_ids
+from plumbfit.inference.covariance import (
+    CLASSICAL,
+    Cov,
+    Covariance,
+    DriscollKraay,
+    NeweyWest,
+    Robust,
+    checked,
+    cluster_ids,
+)
 from plumbfit.inference.dependencies import claim_order
-from plumbfit.inference.estimate import Estimate, Run
+from plumbfit.inference.estimate import NO_TIMING, Estimate, Run
 from plumbfit.inference.noise import UNKNOWN, NoisePool, NoiseSample, NoiseSource, condensed
 from plumbfit.inference.provenance import Provenance, fingerprint
 from plumbfit.inference.sandwich import sandwich
@@ -33,6 +42,7 @@ def solve(
     objective: LeastSquares | WideLeastSquares,
     solver: Solver | None,
     sample: RowSource | None = None,
+    timing: Timing = NO_TIMING,
 ) -> Estimate:
     """Minimise, and give the warnings that are due. The noise is learned from `sample`."""
     solver = solver or best_for(objective)
@@ -60,6 +70,7 @@ def solve(
         CLASSICAL,
         source,
         provenance=Provenance(sample),
+        timing=timing,
     )
     if not minimum_norm:
         for note in estimate.dependence_notes():
@@ -76,6 +87,10 @@ def with_cov(
     estimate.require("A covariance")
     if data is None:
         raise InputError("Robust errors are computed from the rows, so pass the data as well.")
+    if isinstance(cov, NeweyWest | DriscollKraay):
+        roles = estimate.timing.recalled(roles, with_panel=isinstance(cov, NeweyWest))
+        panel = estimate.timing.panel if roles.panel is None else roles.panel
+        estimate = replace(estimate, timing=Timing.of(roles.order, panel))
     rows = estimate.inputs.rows(data, y, Purpose.FITTED, replace(roles, clusters=cluster_ids(cov)))
     estimate = with_robust(estimate, cov, rows, verify=True)
     has_own_sample = isinstance(estimate.noise_source, NoiseSample)
@@ -159,6 +174,7 @@ def _refit(inputs: Inputs, moments: Moments, provenance: Provenance, *sides: Est
         covariance=covariance,
         noise_source=NoisePool.of([(_noise_about(side, estimate), side.n) for side in sides]),
         provenance=provenance,
+        timing=sides[0].timing.merged(sides[-1].timing),
     )
 
 
