@@ -3,6 +3,7 @@
 import json
 import pickle
 from collections import Counter
+from dataclasses import replace
 from itertools import combinations
 
 import dask.dataframe
@@ -31,6 +32,8 @@ from plumbfit import InputError, PlumbfitWarning, fit, fit_arrays, load
 from plumbfit.core.exposure import Exposure
 from plumbfit.core.moments import Moments
 from plumbfit.core.rows import Block
+from plumbfit.export.privacy import disclosure
+from plumbfit.model import estimate_of
 
 
 @pytest.fixture
@@ -269,6 +272,20 @@ def test_a_robust_covariance_that_is_one_rows_score(rng, path):
     meat = sums @ load(path).covariance @ sums
     assert meat[0, 1] / meat[0, 0] == pytest.approx(AGE, rel=1e-3)
     check_secret_is_kept(model, path)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + C(s)", "y ~ 0 + x + C(s)", "y ~ I(s == 0)"])
+def test_a_covariance_that_is_one_square_by_design_is_saved(rng, path, formula):
+    table = {"s": np.arange(1000) // 20, "x": rng.normal(size=1000), "y": rng.normal(size=1000)}
+    with quietly("No standard error is given"):
+        model = fit(formula, table, cov=plumbfit.Cluster("s"))
+    model.save(path)
+    assert np.isfinite(model.se).sum() == 1
+    assert_array_equal(load(path).se, model.se)
+    if "x" in formula:  # as from version 1, which gave every term an error
+        estimate = estimate_of(load(path))
+        every = replace(estimate, covariance=replace(estimate.covariance, unsupported={}))
+        assert disclosure(every, None).moments
 
 
 def test_ranges_and_shifts_are_no_rows_values(rng, path):

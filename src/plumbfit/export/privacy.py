@@ -14,6 +14,7 @@ from plumbfit.errors import InputError, warn
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.provenance import Origin
 
+_ROUNDING = 1e-14
 _CONSENT = "save with moments=True (--moments)"
 
 
@@ -95,11 +96,17 @@ class _Audit:
         return None
 
     def _in_covariance(self) -> str | None:
-        """The meat is a sum of squares of scores. If it is nearly one square, that is a row."""
-        meat = self.estimate.covariance.meat
-        if meat is None or len(meat) < 2 or not meat.any():
+        """The meat is a sum of squares of scores. If it is nearly one square, that may be a row."""
+        covariance, solved = self.estimate.covariance, self.estimate.projection.factorisation
+        meat = covariance.meat
+        # With one term that has an error, it is one square however many rows make it up.
+        if meat is None or not meat.any() or len(meat) - len(covariance.unsupported) == 1:
             return None
-        if np.linalg.norm(meat / meat.trace()) < NEARLY_ALL:
+        if np.linalg.norm(shares := meat / meat.trace()) < NEARLY_ALL:
+            return None
+        # Every row has a part along the ones. Scores within fixed effects have none.
+        ones = solved.whitener @ solved.moments.sums[0, :-1, 0]
+        if ones @ shares @ ones < _ROUNDING * (ones @ ones):
             return None
         return "one row or cluster makes up nearly all of the robust covariance"
 
