@@ -192,3 +192,13 @@ def test_a_version_1_file_keeps_the_column_that_it_chose(tmp_path):
     old.save(tmp_path / "m.json", moments=True)
     for model in old, load(tmp_path / "m.json"):
         assert_allclose([model.coef, model.se], [[*coef, np.nan], [*se, np.nan]])
+
+
+@pytest.mark.parametrize("extra", ["", " + z:x"])
+def test_a_term_whose_twin_was_left_out(rng, extra):
+    table = dict(zip("xzy", rng.normal(size=(3, 60)), strict=True))
+    with pytest.warns(PlumbfitWarning, match="depend"):
+        model = fit(f"y ~ z + z2 + x{extra}", table | {"z2": 2 * table["z"]})
+    assert model.test("z").f == pytest.approx(fit(f"y ~ z + x{extra}", table).test("z").f)
+    with pytest.raises(InputError, match="z2 depends on other columns"):
+        model.test("z2")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plumbfit.arrays import Array, Floats
+from plumbfit.arrays import Array, Floats, Integers
 from plumbfit.errors import InputError, UnavailableError
 from plumbfit.inference.dependencies import margins
 from plumbfit.inference.distributions import f_tail, ratio
@@ -45,8 +45,12 @@ def wald(estimate: Estimate, restrictions: Restrictions) -> FTest:
     containing = {name for name in inputs.factors if terms & set(margins(name, inputs))} - terms
     given, all_effects = _effects(estimate, containing), _effects(estimate, containing | terms)
     if terms and len(all_effects) == len(given):
-        name = restrictions.whole_terms[0]
-        raise InputError(f"{name} depends on other columns, so it cannot be tested.")
+        # Columns that were left out stand for the whole term, so test it as the table shows it.
+        kept = np.intersect1d(_features_in(estimate, terms), np.flatnonzero(projection.estimable))
+        if not kept.size:
+            name = restrictions.whole_terms[0]
+            raise InputError(f"{name} depends on other columns, so it cannot be tested.")
+        all_effects = np.vstack([given, np.eye(equations.shape[1])[kept]])
     matrix = np.vstack([all_effects, equations])
     for feature, reason in estimate.covariance.unsupported.items():
         if matrix[:, feature].any():
@@ -67,8 +71,12 @@ def wald(estimate: Estimate, restrictions: Restrictions) -> FTest:
 
 def _effects(estimate: Estimate, terms: Collection[str]) -> Floats:
     """Rows that span what can be estimated from these terms' coefficients alone."""
+    return estimate.projection.estimable_among(_features_in(estimate, terms))
+
+
+def _features_in(estimate: Estimate, terms: Collection[str]) -> Integers:
     chosen = np.array([owner in terms for owner in estimate.inputs.owners], float)
-    return estimate.projection.estimable_among(np.flatnonzero(estimate.features_of(chosen)))
+    return np.flatnonzero(estimate.features_of(chosen))
 
 
 def _distances(estimate: Estimate, matrix: Floats, values: Floats | float) -> Floats | None:
