@@ -400,3 +400,24 @@ def test_with_cov_asks_again_for_times_that_came_as_values(rng):
         model.with_cov(NeweyWest(3), x, y)
     assert_allclose(model.with_cov(NeweyWest(3), x, y, order=times).se, model.se)
     assert_allclose(model.with_cov("HC0", x, y).se, fit_arrays(x, y, cov="HC0").se)
+
+
+def test_a_joint_test_of_many_terms_on_few_clusters_has_no_p(rng):
+    X, y, cov = rng.normal(size=(200, 5)), rng.normal(size=200), Cluster(np.arange(200) % 10)
+    model = fit_arrays(X[:, :4], y, cov=cov)
+    assert model.f_p == pytest.approx(stats.f.sf(model.f, 4, 9))
+    model = fit_arrays(X, y, cov=cov)
+    with pytest.warns(PlumbfitWarning, match="10 clusters or periods are too few to judge 5"):
+        test = model.test(np.eye(6)[1:])
+    assert test.f == pytest.approx(model.f)
+    assert np.isnan([test.p, model.f_p]).all()
+    assert "F has no p-value" in model.summary()
+
+
+def test_newey_west_gives_no_error_for_the_mean_of_a_short_unit(rng):
+    lengths = [40, 13, 12, 5]
+    table = {"unit": np.repeat(range(4), lengths), "t": np.concatenate(list(map(range, lengths)))}
+    table |= {"x": rng.normal(size=70), "y": rng.normal(size=70)}
+    with pytest.warns(PlumbfitWarning, match="too short for these lags"):
+        model = fit("y ~ x + C(unit)", table, cov=NeweyWest(2), order="t", panel="unit")
+    assert np.isnan(model.se).tolist() == [False, False, False, True, True]

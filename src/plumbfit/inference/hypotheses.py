@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from plumbfit.arrays import Array, Floats, Integers
-from plumbfit.errors import InputError, UnavailableError
+from plumbfit.errors import InputError, UnavailableError, warn
 from plumbfit.inference.dependencies import margins
 from plumbfit.inference.distributions import f_tail, ratio
 from plumbfit.inference.estimate import Estimate
@@ -24,8 +24,9 @@ class FTest:
     p: float
 
     @classmethod
-    def of(cls, f: float, df: int, df_resid: float) -> "FTest":
-        return cls(f, df, df_resid, float(f_tail(f, df, df_resid)))
+    def of(cls, f: float, df: int, estimate: Estimate) -> "FTest":
+        p = math.nan if p_withheld(estimate, df) else float(f_tail(f, df, estimate.df_errors))
+        return cls(f, df, estimate.df_errors, p)
 
     def __str__(self) -> str:
         return (
@@ -66,7 +67,20 @@ def wald(estimate: Estimate, restrictions: Restrictions) -> FTest:
             "can tell apart (as with few clusters). Test fewer."
         )
     df = len(matrix) - len(given)
-    return FTest.of(float(np.square(whole - beyond).sum()) / df, df, estimate.df_errors)
+    if reason := p_withheld(estimate, df):
+        warn(f"This test has no p-value, as {reason}. Test fewer terms at once.")
+    return FTest.of(float(np.square(whole - beyond).sum()) / df, df, estimate)
+
+
+def p_withheld(estimate: Estimate, df: int) -> str | None:
+    """Why a joint test of so many restrictions has no p-value, if it has none.
+
+    With q of them and G like clusters, F·(G − q)/(G − 1) has about q and G − q degrees of freedom
+    (Hotelling). So beyond q³ = G², the usual 5% test rejects over a fifth of true nulls.
+    """
+    if estimate.covariance.df is None or df**3 <= (count := estimate.covariance.df + 1) ** 2:
+        return None
+    return f"{count:,} clusters or periods are too few to judge {df:,} terms together"
 
 
 def _effects(estimate: Estimate, terms: Collection[str]) -> Floats:
@@ -93,7 +107,7 @@ def _distances(estimate: Estimate, matrix: Floats, values: Floats | float) -> Fl
 
 
 def overall(estimate: Estimate) -> FTest:
-    return FTest.of(overall_f(estimate), estimate.df_model, estimate.df_errors)
+    return FTest.of(overall_f(estimate), estimate.df_model, estimate)
 
 
 def overall_f(estimate: Estimate) -> float:

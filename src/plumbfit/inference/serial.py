@@ -15,15 +15,20 @@ from plumbfit.core.rows import Block, RowSource
 from plumbfit.core.threads import fold
 from plumbfit.core.times import Times
 from plumbfit.errors import InputError
-from plumbfit.inference.cluster_tables import ByCluster
-from plumbfit.inference.clusters import cluster_sums, unsupported_by
+from plumbfit.inference.cluster_tables import ByCluster, Cells, summed
+from plumbfit.inference.clusters import cluster_sums, for_each, unsupported_by
+from plumbfit.inference.confinement import Clusters, confined
 from plumbfit.inference.covariance import Covariance, DriscollKraay, NeweyWest
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.scores import Meat, Scores, Sweep
 from plumbfit.kernels.bartlett import window_sums
 
 _VALUES_AT_ONCE = 1 << 18
+_FEWEST_STRETCHES = (
+    5  # of lags + 1 steps; with fewer, a unit's mean hides a quarter of its variance
+)
 _MOST_LAGS = 2**63 - 3
+_SHORT_UNIT = "rest on one unit of the panel, which is too short for these lags"
 _NO_NEIGHBOURS = (
     "No two times lie within {lags:,} steps of each other, so these errors allow for no "
     "correlation over time. Whole numbers in order count in steps of 1: raise the lags, or number "
@@ -102,7 +107,8 @@ class _Unsorted:
 
     def finish(self, estimate: Estimate, rows: RowSource) -> Covariance:
         lags, n = self.cov.lags, estimate.n
-        units = Labels.joined(self.units).codes if self.units else np.zeros(n, np.int64)
+        panel = Cells.of([Labels.joined(self.units)]) if self.units else None
+        units = panel.codes if panel else np.zeros(n, np.int64)
         steps = Times.joined(self.times).steps() if self.times else np.arange(n)
         span = int(steps.max()) + 1
         _require_fewer_lags(lags, max(span, n) if self.units else span, "steps of time")
@@ -114,9 +120,20 @@ class _Unsorted:
         gaps[np.diff(units[order]) != 0] = lags + 1
         if not gaps.all():
             raise InputError(self._repeated_times())
-        meat = _bartlett(np.concatenate(self.scores), lags, order, gaps)
-        label = f"{self.cov}, within each unit" if self.units else str(self.cov)
-        return Covariance(label, meat, notes=_gap_notes(gaps, lags))
+        scores, notes = np.concatenate(self.scores), _gap_notes(gaps, lags)
+        meat = _bartlett(scores, lags, order, gaps)
+        if not panel:
+            return Covariance(str(self.cov), meat, notes=notes)
+        # A unit that the lags nearly span is as good as one cluster.
+        steps_apart = np.minimum(np.append(lags + 1, gaps), lags + 1)
+        short = np.bincount(units[order], steps_apart) < _FEWEST_STRETCHES * (lags + 1)
+        unsupported = {}
+        if short.any():
+            (sums,) = summed(panel, [scores]).arrays
+            clusters = Clusters(operator.attrgetter("panel"), panel.keys[0], sums)
+            unsupported = for_each(confined(clusters, estimate, rows, among=short), _SHORT_UNIT)
+        label = f"{self.cov}, within each unit"
+        return Covariance(label, meat, unsupported=unsupported, notes=notes)
 
     def _repeated_times(self) -> str:
         if self.units:

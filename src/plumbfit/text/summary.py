@@ -63,7 +63,8 @@ def _likelihood_line(estimate: Estimate) -> str:
     if not estimate.df_model or estimate.errors_withheld or hypotheses.overall_withheld(estimate):
         return line
     test, df = hypotheses.overall(estimate), estimate.covariance.df or estimate.df_resid
-    return f"F {test.f:.5g} on {test.df:,} and {df:,}, p {_p_text(test.p)}; {line}"
+    p = "" if hypotheses.p_withheld(estimate, test.df) else f", p {_p_text(test.p)}"
+    return f"F {test.f:.5g} on {test.df:,} and {df:,}{p}; {line}"
 
 
 def _method_line(estimate: Estimate) -> str:
@@ -103,6 +104,8 @@ def findings(estimate: Estimate) -> list[str]:
     elif estimate.covariance.is_robust:
         if reason := hypotheses.overall_withheld(estimate):
             notes.append(f"There is no overall F test, as {reason}.")
+        elif reason := hypotheses.p_withheld(estimate, estimate.df_model):
+            notes.append(f"F has no p-value, as {reason}.")
     elif (test := estimate.variance_test) and test.p < _UNEVEN_BELOW:
         sample = f" on a sample of {test.n:,} rows" if test.n < estimate.n else ""
         notes.append(
