@@ -257,7 +257,7 @@ def lost_without_a_cluster(X, ids):
 def one_cluster_designs(rng):
     """X, clusters and weights, where some terms hang on one cluster with a modest share."""
     big = np.r_[np.zeros(600, int), np.arange(200) // 10 + 1]
-    yield [big == 0, rng.normal(size=800)], big, None
+    yield [big == 0], big, None
     s, t = np.divmod(np.arange(160), 8)
     effects, heavy = [*np.eye(20)[1:, s], *np.eye(8)[1:, t]], np.where(s == 3, 15.0, 1)
     yield [(s == 3) & (t > 3), *effects], s, heavy

@@ -24,9 +24,7 @@ from plumbfit.inference.scores import Meat, Scores, Sweep
 from plumbfit.kernels.bartlett import window_sums
 
 _VALUES_AT_ONCE = 1 << 18
-_FEWEST_STRETCHES = (
-    5  # of lags + 1 steps; with fewer, a unit's mean hides a quarter of its variance
-)
+_FEWEST_STRETCHES = 5  # of lags + 1 steps; fewer hide about a quarter of a mean's variance
 _MOST_LAGS = 2**63 - 3
 _SHORT_UNIT = "rest on one unit of the panel, which is too short for these lags"
 _NO_NEIGHBOURS = (
