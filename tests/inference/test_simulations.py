@@ -124,6 +124,39 @@ def test_the_noise_is_learned_on_each_route(route, rng, tmp_path):
     assert pickle.loads(pickle.dumps(model)).interval(new).equals(model.interval(new))
 
 
+@pytest.mark.parametrize("route", ["formula", "saved", "dense", "sparse", "wide", "dask", "drip"])
+@pytest.mark.parametrize("start", ["few", "low"])
+def test_an_update_learns_the_noise_of_its_rows(route, start, rng, tmp_path):
+    rows, new = table("growing", rng), table("growing", rng, 50_000)
+    first = rows.index < 300 if start == "few" else rows.x < 2
+
+    def features(part):
+        X = np.c_[part.x, rng.random((len(part), 100 if route == "wide" else 1))]
+        forms = {"sparse": sparse.csr_array, "dask": lambda X: dask.array.from_array(X, 9000)}
+        return forms.get(route, np.asarray)(X)
+
+    if route in ("formula", "saved", "drip"):
+        model, rest, X = fit("y ~ x", rows[first]), rows[~first], new
+        if route == "saved":
+            model.save(tmp_path / "m.json")
+            model = load(tmp_path / "m.json")
+        step = 25 if route == "drip" else len(rest)
+        for at in range(0, len(rest), step):
+            model = model.update({name: rest[name].to_numpy()[at : at + step] for name in "xy"})
+    else:
+        old, rest = ((features(part), part.y.to_numpy()) for part in (rows[first], rows[~first]))
+        model, X = fit_arrays(*old).update(*rest), features(new)
+    check_coverage(model.interval(X), new.y)
+
+
+def test_many_updates_of_a_file_do_not_blur_the_noise(rng, tmp_path):
+    fit("y ~ x", table("skewed and growing", rng, 8000)).save(path := tmp_path / "m.json")
+    for _ in range(60):
+        load(path).update(table("skewed and growing", rng, 500)).save(path)
+    new = table("skewed and growing", rng, 50_000)
+    check_coverage(load(path).interval(new), new.y)
+
+
 def test_an_update_with_noisier_rows_widens_the_interval(rng):
     old, new = table("growing", rng, 2000), table("growing", rng)
     new["y"] += 2 * (new.y - 3 * new.x)

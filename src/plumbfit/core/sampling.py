@@ -1,7 +1,7 @@
 """A bounded sample of rows, spread evenly over a table that arrives in parts."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 from typing import Generic, Protocol, Self, TypeVar
 
@@ -13,7 +13,10 @@ from plumbfit.core.rows import Block
 SAMPLE_ROWS = 16_384
 """Enough to hold a 95% interval's coverage within a point, in each fifth of the fitted values."""
 
-_FEWEST_ROWS, _CHEAP_VALUES, _CHEAP_SHARE = 2048, 1 << 15, 1536
+WHOLE_UP_TO = 2048
+"""A table of no more rows is its own sample."""
+
+_CHEAP_VALUES, _CHEAP_SHARE = 1 << 15, 1536
 _RUN = 7  # rows copied together; odd, so that a run sees both of two alternating groups
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -31,7 +34,7 @@ Result = TypeVar("Result")
 
 def sample_size(rows: int, width: int) -> int:
     """As many rows as can be copied without a fit noticing. Its cost grows as rows × width²."""
-    cheap = max(_FEWEST_ROWS, _CHEAP_VALUES // width, rows * width // _CHEAP_SHARE)
+    cheap = max(WHOLE_UP_TO, _CHEAP_VALUES // width, rows * width // _CHEAP_SHARE)
     return min(rows, cheap, SAMPLE_ROWS)
 
 
@@ -86,6 +89,13 @@ class Sample(Generic[Rows]):
 
 
 _chosen_runs = lru_cache(8)(spread_over)
+
+
+def sample_of(block: Block) -> Sample[Block]:
+    if not block.sparse:
+        return dense_sample(block)
+    unlabelled = replace(block, clusters=(), panel=None, times=None, groups=None)
+    return Sample.of(unlabelled, sample_size(block.rows, block.lines))
 
 
 def dense_sample(block: Block) -> Sample[Block]:

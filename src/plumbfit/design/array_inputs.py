@@ -9,7 +9,9 @@ import numpy as np
 
 from plumbfit.arrays import Floats
 from plumbfit.core.moments import Moments
-from plumbfit.design.array_rows import ArrayRows, local_rows, moments_of
+from plumbfit.core.rows import Block
+from plumbfit.core.sampling import Sample
+from plumbfit.design.array_rows import ArrayRows, local_rows, moments_and_sample
 from plumbfit.design.inputs import Cell, Inputs, Rows
 from plumbfit.design.named_columns import Foreign, by_name
 from plumbfit.design.roles import NO_ROLES, Purpose, Role, Roles
@@ -81,10 +83,11 @@ class ArrayInputs:
 
     def updated(
         self, moments: Moments, data: Foreign, y: Foreign, weights: Role | None, na: object
-    ) -> tuple[Self, Moments]:
+    ) -> tuple[Self, Moments, Sample[Block]]:
         rows = self.rows(data, y, Purpose.FITTED, Roles(weights))
         both = replace(self, weighted=self.weighted or weights is not None)
-        return both.merged(moments, both, rows.fold(moments_of, Moments.__add__))
+        added, sample = moments_and_sample(rows)
+        return *both.merged(moments, both, added), sample
 
     def merged(self, moments: Moments, other: Inputs, others: Moments) -> tuple[Self, Moments]:
         if not isinstance(other, ArrayInputs) or other.terms != self.terms:

@@ -14,7 +14,8 @@ from plumbfit.core.doubles import may_hold_rounded_integers
 from plumbfit.core.labels import Labels
 from plumbfit.core.matrices import Features, beyond, block_of, first_bad_cell, shape_of
 from plumbfit.core.moments import BadValueError, Moments
-from plumbfit.core.rows import Block, InMemory
+from plumbfit.core.rows import Block, InMemory, RowSource
+from plumbfit.core.sampling import Sample, sample_of
 from plumbfit.core.times import Times
 from plumbfit.design.inputs import widened
 from plumbfit.design.named_columns import Foreign, as_table, columns_of, labels_of, whole_matrix
@@ -239,6 +240,13 @@ def _as_in_a_table(name: str, values: Any, need: str) -> Any:
 def moments_of(block: Block) -> Moments:
     """For a block (X, y)."""
     return naming_bad_values(Moments.of, block)
+
+
+def moments_and_sample(rows: RowSource) -> tuple[Moments, Sample[Block]]:
+    """From one pass."""
+    return rows.fold(
+        lambda block: (moments_of(block), sample_of(block)), lambda a, b: (a[0] + b[0], a[1] + b[1])
+    )
 
 
 def naming_bad_values(read: Callable[[Block], Result], block: Block) -> Result:

@@ -10,7 +10,7 @@ from plumbfit.core.moments import Moments
 from plumbfit.core.pile import Pile
 from plumbfit.core.sampling import Sample
 from plumbfit.design.design import Design
-from plumbfit.design.encoder import Encoder, FormulaRows, spellings_of
+from plumbfit.design.encoder import Encoder, FormulaRows, SampledRows, spellings_of
 from plumbfit.design.inputs import Cell, widened
 from plumbfit.design.level_checks import refuse_twins
 from plumbfit.design.opening import Demand, open_source
@@ -208,7 +208,7 @@ class FormulaInputs:
 
     def updated(
         self, moments: Moments, data: Any, y: Any, weights: Any, na: Missing | None
-    ) -> tuple[Self, Moments]:
+    ) -> tuple[Self, Moments, SampledRows]:
         _refuse_target(y)
         reader, roles = self.read(data, Purpose.FITTED, Roles(weights), na)
         task = partial(piled_tally, self.design, replace(roles, keep_weightless=False))
@@ -219,7 +219,7 @@ class FormulaInputs:
         )
         if inputs.levels != self.levels:
             refuse_twins(self.design, inputs.levels, reader.is_written)
-        return inputs, moments
+        return inputs, moments, SampledRows(inputs.encoder(roles), tally.sample)
 
     def merged(self, moments: Moments, other: Any, others: Moments) -> tuple[Self, Moments]:
         if reason := self._difference(other):

@@ -79,7 +79,8 @@ class Inputs(Protocol):
 
     def updated(
         self, moments: Moments, data: Any, y: Any, weights: Any, na: Any
-    ) -> tuple[Self, Moments]: ...
+    ) -> tuple[Self, Moments, RowSource]:
+        """With a sample of the new rows."""
 
     def merged(self, moments: Moments, other: Any, others: Moments) -> tuple[Self, Moments]: ...
 

@@ -11,7 +11,7 @@ from plumbfit.core.refinement import quickest_moments
 from plumbfit.core.rows import Block, InMemory, RowSource
 from plumbfit.core.sampling import Sample, dense_sample
 from plumbfit.core.wide import AnyLeastSquares, WideLeastSquares
-from plumbfit.design.array_rows import moments_of, naming_bad_values
+from plumbfit.design.array_rows import moments_and_sample, moments_of, naming_bad_values
 from plumbfit.errors import InputError
 
 _ROW_SPACE_FROM = 500  # columns, where there are far fewer rows
@@ -64,7 +64,7 @@ class ArrayProblems:
             return None
         if isinstance(self.rows, InMemory):
             return None if self.rows.block.sparse else dense_sample(self.rows.block)
-        self.moments, sample = self.rows.fold(_with_sample, _add_both)
+        self.moments, sample = moments_and_sample(self.rows)
         _require_rows(self.moments.n)
         return sample if sample.rows else None
 
@@ -93,16 +93,6 @@ class ArrayProblems:
         rows = self.rows if self.targets == 1 else InMemory(self.block(target))
         moments = self.moments.with_one_target(target, self.targets)
         return LeastSquares(moments, self.intercept, penalty, rows)
-
-
-def _with_sample(block: Block) -> tuple[Moments, Sample[Block]]:
-    return moments_of(block), Sample() if block.sparse else dense_sample(block)
-
-
-def _add_both(
-    a: tuple[Moments, Sample[Block]], b: tuple[Moments, Sample[Block]]
-) -> tuple[Moments, Sample[Block]]:
-    return a[0] + b[0], a[1] + b[1]
 
 
 def _require_rows(count: int) -> None:

@@ -1,6 +1,7 @@
 """Whether the noise is even and, if not, how it varies: learned from a sample when first needed."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -13,13 +14,14 @@ from plumbfit.core.factor import Factorisation, Line
 from plumbfit.core.moments import Moments
 from plumbfit.core.projection import Projection
 from plumbfit.core.rows import Block, InMemory, RowSource
-from plumbfit.core.sampling import SAMPLE_ROWS, Sample, sample_size, spread_over
+from plumbfit.core.sampling import SAMPLE_ROWS, WHOLE_UP_TO, Sample, sample_size, spread_over
 from plumbfit.inference.distributions import chi_square_tail
 from plumbfit.inference.spread import FEWEST_ROWS, Spread
 
 UNEVEN_FROM_ROWS, _UNEVEN_BELOW = 500, 0.001
 _CURVED_BELOW = 1e-6  # stricter, so that the test which users can run nearly always decides
-_MOST_POOLED = 32
+_LEAST_POOLED_SHARE = 0.03
+_MOST_POOLED, _MOST_KEPT_COLUMNS = 32, 100
 
 # A condensed row has its fitted value as the one feature, and its residual as the target.
 _CONDENSED = Line(np.zeros(2), np.zeros(2), 0.0)
@@ -133,15 +135,62 @@ class NoiseSample:
         if not (test := self.test):
             return UNKNOWN
         n, df = self.projection.n, self.projection.n - self.projection.rank
-        blocks, line, sigma = list(self.rows.blocks()), self.line, self._sigma
-        if line is not _CONDENSED:
-            blocks = [part for block in blocks for part in condensed(line, block).blocks()]
-        fitted, residuals, weights = np.hstack([[*b.dense, weights_of(b)] for b in blocks])
-        if min(len(fitted), df) < FEWEST_ROWS:
+        if df < FEWEST_ROWS:
             return Noise(test)
         # The residuals of a fit are smaller than the noise by what the fit took up.
-        spread = Spread.of(fitted, residuals * math.sqrt(n / df), weights, sigma)
-        return Noise(test, _is_uneven(fitted, residuals * np.sqrt(weights) / sigma, test), spread)
+        return _learned(self.rows, self.line, self._sigma, test, math.sqrt(n / df))
+
+
+def _learned(
+    rows: RowSource, line: Line, sigma: float, test: VarianceTest, growth: float = 1.0
+) -> Noise:
+    blocks = list(rows.blocks())
+    if line is not _CONDENSED:
+        blocks = [part for block in blocks for part in condensed(line, block).blocks()]
+    fitted, residuals, weights = np.hstack([[*b.dense, weights_of(b)] for b in blocks])
+    if len(fitted) < FEWEST_ROWS:
+        return Noise(test)
+    spread = Spread.of(fitted, residuals * growth, weights, sigma)
+    return Noise(test, _is_uneven(fitted, residuals * np.sqrt(weights) / sigma, test), spread)
+
+
+@dataclass(frozen=True)
+class AddedRows:
+    """Some of the rows of an update, or those of several small ones."""
+
+    samples: tuple[RowSource, ...]
+    line: Line
+    n: int
+    length: float  # the root of what they added to the residual sum of squares
+    test = None  # theirs is not a test of the whole
+
+    @classmethod
+    def of(cls, sample: RowSource, before: Projection, after: Projection) -> "AddedRows":
+        line, old, new = after.line, before.sigma(1), after.sigma(1)
+        if len(line.coef) > _MOST_KEPT_COLUMNS:
+            sample, line = sample.fold(partial(condensed, line), operator.add), _CONDENSED
+        length = new * math.sqrt(1 - (old / new) ** 2) if new > old else 0.0
+        return cls((sample,), line, after.n - before.n, length)
+
+    def joined(self, later: NoiseSource) -> "AddedRows | None":
+        """Both as one, if they are few enough for their samples to be whole."""
+        if not isinstance(later, AddedRows) or self.n + later.n > WHOLE_UP_TO:
+            return None
+        length = math.hypot(self.length, later.length)
+        return AddedRows(self.samples + later.samples, later.line, self.n + later.n, length)
+
+    def about(self, line: Line | None) -> NoiseSource:
+        if line is None:
+            return self.noise
+        return self if self.line is _CONDENSED else replace(self, line=line)
+
+    @cached_property
+    def noise(self) -> Noise:
+        if self.n < FEWEST_ROWS or not self.length:
+            return UNKNOWN
+        rows = Sample(tuple((b, b.rows) for sample in self.samples for b in sample.blocks()))
+        sigma = self.length / math.sqrt(self.n)
+        return _learned(rows, self.line, sigma, variance_test(rows, self.line, sigma))
 
 
 @dataclass(frozen=True)
@@ -158,6 +207,9 @@ class NoisePool:
             inner = source.parts if isinstance(source, NoisePool) else ((source, rows),)
             total = sum(count for _, count in inner)
             parts += [(part, count * rows // total) for part, count in inner]
+        if parts[1:] and isinstance(last := parts[-2][0], AddedRows):
+            joined = last.joined(parts[-1][0])
+            parts[-2:] = [(joined, joined.n)] if joined else parts[-2:]
         while len(parts) > _MOST_POOLED:  # the larger of the smallest neighbours stands for both
             k = min(range(len(parts) - 1), key=lambda k: parts[k][1] + parts[k + 1][1])
             pair = parts[k : k + 2]
@@ -174,6 +226,10 @@ class NoisePool:
         if len(known) < 2:
             return Noise(None, uneven, known[0][0] if known else None)
         total = sum(rows for _, rows in known)
+        # Each pooling blurs a spread a little, which many small updates would add up.
+        largest, most = max(known, key=lambda part: part[1])
+        if most > (1 - _LEAST_POOLED_SHARE) * total:
+            return Noise(None, uneven, largest)
         count = min(total, SAMPLE_ROWS)
         fitted, residuals = np.hstack([s.imitation(rows * count // total) for s, rows in known])
         sigma = math.hypot(*(spread.sigma * math.sqrt(rows / total) for spread, rows in known))

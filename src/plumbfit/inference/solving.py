@@ -29,7 +29,14 @@ from plumbfit.inference.covariance import (
 )
 from plumbfit.inference.dependencies import claim_order
 from plumbfit.inference.estimate import NO_TIMING, Estimate, Run
-from plumbfit.inference.noise import UNKNOWN, NoisePool, NoiseSample, NoiseSource, condensed
+from plumbfit.inference.noise import (
+    UNKNOWN,
+    AddedRows,
+    NoisePool,
+    NoiseSample,
+    NoiseSource,
+    condensed,
+)
 from plumbfit.inference.provenance import Provenance, fingerprint
 from plumbfit.inference.sandwich import sandwich
 from plumbfit.solvers.choice import best_for, solution_of
@@ -121,12 +128,18 @@ def update(
     na: str | Sequence[str] | None,
 ) -> Estimate:
     earlier = estimate.inputs, estimate.need_projection("update").objective.moments
-    inputs, moments = estimate.inputs.updated(earlier[1], data, y, weights, na)
+    inputs, moments, sample = estimate.inputs.updated(earlier[1], data, y, weights, na)
     if dropped := inputs.n_dropped - estimate.inputs.n_dropped:
         rows = "row" if dropped == 1 else "rows"
         warn(f"The new data has {dropped:,} incomplete {rows}. In all: {inputs.notes()[0]}")
     added = fingerprint(inputs, moments, earlier)
-    return _refit(inputs, moments, estimate.provenance.completed(*earlier).updated(added), estimate)
+    provenance = estimate.provenance.completed(*earlier).updated(added)
+    refit = _refit(inputs, moments, provenance, estimate)
+    if refit.penalty or refit.n == estimate.n:
+        return refit
+    new = AddedRows.of(sample, estimate.projection, refit.projection)
+    pool = NoisePool.of([(refit.noise_source, estimate.n), (new, new.n)])
+    return replace(refit, noise_source=pool)
 
 
 def forecast_scores(earlier: Estimate, updated: Estimate) -> tuple[float, float] | None:

@@ -20,6 +20,7 @@ NORMAL_SCORES = np.linspace(-3.5, 3.5, 29)
 """A shape's quantiles are kept at the probabilities that a normal has below these."""
 
 _ROWS_A_SHAPE, _MOST_SHAPES = 1000, 5
+_NORMAL_RATIO = (np.pi / 2) ** 0.5  # of a normal's standard deviation to its mean size
 _CHANCE_DRIFT = 1.05
 _EXTREMES = 2  # on each side, whose values are never kept
 
@@ -41,7 +42,7 @@ class Spread:
         knots, shares = _knots(fitted, starts), weights / weights.max()
         centres = _means(shares * residuals, starts) / _means(shares, starts)
         gaps = (residuals - np.interp(fitted, knots, centres)) * np.sqrt(weights) / sigma
-        scales = np.maximum(_means(np.abs(gaps), starts) * np.sqrt(np.pi / 2), 1e-9)
+        scales = np.maximum(_means(np.abs(gaps), starts) * _NORMAL_RATIO, 1e-9)
         spread = cls(sigma, knots, centres, scales, knots, np.empty(0))
         # Rows lie closer to curves that were drawn through them than new rows will.
         standard = gaps / spread.scale_at(fitted) * (1 + 1.5 * (len(knots) - 1) / rows)
@@ -80,6 +81,9 @@ class Spread:
         scores = special.ndtri((np.arange(each) + 0.5) / each)
         table = np.array([np.interp(self.knots, self.shape_knots, at) for at in self.shapes.T]).T
         shapes = np.array([np.interp(scores, NORMAL_SCORES, shape) for shape in table])
+        # As centres and scales were measured, so that learning from these gives them back.
+        shapes -= shapes.mean(axis=1, keepdims=True)
+        shapes /= np.maximum(np.abs(shapes).mean(axis=1, keepdims=True) * _NORMAL_RATIO, 1e-9)
         residuals = self.centres[:, None] + self.sigma * self.scales[:, None] * shapes
         return self.knots.repeat(each), residuals.ravel()
 
