@@ -90,3 +90,31 @@ def test_no_fingerprint_is_saved_against_which_to_guess_a_row(rng, path):
     load(path).update(table[:2])
     with pytest.warns(PlumbfitWarning, match="seen these"):
         load(path).update(table[2:10])
+
+
+def test_a_model_remembers_that_it_was_saved(rng, path):
+    table = staff(rng, SMALL)
+    first = fit("salary ~ age", table[60:])
+    second = first.update(table[:1])
+    first.save(path)
+    check_stops(second, path, "1 new row")
+    third = load(path).update(table[1:50])
+    third.save(path)
+    check_stops(third.update(table[50:51]).update(table[51:52]), path, "2 new rows")
+    check_stops(third + fit("salary ~ age", table[50:52]), path, "2 new rows")
+    fit("salary ~ age", table[1:]).update(table[:1]).save(path)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize(
+    ("column", "common", "rare"),
+    [("team", "c", "b"), ("team", "c", "d"), ("kids", 0, 1), ("kids", 1, 0)],
+)
+def test_a_row_that_is_alone_in_its_update(rng, path, column, common, rare, weights):
+    fit("salary ~ age + team + kids", staff(rng, SMALL), weights=weights).save(path)
+    batch = staff(rng, 60).assign(**{column: common})
+    batch.loc[0, column] = rare
+    check_stops(load(path).update(batch), path, "by just one or two rows")
+    batch.loc[:15, column] = rare
+    load(path).update(batch).save(path)
+    assert load(path).n == SMALL + 60

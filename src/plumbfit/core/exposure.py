@@ -10,7 +10,7 @@ witness: a combination that is not zero on them is safe. Any other is tested on 
 
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 import numpy as np
@@ -37,6 +37,13 @@ class Exposure:
     cleared: Moments | None = None  # of other rows among them, which passed this test before
     crowds: Sequence[float] = ()  # the total weights of sets known to have more than a few rows
 
+    def with_target(self) -> "Exposure":
+        """The same question about all the columns, the last included."""
+        places, size = np.arange(self.moments.size), self.moments.size + 1
+        blocks = [replace(b, size=size, places=b.stored_places()) for b in self.blocks]
+        cleared = self.cleared and self.cleared.arranged(places, size)
+        return Exposure(self.moments.arranged(places, size), blocks, cleared, self.crowds)
+
     def of_target(self) -> "Exposure":
         """The same question about the last column alone."""
         places = np.array([0, *[-1] * (self.moments.size - 2), 1])
@@ -55,6 +62,10 @@ class Exposure:
         if known and known.factor.moments.n == self.moments.n:
             return known.column()
         return next(self._unseen(), None)
+
+    def rare_flag(self) -> int | None:
+        """A column of two values that has one of them on a row or two. The ranges may be wider."""
+        return next((column for column, _ in self._rare_values()), None)
 
     def lost_relations(self) -> tuple[Integers, Floats]:
         """Relations that the common rows keep and rare ones may break, each with its last column.

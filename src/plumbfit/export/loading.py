@@ -23,7 +23,7 @@ from plumbfit.export.migration import Json, migrated
 from plumbfit.inference.covariance import Covariance
 from plumbfit.inference.estimate import Estimate, Run
 from plumbfit.inference.noise import Noise, VarianceTest
-from plumbfit.inference.provenance import Provenance
+from plumbfit.inference.provenance import Provenance, Saves
 from plumbfit.inference.spread import NORMAL_SCORES, Spread
 from plumbfit.solvers.solution import History
 
@@ -95,8 +95,9 @@ def _estimate(saved: schema.SavedModel) -> Estimate:
     provenance = Provenance(
         cleared=saved.moments.privacy == "checked",
         consent=saved.moments.privacy == "waived",
-        saved_rows=moments.n,
+        loaded=True,
         fingerprints=dict(saved.moments.fingerprints),
+        saves=Saves(own=(inputs, moments)),
     )
     return Estimate(
         inputs,

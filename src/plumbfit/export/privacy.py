@@ -1,5 +1,6 @@
 """What a model's file may hold without giving a row away. `core.exposure` has the mathematics."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,7 +13,7 @@ from plumbfit.core.moments import Moments
 from plumbfit.design.inputs import Inputs
 from plumbfit.errors import InputError, warn
 from plumbfit.inference.estimate import Estimate
-from plumbfit.inference.provenance import Origin
+from plumbfit.inference.provenance import Origin, beyond
 
 _ROUNDING = 1e-14
 _CONSENT = "save with moments=True (--moments)"
@@ -55,7 +56,7 @@ def disclosure(estimate: Estimate, moments: bool | None) -> Disclosure:
     audit = _Audit(estimate)
     if not (cause := audit.cause()):
         return Disclosure(moments is None, constraints)
-    if moments is None and (provenance.origin or provenance.saved_rows):
+    if moments is None and (provenance.origin or provenance.loaded):
         raise InputError(
             f"Nothing was saved, as {cause}, which the sums would reveal. Add more rows first; or, "
             f"if those are no secret, {_CONSENT}; or with moments=False (--no-moments), after "
@@ -73,10 +74,6 @@ class _Audit:
     def cause(self) -> str | None:
         """What would give a row away, in words."""
         estimate, provenance = self.estimate, self.estimate.provenance
-        added = estimate.n - provenance.saved_rows
-        if provenance.saved_rows and 0 < added <= FEW and not self._in_levels():
-            rows = "1 new row" if added == 1 else f"{added} new rows"
-            return f"this file would differ from the earlier one by just {rows}"
         if provenance.cleared:
             return self._in_covariance()
         if estimate.n < estimate.rank + FEW:
@@ -85,6 +82,7 @@ class _Audit:
             self._in_levels()
             or _in_columns(estimate.inputs, self._exposure)
             or self._in_covariance()
+            or self._in_difference()
         )
 
     def _in_levels(self) -> str | None:
@@ -93,6 +91,29 @@ class _Audit:
                 return f"the level {cell.name} has only one or two rows"
             if cell.rows < cell.columns + FEW:
                 return f"the level {cell.name} has only {cell.rows} rows for {cell.columns} terms"
+        return None
+
+    def _in_difference(self) -> str | None:
+        """Whoever has the earlier files too has the moments of the new rows on their own."""
+        inputs, earlier = self.estimate.inputs, self.estimate.provenance.earlier_files
+        added = self.estimate.n - sum(moments.n for _, moments in earlier)
+        if not earlier or not added:
+            return None
+        differs = "this file would differ from the earlier one by just"
+        if added <= FEW:
+            return f"{differs} {'1 new row' if added == 1 else f'{added} new rows'}"
+        rows = Counter({cell.name: cell.rows for cell in inputs.cells()})
+        for old, _ in earlier:
+            rows.subtract({cell.name: cell.rows for cell in old.cells()})
+        for name, count in rows.items():
+            if 0 < count <= FEW:
+                return f"{differs} one or two rows of the level {name}"
+        moments = self.estimate.projection.objective.moments
+        new, labels = beyond(inputs, moments, earlier), inputs.all_columns(moments)[0]
+        # Levels were counted exactly; their weights alone might not show that they are enough.
+        numbers = [k for k, label in enumerate(labels) if not getattr(label, "levels", ())]
+        if Exposure(new.selected(numbers)).with_target().rare_flag() is not None:
+            return f"{differs} one or two rows with some value of a flag"
         return None
 
     def _in_covariance(self) -> str | None:

@@ -30,6 +30,8 @@ def save(estimate: Estimate, path: str | os.PathLike[str], moments: bool | None)
     lines = (f' "{name}": {json.dumps(value, allow_nan=False)}' for name, value in document.items())
     with replacing(path) as file:
         file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
+    if allowed.moments:
+        estimate.provenance.saves.own = estimate.inputs, estimate.projection.objective.moments
     allowed.report()
 
 

@@ -1,7 +1,7 @@
 """The record of one fit, which all inference reads. `solving` makes it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -27,7 +27,6 @@ _WITHOUT_MOMENTS = (
 )
 _FAR = 0.1  # standard errors from the optimum
 _MOST_NAMED = 8
-_NO_PROVENANCE = Provenance()
 NO_TIMING = Timing()
 
 
@@ -57,7 +56,7 @@ class Estimate:
     covariance: Covariance = CLASSICAL
     noise_source: NoiseSource = UNKNOWN
     absorbed: int = 0  # degrees of freedom spent on effects that are not among the terms
-    provenance: Provenance = _NO_PROVENANCE
+    provenance: Provenance = field(default_factory=Provenance)
     timing: Timing = NO_TIMING
 
     def without_rows(self) -> "Estimate":

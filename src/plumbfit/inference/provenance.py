@@ -1,10 +1,10 @@
 """Where a model's rows came from: enough to notice a repeat, and to judge what a file reveals."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,14 +27,37 @@ class Origin(NamedTuple):
     cleared: bool
 
 
+Held: TypeAlias = tuple[Inputs, Moments]
+"""What a file holds of a model's rows."""
+
+
+@dataclass(slots=True)
+class Saves:
+    """The one thing that changes after a fit: whether a file has its moments."""
+
+    inherited: tuple[Held, ...] = ()  # by the latest files of the models that went into it
+    own: Held | None = None
+
+    @property
+    def latest(self) -> tuple[Held, ...]:
+        return (self.own,) if self.own else self.inherited
+
+
 @dataclass(frozen=True, slots=True)
 class Provenance:
     sample: RowSource | None = None  # some rows of a fresh fit
     cleared: bool = False  # it is as a file had it, and that file was found to reveal no row
     consent: bool = False  # it comes only from files that were saved with moments=True
-    saved_rows: int = 0  # those of its rows that came from files
+    loaded: bool = False  # it is as a file had it
     origin: Origin | None = None  # after an update or a merge: the one with the most rows
     fingerprints: Mapping[str, int] = field(default_factory=dict)  # with each one's rows
+    saves: Saves = field(default_factory=Saves)
+    parents: tuple[Saves, ...] = ()  # of the models that were updated or merged to make it
+
+    @property
+    def earlier_files(self) -> tuple[Held, ...]:
+        """Those that hold some of its rows, none twice."""
+        return tuple(held for parent in self.parents for held in parent.latest)
 
     def without_rows(self) -> "Provenance":
         return replace(self, sample=None, origin=self.origin and self.origin._replace(sample=None))
@@ -45,9 +68,9 @@ class Provenance:
             return self
         origin = Origin(inputs, moments, self.sample, self.cleared)
         known = self.fingerprints or fingerprint(inputs, moments)
-        return Provenance(None, False, self.consent, self.saved_rows, origin, known)
+        return replace(self, origin=origin, fingerprints=known)
 
-    def updated(self, added: Mapping[str, int]) -> "Provenance":
+    def updated(self, added: Mapping[str, int], *others: Saves) -> "Provenance":
         if repeated := sum(rows for key, rows in added.items() if key in self.fingerprints):
             rows = "this row" if repeated == 1 else f"these {repeated:,} rows"
             warn(
@@ -57,34 +80,40 @@ class Provenance:
         known = {**self.fingerprints, **added}
         for key in list(islice(known, 1, max(len(known) - MOST_FINGERPRINTS, 0) + 1)):
             del known[key]  # the oldest, but for the first fit's
-        return Provenance(None, False, self.consent, self.saved_rows, self.origin, known)
+        parents = self.saves, *others
+        saves = Saves(tuple(held for parent in parents for held in parent.latest))
+        return Provenance(None, False, self.consent, False, self.origin, known, saves, parents)
 
     def merged(self, other: "Provenance") -> "Provenance":
         assert self.origin
         assert other.origin
         return replace(
-            self.updated(other.fingerprints),
+            self.updated(other.fingerprints, other.saves),
             consent=self.consent and other.consent,
-            saved_rows=self.saved_rows + other.saved_rows,
             origin=max(self.origin, other.origin, key=lambda origin: origin.moments.n),
         )
 
 
-def fingerprint(
-    inputs: Inputs, moments: Moments, earlier: tuple[Inputs, Moments] | None = None
-) -> dict[str, int]:
+def beyond(inputs: Inputs, moments: Moments, earlier: Sequence[Held]) -> Moments:
+    """The moments of the rows that these earlier models lacked, in `Inputs.all_columns`."""
+    labels, part = inputs.all_columns(moments)
+    for old_inputs, old_moments in earlier:
+        old_labels, old = old_inputs.all_columns(old_moments)
+        if labels != old_labels:
+            positions = {label: position for position, label in enumerate(labels)}
+            places = [positions.get(label, -1) for label in old_labels]
+            old = old.arranged(np.array(places), part.size)
+        part -= old
+    return part
+
+
+def fingerprint(inputs: Inputs, moments: Moments, earlier: Held | None = None) -> dict[str, int]:
     """A hash of a model's rows, or of those that an earlier one lacked, with their number.
 
     The same rows give the same hash in any order and from any source.
     """
     labels, total = inputs.all_columns(moments)
-    part = total
-    if earlier:
-        old_labels, old = earlier[0].all_columns(earlier[1])
-        if labels != old_labels:
-            positions = {label: position for position, label in enumerate(labels)}
-            old = old.arranged(np.array([positions[label] for label in old_labels]), total.size)
-        part = total - old
+    part = beyond(inputs, moments, [earlier] if earlier else [])
     if not part.n:
         return {}
     figures = np.rint(outline(part, labels.index(None), total) * _GRID).astype("<i8")
