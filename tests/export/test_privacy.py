@@ -143,6 +143,36 @@ def test_two_rows_are_too_few_and_three_are_not(rng, path, formula, rows, n):
         assert_array_equal(load(path).se, model.se)
 
 
+@pytest.mark.parametrize(("n", "weights"), [(SMALL, None), (SMALL, "w"), (LARGE, None)])
+@pytest.mark.parametrize("values", [(120, 350), (-120, 350), (-350, -120), (-7, 7)])
+@pytest.mark.parametrize("formula", ["salary ~ age + rare", "rare ~ age", "salary ~ age:flag"])
+def test_an_amount_on_two_rows(rng, path, formula, values, weights, n):
+    table = staff(rng, n)
+    table.loc[[ROW, n // 2], "rare"] = values
+    table["flag"] = 1.0 * (table.rare != 0)
+    check_secret_is_kept(fit(formula, table, weights=weights), path)
+
+
+@pytest.mark.parametrize("n", [SMALL, LARGE])
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_two_rows_that_a_square_or_an_exact_target_singles_out(rng, path, n, weights):
+    table = staff(rng, n)
+    table.loc[[ROW, n // 2], "kids"] = 2, 3
+    check_secret_is_kept(fit("salary ~ age + kids + I(kids**2)", table), path)
+    table["salary"] = 2 * table.age
+    fit("salary ~ age + team", table, weights=weights).save(path)
+    table["salary"] += 3 * table.rare
+    check_secret_is_kept(fit("salary ~ age + team", table, weights=weights), path)
+
+
+def test_an_amount_on_two_rows_without_a_sample(rng, path):
+    X, y = rng.normal(size=(500, 3)), rng.normal(size=500)
+    X[3:, 0] = 0
+    fit_arrays(sparse.csr_array(X), y).save(path)
+    X[0, 0] = 0
+    check_secret_is_kept(fit_arrays(sparse.csr_array(X), y), path)
+
+
 @pytest.mark.parametrize("n", [SMALL, LARGE])
 def test_two_rows_that_a_cubic_singles_out(rng, path, n):
     table = staff(rng, n)

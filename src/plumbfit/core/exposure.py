@@ -17,7 +17,7 @@ import numpy as np
 
 from plumbfit.arrays import Flags, Floats, Integers
 from plumbfit.core.factor import Factorisation
-from plumbfit.core.lone_rows import NEARLY_ALL, KnownRows
+from plumbfit.core.lone_rows import NEARLY_ALL, KnownRows, two_rows
 from plumbfit.core.moments import Moments
 from plumbfit.core.rows import Block
 from plumbfit.kernels import forms
@@ -121,8 +121,20 @@ class Exposure:
         # A witness with barely more rows than columns keeps relations by chance.
         if not witness or witness.moments.n <= 2 * witness.rank:
             yield from self._rare_corners()
+            unshifted = np.eye(self.moments.size)[1:-1]
+            unshifted[:, 0] = (self.moments.shift * self.moments.scale)[1:-1]
+            yield from (np.flatnonzero(self._on_two_rows(unshifted)) + 1).tolist()
         elif suspects:
             yield from self._rare_combinations(witness)
+            yield from witness.dependent[self._on_two_rows(self._witness_relations)].tolist()
+
+    def _on_two_rows(self, relations: Floats) -> Flags:
+        squares, products = self._sums(relations)
+        real = squares > 1e-24 * (relations**2 @ self.moments.sums[0].diagonal())
+        weight, heaviest = self._weights
+        if weight != heaviest:  # two unknown weights could explain almost any sums
+            return np.zeros(len(relations), bool)
+        return real & two_rows(products[:, 0] / weight, squares / weight, self._ends @ relations.T)
 
     @cached_property
     def _weights(self) -> tuple[float, float]:

@@ -83,3 +83,15 @@ class KnownRows:
                 spreads = np.sqrt(np.maximum(self.factor.spreads[:-1], 0))
                 return int(np.argmax(np.abs(row @ self.factor.whitener) * spreads))
         return None
+
+
+def two_rows(totals: Floats, squares: Floats, ends: Floats) -> Flags:
+    """Whether combinations u, with these Σu and Σu², are zero on all rows but one or two.
+
+    One is taken to be at one of the `ends`: u where all its columns are lowest, or highest. What is
+    left is then a single row if the square of its sum is its sum of squares.
+    """
+    with np.errstate(all="ignore"):
+        total, square = totals / ends - 1, squares / ends**2 - 1
+        single = (np.abs(total**2 - square) <= _ROUNDING) & (square <= 1 + _ROUNDING)
+    return np.asarray(single.any(axis=0))

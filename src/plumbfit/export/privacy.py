@@ -15,6 +15,7 @@ from plumbfit.errors import InputError, warn
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.provenance import Origin, beyond
 
+_SPARE_ROWS = 10
 _ROUNDING = 1e-14
 _CONSENT = "save with moments=True (--moments)"
 
@@ -163,6 +164,10 @@ def _in_columns(inputs: Inputs, exposure: Exposure) -> str | None:
         return f"{_features(inputs)[column]} singles out one or two rows"
     if exposure.of_target().column() is not None:
         return f"a value of {inputs.target} singles out one or two rows"
+    # With few rows to spare, some are left with nearly all of the residuals by chance.
+    spare = exposure.moments.n >= _SPARE_ROWS + 2 * exposure.moments.size
+    if spare and exposure.with_target().column() is not None:
+        return f"the terms determine {inputs.target} on all but one or two rows"
     return None
 
 
