@@ -118,3 +118,10 @@ def test_a_row_that_is_alone_in_its_update(rng, path, column, common, rare, weig
     batch.loc[:15, column] = rare
     load(path).update(batch).save(path)
     assert load(path).n == SMALL + 60
+
+
+def test_an_update_that_where_empties_says_so(rng):
+    table = staff(rng, SMALL)
+    model = fit("salary ~ age", table, where="age < 40")
+    with pytest.warns(PlumbfitWarning, match="added no rows.*where"):
+        assert model.update(table[table.age > 50]).n == model.n

@@ -84,3 +84,8 @@ def test_moments_from_version_1_are_checked_when_saved_again(tmp_path):
     )
     with pytest.raises(InputError, match=r"C\(doors\) = \d has only one or two rows"):
         load(path).save(path)
+
+
+def test_a_flag_from_version_1_does_not_merge_and_says_what_to_do(cars):
+    with quietly(DEPENDENT), pytest.raises(InputError, match="Call update on that one"):
+        opened(1, "flags") + FITS["flags"](cars)

@@ -132,6 +132,11 @@ def update(
     if dropped := inputs.n_dropped - estimate.inputs.n_dropped:
         rows = "row" if dropped == 1 else "rows"
         warn(f"The new data has {dropped:,} incomplete {rows}. In all: {inputs.notes()[0]}")
+    if moments.n == estimate.n and not dropped:
+        warn(
+            "The update added no rows: the new data is empty, has no weight, or has none that meet "
+            "the model's where, which every update applies."
+        )
     added = fingerprint(inputs, moments, earlier)
     provenance = estimate.provenance.completed(*earlier).updated(added)
     refit = _refit(inputs, moments, provenance, estimate)
