@@ -164,13 +164,13 @@ def test_an_update_with_noisier_rows_widens_the_interval(rng):
     assert new.y.between(bounds["lower"].to_numpy(), bounds["upper"].to_numpy()).mean() > 0.9
 
 
-@pytest.mark.parametrize("form", ["dense", "sparse", "wide", "dask"])
+@pytest.mark.parametrize("form", ["dense", "sparse", "wide", "dask", "wide dask"])
 def test_the_noise_is_learned_on_arrays(form, rng):
     def arrays(rows):
         data = table("growing", rng, rows)
-        X = np.c_[data.x, rng.random((rows, 100 if form == "wide" else 1))]
+        X = np.c_[data.x, rng.random((rows, 100 if "wide" in form else 1))]
         forms = {"sparse": sparse.csr_array, "dask": lambda X: dask.array.from_array(X, 30_000)}
-        return forms.get(form, np.asarray)(X), data.y.to_numpy()
+        return forms.get(form.split()[-1], np.asarray)(X), data.y.to_numpy()
 
     model, (X, y) = fit_arrays(*arrays(200_000)), arrays(50_000)
     check_coverage(model.interval(X), y)
@@ -251,3 +251,12 @@ def test_intervals_hold_on_hourly_rows(rng):
 
     model, (x, y) = fit_arrays(*arrays(38_400)), arrays(48_000)
     check_coverage(model.interval(x), y)
+
+
+def test_a_small_group_that_lies_apart_has_its_own_spread(rng):
+    def draw(rows):
+        g = rng.choice([1, 2, 10], rows, p=[0.49, 0.49, 0.02])
+        return pd.DataFrame({"g": g, "y": g + g * rng.normal(size=rows)})
+
+    bounds = fit("y ~ C(g)", draw(6000)).interval({"g": [1, 2, 10]})
+    assert_allclose((bounds["upper"] - bounds["lower"]) / 2, [1.96, 3.92, 19.6], rtol=0.2)

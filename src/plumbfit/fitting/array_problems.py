@@ -17,6 +17,7 @@ from plumbfit.errors import InputError
 _ROW_SPACE_FROM = 500  # columns, where there are far fewer rows
 _MOST_SAMPLED_COLUMNS = 100
 _TARGETS_AT_ONCE = 64
+_MOST_COLUMNS_BROUGHT_BACK = 256  # from Dask, where a second pass would cost more
 
 
 @dataclass
@@ -60,10 +61,11 @@ class ArrayProblems:
 
     def sample(self) -> Sample[Block] | None:
         """A copy of some dense, narrow rows. On Dask, it comes from the pass for the moments."""
-        if self.width >= _MOST_SAMPLED_COLUMNS:
-            return None
         if isinstance(self.rows, InMemory):
-            return None if self.rows.block.sparse else dense_sample(self.rows.block)
+            narrow = self.width < _MOST_SAMPLED_COLUMNS and not self.rows.block.sparse
+            return dense_sample(self.rows.block) if narrow else None
+        if self.width >= _MOST_COLUMNS_BROUGHT_BACK:
+            return None
         self.moments, sample = moments_and_sample(self.rows)
         _require_rows(self.moments.n)
         return sample if sample.rows else None

@@ -20,7 +20,7 @@ from plumbfit.inference.spread import FEWEST_ROWS, Spread
 
 UNEVEN_FROM_ROWS, _UNEVEN_BELOW = 500, 0.001
 _CURVED_BELOW = 1e-6  # stricter, so that the test which users can run nearly always decides
-_LEAST_POOLED_SHARE = 0.03
+_MOST_BLURRED = 0.95  # the share of the rows beyond which a saved spread is kept as it is
 _MOST_POOLED, _MOST_KEPT_COLUMNS = 32, 100
 
 # A condensed row has its fitted value as the one feature, and its residual as the target.
@@ -226,10 +226,10 @@ class NoisePool:
         if len(known) < 2:
             return Noise(None, uneven, known[0][0] if known else None)
         total = sum(rows for _, rows in known)
-        # Each pooling blurs a spread a little, which many small updates would add up.
-        largest, most = max(known, key=lambda part: part[1])
-        if most > (1 - _LEAST_POOLED_SHARE) * total:
-            return Noise(None, uneven, largest)
+        # Each pooling blurs a saved spread a little, which many small updates would add up.
+        largest, most = max(self.parts, key=lambda part: part[1])
+        if isinstance(largest, Noise) and largest.spread and most > _MOST_BLURRED * total:
+            return Noise(None, uneven, largest.spread)
         count = min(total, SAMPLE_ROWS)
         fitted, residuals = np.hstack([s.imitation(rows * count // total) for s, rows in known])
         sigma = math.hypot(*(spread.sigma * math.sqrt(rows / total) for spread, rows in known))

@@ -21,6 +21,7 @@ NORMAL_SCORES = np.linspace(-3.5, 3.5, 29)
 
 _ROWS_A_SHAPE, _MOST_SHAPES = 1000, 5
 _NORMAL_RATIO = (np.pi / 2) ** 0.5  # of a normal's standard deviation to its mean size
+_GAP = 0.1  # of the range of the fitted values
 _CHANCE_DRIFT = 1.05
 _EXTREMES = 2  # on each side, whose values are never kept
 
@@ -38,7 +39,9 @@ class Spread:
     def of(cls, fitted: Floats, residuals: Floats, weights: Floats, sigma: float) -> Self:
         order, rows = np.argsort(fitted), len(fitted)
         fitted, residuals, weights = fitted[order], residuals[order], weights[order]
-        starts = _bins(fitted, max(round(rows ** (2 / 3)), FEWEST_ROWS))
+        size, groups = max(round(rows ** (2 / 3)), FEWEST_ROWS), _groups(fitted)
+        parts = zip(groups, np.split(fitted, groups[1:]), strict=True)
+        starts = np.concatenate([start + _bins(part, size) for start, part in parts])
         knots, shares = _knots(fitted, starts), weights / weights.max()
         centres = _means(shares * residuals, starts) / _means(shares, starts)
         gaps = (residuals - np.interp(fitted, knots, centres)) * np.sqrt(weights) / sigma
@@ -88,14 +91,24 @@ class Spread:
         return self.knots.repeat(each), residuals.ravel()
 
 
+def _groups(ascending: Floats) -> Integers:
+    """Where runs start that lie well apart, so that a small group gets a bin of its own."""
+    gaps = np.flatnonzero(np.diff(ascending) > _GAP * (ascending[-1] - ascending[0])) + 1
+    return _spaced(gaps, len(ascending), FEWEST_ROWS)
+
+
 def _bins(ascending: Floats, size: int) -> Integers:
     """Where bins of about this size start. Equal values stay together."""
     rows = len(ascending)
     count, least = max(rows // size, 1), max(size // 2, FEWEST_ROWS)
     at_edges = ascending[np.arange(1, count) * rows // count]
     edges = [np.searchsorted(ascending, at_edges, side) for side in ("left", "right")]
+    return _spaced(np.union1d(*edges), rows, least)
+
+
+def _spaced(edges: Integers, rows: int, least: int) -> Integers:
     starts = [0]
-    for edge in np.union1d(*edges).tolist():
+    for edge in edges.tolist():
         if min(edge - starts[-1], rows - edge) >= least:
             starts.append(edge)
     return np.array(starts)
