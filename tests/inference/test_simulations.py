@@ -154,7 +154,9 @@ def test_many_updates_of_a_file_do_not_blur_the_noise(rng, tmp_path):
     for _ in range(60):
         load(path).update(table("skewed and growing", rng, 500)).save(path)
     new = table("skewed and growing", rng, 50_000)
-    check_coverage(load(path).interval(new), new.y)
+    bounds = load(path).interval(new)
+    tails = np.mean(new.y < bounds["lower"].to_numpy()), np.mean(new.y > bounds["upper"].to_numpy())
+    assert_allclose(tails, 0.025, atol=0.01)
 
 
 def test_an_update_with_noisier_rows_widens_the_interval(rng):

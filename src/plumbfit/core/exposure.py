@@ -134,7 +134,8 @@ class Exposure:
         weight, heaviest = self._weights
         if weight != heaviest:  # two unknown weights could explain almost any sums
             return np.zeros(len(relations), bool)
-        return real & two_rows(products[:, 0] / weight, squares / weight, self._ends @ relations.T)
+        ends = self._ends @ relations.T
+        return np.asarray(real & two_rows(products[:, 0] / weight, squares / weight, ends))
 
     @cached_property
     def _weights(self) -> tuple[float, float]:

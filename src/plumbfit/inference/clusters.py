@@ -23,6 +23,7 @@ from plumbfit.inference.scores import NO_ROOM, Scores, Sweep
 from plumbfit.kernels.cluster_sums import add_squares
 
 _FEWEST_EFFECTIVE = 2.5  # below 3, so that three clusters of nearly one size are enough
+_MOST_UNSEEN = 0.25  # of a variance; beyond it, a 5% test would reject near 10% of the time
 
 _REPAIRED = (
     "The covariance from several ways of clustering was not positive. In each direction where it "
@@ -89,7 +90,7 @@ def _subsets(ways: Sequence[Labels]) -> list[tuple[Labels, ...]]:
 
 
 def unsupported_by(
-    tables: Tables, way: Way, name: str, estimate: Estimate, rows: RowSource
+    tables: Tables, way: Way, name: str, estimate: Estimate, rows: RowSource, left_out: bool = False
 ) -> dict[int, str]:
     """The features whose error these clusters cannot give, each with the reason."""
     scores, shares, *totals = tables.arrays
@@ -97,10 +98,21 @@ def unsupported_by(
     if totals:  # those that the model holds, which spares fixed effects a further pass
         means = totals[0] / np.sqrt(totals[1])
         indicators = means[np.square(means).sum(axis=1) > 1 - NO_ROOM]
-    lost = confined(Clusters(way, tables.keys[0], scores), estimate, rows, indicators)
+    clusters = Clusters(way, tables.keys[0], scores)
+    lost = are_lost(confined(clusters, estimate, rows, indicators), left_out)
     few = np.einsum("ij,ij->j", shares, shares) * _FEWEST_EFFECTIVE > 1
     reasons = for_each(few, f"rest on fewer than about three effective {name}")
     return reasons | for_each(lost, f"rest on one of the {name}, without which it has no estimate")
+
+
+def are_lost(shares: Floats, left_out: bool = False) -> Flags:
+    """From the shares that are `confined`. The jackknife (`left_out`) allows none.
+
+    Far from the rows, an intercept's error is mostly that of the slopes, which is known.
+    """
+    lost = shares > NO_ROOM
+    lost[0] &= left_out or shares[0] > _MOST_UNSEEN
+    return lost
 
 
 def for_each(features: Flags, reason: str) -> dict[int, str]:
@@ -148,7 +160,8 @@ class ClusterMeat:
             meats = [factor * (table.arrays[0].T @ table.arrays[0]) for table in tables]
         unsupported: dict[int, str] = {}
         for k, way in enumerate(tables[: self.ways]):
-            unsupported |= unsupported_by(way, partial(_clusters_in, k), "clusters", estimate, rows)
+            ids, left_out = partial(_clusters_in, k), bool(self.roots)
+            unsupported |= unsupported_by(way, ids, "clusters", estimate, rows, left_out)
         signs = [1 if len(table.keys) % 2 else -1 for table in tables]
         meat = np.tensordot(signs, meats, axes=1)
         label = f"{self.label}, {' and '.join(f'{count:,}' for count in counts)} clusters"

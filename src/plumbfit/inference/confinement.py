@@ -38,8 +38,8 @@ def confined(
     rows: RowSource,
     known: Floats | None = None,
     among: Flags | None = None,
-) -> Flags:
-    """The features in a combination that is confined to one cluster, or to one `among` some.
+) -> Floats:
+    """The share of each feature's variance that is confined to one cluster, or one `among` some.
 
     `known` has orthonormal rows: whitened combinations that are already known to be confined.
     """
@@ -60,8 +60,7 @@ def confined(
         means = sums / totals
         variances = squares / totals - means**2
         found = np.vstack([found, vectors.T[(variances < NO_ROOM) & (means > 0.5)] @ suspects])
-    flags: Flags = np.square(found @ estimate.projection.partialled.T).sum(axis=0) > NO_ROOM
-    return flags
+    return np.asarray(np.square(found @ estimate.projection.partialled.T).sum(axis=0))
 
 
 def _marked_products(

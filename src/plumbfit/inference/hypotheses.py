@@ -67,8 +67,8 @@ def wald(estimate: Estimate, restrictions: Restrictions) -> FTest:
             "can tell apart (as with few clusters). Test fewer."
         )
     df = len(matrix) - len(given)
-    if reason := p_withheld(estimate, df):
-        warn(f"This test has no p-value, as {reason}. Test fewer terms at once.")
+    if cause := p_withheld(estimate, df):
+        warn(f"This test has no p-value, as {cause}. Test fewer terms at once.")
     return FTest.of(float(np.square(whole - beyond).sum()) / df, df, estimate)
 
 

@@ -16,7 +16,7 @@ from plumbfit.core.threads import fold
 from plumbfit.core.times import Times
 from plumbfit.errors import InputError
 from plumbfit.inference.cluster_tables import ByCluster, Cells, summed
-from plumbfit.inference.clusters import cluster_sums, for_each, unsupported_by
+from plumbfit.inference.clusters import are_lost, cluster_sums, for_each, unsupported_by
 from plumbfit.inference.confinement import Clusters, confined
 from plumbfit.inference.covariance import Covariance, DriscollKraay, NeweyWest
 from plumbfit.inference.estimate import Estimate
@@ -129,7 +129,8 @@ class _Unsorted:
         if short.any():
             (sums,) = summed(panel, [scores]).arrays
             clusters = Clusters(operator.attrgetter("panel"), panel.keys[0], sums)
-            unsupported = for_each(confined(clusters, estimate, rows, among=short), _SHORT_UNIT)
+            shares = confined(clusters, estimate, rows, among=short)
+            unsupported = for_each(are_lost(shares), _SHORT_UNIT)
         label = f"{self.cov}, within each unit"
         return Covariance(label, meat, unsupported=unsupported, notes=notes)
 
