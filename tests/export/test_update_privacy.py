@@ -115,7 +115,7 @@ def test_a_row_that_is_alone_in_its_update(rng, path, column, common, rare, weig
     batch = staff(rng, 60).assign(**{column: common})
     batch.loc[0, column] = rare
     check_stops(load(path).update(batch), path, "by just one or two rows")
-    batch.loc[:15, column] = rare
+    batch.loc[:2, column] = rare
     load(path).update(batch).save(path)
     assert load(path).n == SMALL + 60
 

@@ -63,9 +63,9 @@ class Exposure:
             return known.column()
         return next(self._unseen(), None)
 
-    def rare_flag(self) -> int | None:
-        """A column of two values that has one of them on a row or two. The ranges may be wider."""
-        return next((column for column, _ in self._rare_values()), None)
+    def rare_flags(self) -> list[int]:
+        """Columns of two values that may have one of them on just a row or two."""
+        return [column for column, _ in self._rare_values()]
 
     def lost_relations(self) -> tuple[Integers, Floats]:
         """Relations that the common rows keep and rare ones may break, each with its last column.

@@ -13,7 +13,7 @@ from plumbfit.core.moments import Moments
 from plumbfit.design.inputs import Inputs
 from plumbfit.errors import InputError, warn
 from plumbfit.inference.estimate import Estimate
-from plumbfit.inference.provenance import Origin, beyond
+from plumbfit.inference.provenance import Origin
 
 _SPARE_ROWS = 10
 _ROUNDING = 1e-14
@@ -109,13 +109,24 @@ class _Audit:
         for name, count in rows.items():
             if 0 < count <= FEW:
                 return f"{differs} one or two rows of the level {name}"
-        moments = self.estimate.projection.objective.moments
-        new, labels = beyond(inputs, moments, earlier), inputs.all_columns(moments)[0]
-        # Levels were counted exactly; their weights alone might not show that they are enough.
-        numbers = [k for k, label in enumerate(labels) if not getattr(label, "levels", ())]
-        if Exposure(new.selected(numbers)).with_target().rare_flag() is not None:
+        if self._has_rare_new_flag():
             return f"{differs} one or two rows with some value of a flag"
         return None
+
+    def _has_rare_new_flag(self) -> bool:
+        estimate, provenance = self.estimate, self.estimate.provenance
+        columns = _numbers(estimate.inputs)
+        new = estimate.projection.objective.moments.selected(columns)
+        for inputs, moments in provenance.earlier_files:
+            new -= moments.selected(_numbers(inputs))
+        for flag in Exposure(new).with_target().rare_flags():
+            # Uneven weights hide a count from the moments, but not from the rows at hand.
+            blocks = provenance.sample.blocks() if provenance.sample else ()
+            values = [block.counted().matrix([columns[flag]])[0] for block in blocks]
+            counts = np.unique(np.concatenate([[], *values]), return_counts=True)[1]
+            if np.count_nonzero(counts > FEW) < 2:
+                return True
+        return False
 
     def _in_covariance(self) -> str | None:
         """The meat is a sum of squares of scores. If it is nearly one square, that may be a row."""
@@ -182,6 +193,17 @@ def _witness(origin: Origin, inputs: Inputs) -> Moments | None:
     positions = {name: position for position, name in enumerate(_features(inputs))}
     places = [positions.get(name, -1) for name in _features(origin.inputs)]
     return moments.arranged(np.array([*places, len(positions)]), len(positions) + 1)
+
+
+def _numbers(inputs: Inputs) -> list[int]:
+    """The columns that no category is part of: the ones, features in order of name, the target."""
+    features = zip(inputs.terms[inputs.intercept :], inputs.owners[inputs.intercept :], strict=True)
+    plain = sorted(
+        (sorted(name.split(":")), column)
+        for column, (name, owner) in enumerate(features, 1)
+        if not inputs.factors[owner] & inputs.categories
+    )
+    return [0, *(column for _, column in plain), -1]
 
 
 def _features(inputs: Inputs) -> list[str | None]:

@@ -21,7 +21,8 @@ from plumbfit.inference.spread import FEWEST_ROWS, Spread
 UNEVEN_FROM_ROWS, _UNEVEN_BELOW = 500, 0.001
 _CURVED_BELOW = 1e-6  # stricter, so that the test which users can run nearly always decides
 _MOST_BLURRED = 0.95  # the share of the rows beyond which a saved spread is kept as it is
-_MOST_POOLED, _MOST_KEPT_COLUMNS = 32, 100
+_MOST_POOLED = 32
+MOST_KEPT_COLUMNS = 100  # of the rows that an update sets aside
 
 # A condensed row has its fitted value as the one feature, and its residual as the target.
 _CONDENSED = Line(np.zeros(2), np.zeros(2), 0.0)
@@ -167,7 +168,7 @@ class AddedRows:
     @classmethod
     def of(cls, sample: RowSource, before: Projection, after: Projection) -> "AddedRows":
         line, old, new = after.line, before.sigma(1), after.sigma(1)
-        if len(line.coef) > _MOST_KEPT_COLUMNS:
+        if len(line.coef) > MOST_KEPT_COLUMNS:
             sample, line = sample.fold(partial(condensed, line), operator.add), _CONDENSED
         length = new * math.sqrt(1 - (old / new) ** 2) if new > old else 0.0
         return cls((sample,), line, after.n - before.n, length)

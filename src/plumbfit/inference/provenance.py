@@ -1,7 +1,7 @@
 """Where a model's rows came from: enough to notice a repeat, and to judge what a file reveals."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple, TypeAlias
@@ -45,7 +45,7 @@ class Saves:
 
 @dataclass(frozen=True, slots=True)
 class Provenance:
-    sample: RowSource | None = None  # some rows of a fresh fit
+    sample: RowSource | None = None  # some rows of a fresh fit, or of the latest update
     cleared: bool = False  # it is as a file had it, and that file was found to reveal no row
     consent: bool = False  # it comes only from files that were saved with moments=True
     loaded: bool = False  # it is as a file had it
@@ -94,26 +94,19 @@ class Provenance:
         )
 
 
-def beyond(inputs: Inputs, moments: Moments, earlier: Sequence[Held]) -> Moments:
-    """The moments of the rows that these earlier models lacked, in `Inputs.all_columns`."""
-    labels, part = inputs.all_columns(moments)
-    for old_inputs, old_moments in earlier:
-        old_labels, old = old_inputs.all_columns(old_moments)
-        if labels != old_labels:
-            positions = {label: position for position, label in enumerate(labels)}
-            places = [positions.get(label, -1) for label in old_labels]
-            old = old.arranged(np.array(places), part.size)
-        part -= old
-    return part
-
-
 def fingerprint(inputs: Inputs, moments: Moments, earlier: Held | None = None) -> dict[str, int]:
     """A hash of a model's rows, or of those that an earlier one lacked, with their number.
 
     The same rows give the same hash in any order and from any source.
     """
     labels, total = inputs.all_columns(moments)
-    part = beyond(inputs, moments, [earlier] if earlier else [])
+    part = total
+    if earlier:
+        old_labels, old = earlier[0].all_columns(earlier[1])
+        if labels != old_labels:
+            positions = {label: position for position, label in enumerate(labels)}
+            old = old.arranged(np.array([positions[label] for label in old_labels]), total.size)
+        part = total - old
     if not part.n:
         return {}
     figures = np.rint(outline(part, labels.index(None), total) * _GRID).astype("<i8")

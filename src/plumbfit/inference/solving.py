@@ -30,6 +30,7 @@ from plumbfit.inference.covariance import (
 from plumbfit.inference.dependencies import claim_order
 from plumbfit.inference.estimate import NO_TIMING, Estimate, Run
 from plumbfit.inference.noise import (
+    MOST_KEPT_COLUMNS,
     UNKNOWN,
     AddedRows,
     NoisePool,
@@ -139,6 +140,8 @@ def update(
         )
     added = fingerprint(inputs, moments, earlier)
     provenance = estimate.provenance.completed(*earlier).updated(added)
+    if moments.n > estimate.n and len(inputs.terms) < MOST_KEPT_COLUMNS:
+        provenance = replace(provenance, sample=sample)
     refit = _refit(inputs, moments, provenance, estimate)
     if refit.penalty or refit.n == estimate.n:
         return refit
