@@ -107,7 +107,9 @@ def dense_sample(block: Block) -> Sample[Block]:
         if whole:
             return array.copy("K")
         all_runs = array[: rows // _RUN * _RUN].reshape(-1, _RUN, *array.shape[1:])
-        chosen: Array = all_runs[_chosen_runs(len(all_runs), runs)]
+        at = _chosen_runs(len(all_runs), runs)
+        # `take` is the faster, but it would first copy all of any other layout.
+        chosen: Array = all_runs.take(at, axis=0) if array.flags.c_contiguous else all_runs[at]
         return chosen.reshape(_RUN * runs, *array.shape[1:])
 
     dense, weights = tuple(map(copied, block.dense)), block.weights

@@ -6,6 +6,7 @@ its noise. The terms that it involves are those that lose their estimate without
 
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
@@ -19,7 +20,7 @@ from plumbfit.core.whitening import Whitening
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.scores import NO_ROOM
 
-_SILENT_BELOW = 1e-7  # of the largest variance of the scores; too large only costs a pass
+_SILENT_BELOW = 1e-7  # of the scores' total variance; too large only costs a pass
 
 Way: TypeAlias = Callable[[Block], Labels | None]
 """Gives each row's cluster."""
@@ -47,8 +48,7 @@ def confined(
     # No cluster has a score along such a combination, so most fits have none to look for.
     meat = clusters.scores.T @ clusters.scores
     size = max(meat.trace(), estimate.mean_square)
-    values, vectors = np.linalg.eigh(meat + size * found.T @ found)
-    if len(suspects := vectors.T[values < _SILENT_BELOW * size]):
+    if len(suspects := _silent(meat / (size or 1.0) + found.T @ found)):
         # Give each cluster its own mark. Those of a confined combination's rows do not vary.
         marks = np.random.default_rng(0).uniform(1, 2, len(clusters.keys))
         marks = marks if among is None else marks * among
@@ -61,6 +61,15 @@ def confined(
         variances = squares / totals - means**2
         found = np.vstack([found, vectors.T[(variances < NO_ROOM) & (means > 0.5)] @ suspects])
     return np.asarray(np.square(found @ estimate.projection.partialled.T).sum(axis=0))
+
+
+def _silent(meat: Floats) -> Floats:
+    """Rows that span the directions with no variance. A factor quickly shows there are none."""
+    with suppress(np.linalg.LinAlgError):
+        np.linalg.cholesky(meat - _SILENT_BELOW * np.eye(len(meat)))
+        return meat[:0]
+    values, vectors = np.linalg.eigh(meat)
+    return np.asarray(vectors.T[values < _SILENT_BELOW])
 
 
 def _marked_products(
