@@ -19,6 +19,7 @@ from plumbfit.kernels.factor import (
     factorise,
     regress_all,
 )
+from plumbfit.kernels.frames import SCALE, SHIFT
 
 NEARLY_DEPENDENT_BELOW = 2.0**-18
 """A remainder this small beside the column's own spread earns a warning."""
@@ -79,7 +80,7 @@ class Factorisation:
             self._places = np.append(np.argsort(order), np.arange(self.features, size))
             self._taken = self.moments.arranged(self._places, size)
         self._factor, norms = np.empty((2, size, size)), np.zeros((4, size))
-        self.rank = factorise(
+        self.rank, least, self._scaled = factorise(
             self._taken.sums,
             self._taken.frame,
             self._taken.tolerances,
@@ -90,6 +91,9 @@ class Factorisation:
             np.empty((2, 1, size)),
         )
         norms = self._in_place(norms)
+        self.full_rank = self.rank == self.features - (not intercept)
+        # No other coefficients fit as well, or nearly.
+        self.well_determined = self.full_rank and least >= NEARLY_DEPENDENT_BELOW**2
         self.pivots: Floats = norms[PIVOT, : self.features]
         self.spreads: Floats = norms[SPREAD]  # sums of squares, about the mean with an intercept
 
@@ -103,10 +107,6 @@ class Factorisation:
         if not (self.null_space * (places[:, None] > places[self.dependent])).any():
             return self
         return Factorisation(self.moments, self.intercept, self.moments.size - self.features, order)
-
-    @property
-    def full_rank(self) -> bool:
-        return self.rank == self.features - (not self.intercept)
 
     @cached_property
     def independent(self) -> Integers:
@@ -163,7 +163,7 @@ class Factorisation:
     def target_coefs(self) -> Floats:
         """targets × features: each one's `line().coef`."""
         targets = np.arange(self.features, self.moments.size)
-        if (self.moments.scale != 1).any():
+        if self._scaled:
             return np.array([self.line(target).coef for target in targets.tolist()])
         fits = self._regress(targets)
         fits[:, 0] = fits[:, -1]
@@ -177,20 +177,21 @@ class Factorisation:
 
     def line(self, target: int = -1) -> Line:
         """The least-squares fit in the user's units, with zero for each dependent feature."""
+        frame, features = self.moments.frame, self.features
         column = target % self.moments.size
-        (fit,) = self._regress(np.array([column]))
-        shift, scale = self.moments.shift, self.moments.scale
-        level, low = two_sum(float(fit[0]) / float(scale[column]), float(shift[column]))
+        fit, scale = self._regress(np.array([column]))[0], frame[SCALE]
+        level, low = two_sum(fit.item(0) / scale.item(column), frame.item(SHIFT, column))
         fit[0] = fit[-1]
-        coef = rescaled(scaled := fit[:-1], scale[: self.features], scale[column])
-        if coef is not scaled:
-            matters = np.abs(scaled) * self.lengths[: self.features] > 1e-12 * self.lengths[column]
+        coef = fit[:-1]
+        if self._scaled:
+            matters = np.abs(coef) * self.lengths[:features] > 1e-12 * self.lengths[column]
+            coef = rescaled(coef, scale[:features], scale[column])
             if np.isinf(coef).any() or (np.abs(coef[matters]) < 1e-312).any():
                 raise InputError(
                     "A coefficient lies outside the range of float64, as the target and a column "
                     "differ in size by more than 1e308. Change the units of one of them."
                 )
-        return Line(coef, shift[: self.features], level, low)
+        return Line(coef, frame[SHIFT, :features], level, low)
 
     def remainders(self, columns: Integers) -> tuple[Floats, Floats]:
         """Rows of L⁻¹: each feature less its regression on the earlier ones.

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -66,7 +67,7 @@ class Moments:
 
     @property
     def size(self) -> int:
-        return len(self.sums[0])
+        return self.sums.shape[1]
 
     @property
     def shift(self) -> Floats:
@@ -83,7 +84,7 @@ class Moments:
     @property
     def weight(self) -> float:
         """Σ w, times `weight_scale`."""
-        return float(self.sums[0, 0, 0])
+        return self.sums.item(0)
 
     @property
     def total_weight(self) -> float:
@@ -102,7 +103,7 @@ class Moments:
     @property
     def feature_ranges(self) -> Floats:
         """The same for the features alone, where there is one target."""
-        return self.ranges[:, 1:-1]
+        return self.frame[LOW : HIGH + 1, 1:-2]
 
     @property
     def tolerances(self) -> Floats:
@@ -214,12 +215,16 @@ class Pass:
             *work,
         ):
             raise BadValueError
-        moments.n, moments.log_weights = int(tally[0]), float(tally[1])
+        moments.n, moments.log_weights = int(tally.item(0)), tally.item(1)
         return moments
 
 
+@lru_cache(16)
 def tolerances_of(size: int, float32: frozenset[int]) -> Floats:
-    """For each column, the fraction of its length that the rank rule puts down to rounding."""
+    """For each column, the fraction of its length that the rank rule puts down to rounding.
+
+    The array is shared, so it must not be written to.
+    """
     tolerances = np.empty(size)
     tolerances.fill(DEPENDENT_BELOW)
     if float32:

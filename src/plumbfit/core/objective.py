@@ -1,5 +1,6 @@
 """What a solver minimises: the protocol, and least squares on moments."""
 
+import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cache, cached_property
@@ -20,6 +21,7 @@ from plumbfit.core.spreads import Spreads, target_deviation
 from plumbfit.core.weights import require_sound_weights
 from plumbfit.errors import InputError, UnavailableError
 from plumbfit.kernels.factor import PERFECT_BELOW
+from plumbfit.kernels.frames import SCALE
 
 
 @cache  # combining flags takes microseconds, which a small fit would notice
@@ -60,8 +62,9 @@ class Penalty:
 
     def __post_init__(self) -> None:
         for name in ("l2", "l1"):
-            check_number(name, getattr(self, name))
-            object.__setattr__(self, name, float(getattr(self, name)))
+            if type(value := getattr(self, name)) is not float or not 0 <= value < math.inf:
+                check_number(name, value)
+                object.__setattr__(self, name, float(value))
         if self.positive not in (True, False):
             raise InputError(f"positive must be True or False, not {self.positive!r}.")
 
@@ -96,7 +99,7 @@ class LeastSquares(Quadratic):
         self.size = moments.size - 2 + intercept
         self._variables = slice(0 if intercept else 1, -1)
         self._frame, self._divisor = moments.frame, moments.weight
-        self._unit = float(moments.scale[-1])
+        self._unit = moments.frame.item(SCALE, -2)
 
     @property
     def capabilities(self) -> Capability:
@@ -111,14 +114,15 @@ class LeastSquares(Quadratic):
     def factor(self) -> Factorisation:
         return Factorisation(self.moments, self.intercept)
 
-    @cached_property
+    @property
     def penalised_factor(self) -> Factorisation:
         """The factor of the moments with the l2 penalty on their diagonal."""
-        if not self.penalty.l2:
-            return self.factor
-        return Factorisation(
-            with_ridge(self.moments, self.penalty.l2, self.intercept), self.intercept
-        )
+        return self._ridge_factor if self.penalty.l2 else self.factor
+
+    @cached_property
+    def _ridge_factor(self) -> Factorisation:
+        moments = with_ridge(self.moments, self.penalty.l2, self.intercept)
+        return Factorisation(moments, self.intercept)
 
     def with_penalty(self, penalty: Penalty) -> Self:
         return type(self)(self.moments, self.intercept, penalty, self.rows)

@@ -52,7 +52,10 @@ class Block:
     @property
     def lines(self) -> int:
         """The number of stored columns that are dense, the ones included."""
-        return 1 + sum(array.shape[1] if array.ndim == 2 else 1 for array in self.dense)
+        count = 1
+        for array in self.dense:
+            count += array.shape[1] if array.ndim == 2 else 1
+        return count
 
     def dense_parts(self) -> Iterator[tuple[int, Array]]:
         """Each dense array in two dimensions, after the stored position of its first column."""

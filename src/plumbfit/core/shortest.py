@@ -10,11 +10,6 @@ from plumbfit.core.doubles import two_sum
 from plumbfit.core.factor import Factorisation, Line
 
 
-def is_well_determined(factor: Factorisation) -> bool:
-    """Whether no other coefficients fit as well, or nearly."""
-    return factor.full_rank and not factor.nearly_dependent.any()
-
-
 def shortest_coefs(coefs: Floats, factor: Factorisation) -> Floats:
     """From one solution, or a column for each of several, with an entry a feature."""
     basis = factor.null_space

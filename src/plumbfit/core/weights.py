@@ -24,7 +24,7 @@ def require_sound_weights(
 ) -> None:
     """`factorise` gives what the fit will be read from. It is called only for uneven weights."""
     least, largest = moments.frame[LOW : HIGH + 1, -1].tolist()
-    if not may_be_uneven(least, largest):
+    if largest < 0 or not may_be_uneven(least, largest):  # it is −∞ without weights
         return
     require_no_underflow(moments.sums[0].diagonal(), moments.frame)
     if factorise and are_uneven(moments.frame, moments.n, moments.log_weights):

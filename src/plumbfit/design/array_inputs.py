@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
-import numpy as np
-
 from plumbfit.arrays import Floats
 from plumbfit.core.moments import Moments
 from plumbfit.core.rows import Block
@@ -108,7 +106,7 @@ def array_rows(X: Foreign, y: Foreign, roles: Roles) -> "ArrayRows | DaskArrayRo
     """The rows of arrays in memory, or of Dask collections."""
     if roles.where is not None:
         raise InputError("where needs a formula. With arrays, pass only the rows that you want.")
-    if type(X) is not np.ndarray and hasattr(X, "dask"):
+    if hasattr(type(X), "__dask_graph__"):
         from plumbfit.design.dask_arrays import DaskArrayRows
 
         return DaskArrayRows.of(X, y, roles)

@@ -78,7 +78,7 @@ def whole_matrix(X: Foreign) -> Array | None:
     It would forget which columns were float32, and round long integers among floats.
     """
     if is_pandas(X, "DataFrame"):
-        types = set(X.dtypes.tolist())
+        types = set(_pandas_types(X))
         if not all(isinstance(kind, np.dtype) for kind in types):  # nullable ones give objects
             return None
         plain = all(kind.kind in "iu" or kind == np.float64 for kind in types)
@@ -88,8 +88,14 @@ def whole_matrix(X: Foreign) -> Array | None:
     else:
         return None
     if len(types) < 2:
-        return np.asarray(X)
+        return np.asarray(X.to_numpy())
     if not plain or len(X) > _MOST_ROWS_TO_COPY:
         return None
-    matrix = np.asarray(X)
+    matrix = np.asarray(X.to_numpy())
     return None if may_hold_rounded_integers(matrix) else matrix
+
+
+def _pandas_types(X: Foreign) -> list[Foreign]:
+    """`X.dtypes` builds a Series, which takes a fifth as long as a small fit."""
+    quick = getattr(getattr(X, "_mgr", None), "get_dtypes", None)
+    return list((X.dtypes if quick is None else quick()).tolist())

@@ -65,7 +65,8 @@ def solve(
         return Estimate(inputs, line, objective.penalty, run, Totals(objective.block.rows, mse, r2))
     objective.rows = None  # a model holds no data
     projection = Projection(objective, line, exact, minimum_norm)
-    if projection.drops_dependent and not projection.factorisation.full_rank:
+    in_doubt = not (objective.penalty or objective.factor.well_determined)
+    if in_doubt and projection.drops_dependent and not objective.factor.full_rank:
         projection = projection.without_dependent(claim_order(inputs))
     line = projection.line
     source = UNKNOWN if sample is None else NoiseSample(sample, projection, line)
@@ -80,7 +81,7 @@ def solve(
         provenance=Provenance(sample),
         timing=timing,
     )
-    if not minimum_norm:
+    if in_doubt and not minimum_norm:
         for note in estimate.dependence_notes():
             warn(note)
     return estimate

@@ -68,8 +68,10 @@ def factorise(
     factor: Floats,
     norms: Floats,
     work: Floats,
-) -> int:
-    """Put L below the diagonal of `factor` and D·Lᵀ on and above it, and return the rank.
+) -> tuple[int, float, bool]:
+    """Put L below the diagonal of `factor` and D·Lᵀ on and above it.
+
+    Returns the rank, the least pivot beside its column's spread, and whether any column is scaled.
 
     Only the first `features` columns (counting the ones) are pivots; the rest are targets.
     `tolerances` has one of the limits above for each column, and `norms` the rows named above.
@@ -97,7 +99,12 @@ def factorise(
                 add_multiple(factor, j, (-ratio[0], -ratio[1]), factor, k, j, size)
                 if k == 0:
                     norms[SPREAD, j] = factor[0, j, j]
-    return rank
+    least, scaled = 1.0, False
+    for j in range(size):
+        scaled |= frame[SCALE, j] != 1.0
+        if 0.0 < norms[PIVOT, j] < least * norms[SPREAD, j]:
+            least = norms[PIVOT, j] / norms[SPREAD, j]
+    return rank, least, scaled
 
 
 @routine

@@ -5,6 +5,7 @@ A panel has one line for each column of the data: BLOCK float64 values, then a s
 """
 
 from collections.abc import Sequence
+from ctypes import addressof, c_char
 from typing import Any
 
 import numpy as np
@@ -40,26 +41,25 @@ def describe(arrays: Sequence[Array]) -> Integers:
     Kernels read through these addresses, so one compiled signature serves every layout, type and
     read-only flag. The caller keeps the arrays alive.
     """
-    return np.array(
-        [
-            (
-                array.ctypes.data,
-                array.strides[0],
-                array.strides[-1],
-                array.shape[1] if array.ndim == 2 else 1,
-                _KINDS[array.dtype],
-                array.itemsize,
-            )
-            for array in arrays
-        ],
-        dtype=np.int64,
-    ).reshape(-1, 6)
+    fields: list[int] = []
+    for array in arrays:
+        steps, columns = array.strides, array.shape[1] if array.ndim == 2 else 1
+        kind = _KINDS[array.dtype]
+        fields += _address(array), steps[0], steps[-1], columns, kind, array.itemsize
+    return np.array(fields, np.int64).reshape(-1, 6)
+
+
+def _address(array: Array) -> int:
+    """`array.ctypes.data`, by a way that is three times as quick where it applies."""
+    if array.flags.carray and array.size:
+        return addressof(c_char.from_buffer(array))
+    return array.ctypes.data
 
 
 def aligned_zeros(rows: int, width: int, offset: int = 0) -> Floats:
     """A matrix whose column `offset` starts on a cache line, if `width` is whole cache lines."""
     buffer = np.zeros(rows * width + 8)
-    start = -(buffer.ctypes.data // 8 + offset) % 8
+    start = -(_address(buffer) // 8 + offset) % 8
     return buffer[start : start + rows * width].reshape(rows, width)
 
 

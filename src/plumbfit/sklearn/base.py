@@ -1,7 +1,8 @@
 """What the estimators share: scikit-learn's checks of input, and prediction."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import ClassVar
 
 import numpy as np
@@ -37,6 +38,10 @@ _AS_IT_IS = {
     "ensure_all_finite": False,
 }
 
+_PLAIN_TYPES = {bool, int, float, str, type(None)}
+_MOST_NOTED = 1000
+_valid_params: set[Hashable] = set()
+
 
 class ConvergenceWarning(errors.ConvergenceWarning, exceptions.ConvergenceWarning):
     """Caught by a filter for either library's warning."""
@@ -64,18 +69,21 @@ class LinearModel(RegressorMixin, BaseEstimator):
             raise
 
     def _read(self, X: Foreign, y: Foreign, sample_weight: Foreign, reset: bool) -> Data:
-        self._validate_params()
+        self._check_params()
         given = _known_to_sklearn(X)
-        X, y = validate_data(
-            self,
-            given,
-            y,
-            reset=reset,
-            skip_check_array=_is_plain(X, y),
-            multi_output=self._several_targets,
-            y_numeric=True,
-            **_AS_IT_IS,
-        )
+        if reset and _is_plain(X, y) and not hasattr(self, "feature_names_in_"):
+            self.n_features_in_ = X.shape[1]
+        else:
+            X, y = validate_data(
+                self,
+                given,
+                y,
+                reset=reset,
+                skip_check_array=_is_plain(X, y),
+                multi_output=self._several_targets,
+                y_numeric=True,
+                **_AS_IT_IS,
+            )
         y = readable(y.toarray() if hasattr(y, "toarray") else y)
         if sample_weight is not None:
             sample_weight = _check_sample_weight(
@@ -86,6 +94,21 @@ class LinearModel(RegressorMixin, BaseEstimator):
             InMemory(block), X.shape[1], bool(self.fit_intercept), targets, shortest=True
         )
         return Data(X, y, block, problems, column_names(given))
+
+    def _check_params(self) -> None:
+        """scikit-learn's check reads the signature each time, so plain values are noted."""
+        values = tuple(getattr(self, name) for name in self._param_names())
+        if not all(type(value) in _PLAIN_TYPES for value in values):
+            self._validate_params()
+        elif (key := (type(self), values, tuple(map(type, values)))) not in _valid_params:
+            self._validate_params()
+            if len(_valid_params) < _MOST_NOTED:
+                _valid_params.add(key)
+
+    @classmethod
+    @cache
+    def _param_names(cls) -> list[str]:
+        return list(cls._get_param_names())
 
     def _keep(self, coefs: Floats | Sequence[Floats], flat: bool) -> None:
         """Set `coef_` and `intercept_` from each target's coefficients, the intercept first."""

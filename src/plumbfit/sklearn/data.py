@@ -13,7 +13,6 @@ from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.projection import Projection
 from plumbfit.core.ridge_systems import RidgeSystem, ridge_system
 from plumbfit.core.rows import Block, InMemory
-from plumbfit.core.shortest import is_well_determined
 from plumbfit.core.wide import AnyLeastSquares
 from plumbfit.design.array_inputs import ArrayInputs
 from plumbfit.design.array_rows import naming_bad_values
@@ -86,7 +85,7 @@ class Data:
         if solved is None or solved.penalty or solved.moments.n < solved.size:
             return
         self.rank = solved.factor.rank
-        if is_well_determined(solved.factor):
+        if solved.factor.well_determined:
             return
         inputs = ArrayInputs(self.problems.width, solved.intercept, False, self.names)
         projection = Projection(solved, solved.exact_line(), exact=True)

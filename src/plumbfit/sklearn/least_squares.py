@@ -15,7 +15,6 @@ from plumbfit.core.factor import Factorisation
 from plumbfit.core.moments import TERM_LIMIT, Moments
 from plumbfit.core.objective import Penalty
 from plumbfit.core.several_targets import SeveralTargets
-from plumbfit.core.shortest import is_well_determined
 from plumbfit.design.array_rows import MatrixLike
 from plumbfit.errors import InputError
 from plumbfit.sklearn.base import LinearModel, epochs, solved
@@ -51,7 +50,7 @@ def _factoring_once(data: Data, l2: float) -> Iterator[Floats]:
     for run, batch in data.batches.items():
         fits = SeveralTargets(batch.moments, batch.intercept, len(run), l2)
         data.rank = None if l2 else fits.factor.rank
-        if not (l2 or run.start or is_well_determined(fits.factor)):
+        if not (l2 or run.start or fits.factor.well_determined):
             data.warn_of_dependence(batch.objective(Penalty()))
         yield fits.coefs()
 
@@ -226,7 +225,7 @@ class Ridge(_Exact):
                 "alpha must be zero or more, with one value or one for each of the "
                 f"{data.targets} targets."
             )
-        return np.resize(alphas, data.targets)
+        return np.full(data.targets, alphas)
 
     def _finish(self, data: Data, coefs: Floats, iterations: int, rounded: bool) -> None:
         keep_ridge(self, coefs, data.y)
