@@ -59,9 +59,9 @@ def headline():
     shapes = {
         (5_000_000, 5): 3,
         (1_000_000, 20): 3,
-        (1_000_000, 100): 2.2,
-        (50_000, 1000): 1.3,
-        (10_000, 10): 1,
+        (1_000_000, 100): 2.6,
+        (50_000, 1000): 1.4,
+        (10_000, 10): 1.5,
     }
     for (rows, columns), target in shapes.items():
         X, y = problem(rows, columns)
@@ -94,9 +94,10 @@ def arrays():
         (30_000, 33),
         (400_000, 33),
         (150_000, 130),
-        (40_000, 400),
     ]:
         yield array_race(f"{rows:,}×{columns}", *problem(rows, columns, seed=1))
+    for rows, columns in (70_000, 290), (40_000, 400):
+        yield array_race(f"{rows:,}×{columns}", *problem(rows, columns, seed=1), 2.3)
     X, y = problem(600_000, 27)
     yield array_race("600,000×27, float32", X.astype("f4"), y.astype("f4"))
     yield array_race("600,000×27, weighted", X, y, weights=np.abs(X[:, 0]))

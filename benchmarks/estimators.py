@@ -1,5 +1,6 @@
 """plumbfit.sklearn beside scikit-learn."""
 
+import pickle
 import tracemalloc
 from functools import partial
 
@@ -55,16 +56,54 @@ def estimators():
     yield race("Lasso", X[:300, :7], y[:300], alpha=0.1)
 
 
+def with_targets(rows, columns, targets, dtype="f8"):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((rows, columns), dtype)
+    noise = rng.standard_normal((rows, targets), dtype)
+    return X, X @ rng.standard_normal((columns, targets), dtype) + 1 + noise
+
+
+def with_few_effects(rows, columns):
+    X, _ = problem(rows, columns)
+    rng = np.random.default_rng(1)
+    return X, X[:, :20] @ rng.standard_normal(20) + 1 + rng.standard_normal(rows)
+
+
+@group
+def squarish():
+    for shape in (3000, 300), (3000, 1000), (6000, 3000):
+        yield race("Ridge", *problem(*shape), 1.2, close(1e-11))
+    near = close(1e-3)  # scikit-learn stops at its tol
+    yield race("Lasso", *with_few_effects(5000, 500), 1.2, near, ", 20 effects", alpha=0.1)
+    yield race("Lasso", *problem(5000, 500), 1.2, near, ", 500 effects", alpha=0.1)
+    yield race("LassoCV", *with_few_effects(500, 2000), 2, near)
+
+
+@group
+def targets():
+    for name, rows, columns, count, target in [
+        ("RidgeCV", 2000, 400, 20, 1.5),
+        ("RidgeCV", 5000, 768, 10, 1.5),
+        ("Ridge", 300, 2000, 50, 1),
+        ("LinearRegression", 500, 10, 5000, 2),
+    ]:
+        X, Y = with_targets(rows, columns, count)
+        yield race(name, X, Y, target, close(1e-11), f", {count:,} targets")
+    yield Limit("Its pickle", len(pickle.dumps(ours.LinearRegression().fit(X, Y))) / 1e6, "MB", 10)
+    X, Y = with_targets(50_000, 768, 100, "f4")
+    yield race("Ridge", X, Y, 0.8, note=", float32, 100 targets")
+    mine, theirs = (partial(lib.Ridge().fit(X, Y).predict, X) for lib in (ours, linear_model))
+    yield Race("Its predict", mine, {"scikit-learn": theirs}, 0.8, close(1e-4))
+
+
 @group
 def wide():
     X, y = problem(50_000, 1000)
-    yield Race(
-        "LinearRegression, 50,000×1,000",
-        partial(estimated, ours.LinearRegression(), X, y),
-        array_peers(X, y),
-    )
+    for estimator in ours.LinearRegression(), ours.Ridge(1e-9):
+        name = f"{type(estimator).__name__}, 50,000×1,000"
+        yield Race(name, partial(estimated, estimator, X, y), array_peers(X, y), 2)
     X, y = problem(200, 50_000)
-    yield race("Ridge", X, y)
+    yield race("Ridge", X, y, 1.2, close(1e-11))
     yield race("Lasso", X, X[:, :9].sum(axis=1), agrees=close(1e-2), alpha=0.1)
     rng, rows = np.random.default_rng(0), 1_000_000
     for columns, target in ((100_000, 1), (500, 1)):

@@ -43,7 +43,7 @@ def check_against_exact_sums(estimator, X, Y, w=None):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
     ("rows", "columns", "targets"),
-    [(1400, 160, 1), (1100, 499, 1), (1100, 500, 1), (1100, 500, 4), (300, 500, 2)],
+    [(4100, 499, 1), (1100, 500, 1), (1100, 500, 4), (300, 500, 2)],
 )
 def test_twelve_digits(rng, kind, rows, columns, targets):
     X = KINDS[kind](rng, rng.normal(size=(rows, columns)))
@@ -90,9 +90,11 @@ def test_dependence_is_still_found(rng, rows, columns, kind):
 @pytest.mark.parametrize(
     ("rows", "columns", "mixing", "grade"),
     [
-        (1400, 159, 0, "exact"),
-        (1296, 160, 0, "exact"),
-        (1297, 160, 0, "refined"),
+        (13_000, 159, 0, "exact"),
+        (12_499, 160, 0, "exact"),
+        (12_500, 160, 0, "refined"),
+        (4016, 500, 0, "exact"),
+        (4017, 500, 0, "refined"),
         (17_000, 160, 7, "refined"),
         (17_000, 160, 20, "exact"),
         (17_000, 160, 1e3, "exact"),
@@ -166,6 +168,41 @@ def test_predicting_many_targets(rng, rows, targets):
     X[-1, 3] = np.nan
     with pytest.raises(ValueError, match="NaN"):
         fitted.predict(X)
+
+
+def check_optimal(fitted, X, y):
+    """The conditions for a minimum: no zero is pulled past the penalty; the others balance it."""
+    l1, coef = fitted.alpha * fitted.l1_ratio, fitted.coef_
+    centred, errors = X - X.mean(axis=0), y - fitted.predict(X)
+    pulls = centred.T @ errors / len(y) - (fitted.alpha - l1) * coef
+    assert abs(errors.mean()) < 1e-10
+    assert ((pulls if fitted.positive else np.abs(pulls)) <= l1 + 1e-10).all()
+    assert_allclose(pulls[coef != 0], l1 * np.sign(coef[coef != 0]), atol=1e-10)
+
+
+@pytest.mark.parametrize("shape", [(900, 299), (900, 300), (150, 400), (150, 700)])
+@pytest.mark.parametrize("kind", ["plain", "correlated", "copies", "tiny"])
+@pytest.mark.parametrize("alpha", [0.3, 0.003])
+def test_the_lasso_reaches_its_minimum(rng, shape, kind, alpha):
+    X = rng.normal(size=shape)
+    X += 3 * X[:, :1] * (kind == "correlated")
+    if kind == "copies":
+        X[:, 10:20], X[:, 20] = X[:, :10], 0.0
+    if kind == "tiny" and shape[1] < 500:
+        X[:, 30] *= 1e-200
+    y = X[:, 1:9] @ rng.normal(size=8) + rng.normal(size=len(X)) + 5
+    check_optimal(ours.Lasso(alpha).fit(X, y), X, y)
+    check_optimal(ours.ElasticNet(alpha, positive=True).fit(X, y), X, y)
+
+
+def test_a_path_on_a_working_set_equals_single_fits(rng):
+    X = rng.normal(size=(160, 800))
+    y = X[:, :9].sum(axis=1) + rng.normal(size=160)
+    path = ours.LassoCV(alphas=12, cv=[(np.arange(130), np.arange(130, 160))] * 2).fit(X, y)
+    for alpha, errors in zip(path.alphas_[::4], path.mse_path_[::4], strict=True):
+        single = ours.Lasso(alpha).fit(X[:130], y[:130])
+        check_optimal(single, X[:130], y[:130])
+        assert_allclose(errors, np.mean((y[130:] - single.predict(X[130:])) ** 2), rtol=1e-9)
 
 
 def check_left_out(X, y, alphas, w=None, intercept=True, store=np.asarray):

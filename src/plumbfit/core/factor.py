@@ -128,8 +128,8 @@ class Factorisation:
 
     def scatter(self) -> Floats:
         """The targets' sums of squares and products, after regression on the features."""
-        upper = np.triu(self._factor[0, self.features :, self.features :])
-        return upper + np.triu(upper, 1).T
+        upper = self._factor[0, self.features :, self.features :]
+        return np.where(np.tri(len(upper), dtype=bool), upper.T, upper)
 
     def singular_values(self) -> Floats:
         """Of the weighted features, centred if there is an intercept, in the user's units."""

@@ -23,13 +23,15 @@ from plumbfit.kernels.packing import BLOCK, new_panel
 from plumbfit.kernels.simd import LANES
 
 _LEAST_ROWS = 8  # for each column; with fewer, the factorisation is most of the cost
+_LEAST_VALUES = 2_000_000
 _MOST_CONDITION = 2e4  # standard errors get no refinement, and must keep 11 digits
 
 
 def quickest_moments(block: Block, intercept: bool, l2: float) -> Moments:
     """Moments that give every promised digit of this problem's solution. `block` has one target."""
     width = block.size - 2
-    if block.rows <= _LEAST_ROWS * block.size or not is_worth_rounding(block, width, intercept):
+    is_large = block.rows > _LEAST_ROWS * block.size and block.rows * width >= _LEAST_VALUES
+    if not is_large or not is_worth_rounding(block, width, intercept):
         return Moments.of(block)
     rough = Moments.of(block, rough=True)
     if block.has_wide_type and np.abs(rough.ranges).max() >= EXACT_INTEGERS:

@@ -29,6 +29,7 @@ from plumbfit.core.threads import fold, for_each
 from plumbfit.core.weights import require_sound_weights
 from plumbfit.errors import InputError
 
+_FEW_IN = 16  # to pick out one column in so many costs as much as to read them all
 _OUT_OF_RANGE = "With this many columns, the squares of {} must fit in float64. Change its units."
 
 
@@ -52,7 +53,9 @@ class WideLeastSquares:
         return objective
 
     def with_penalty(self, penalty: Penalty) -> Self:
-        return replace(self, penalty=penalty)
+        other = replace(self, penalty=penalty)
+        vars(other).update(vars(self), penalty=penalty)  # nothing that is cached depends on it
+        return other
 
     @property
     def capabilities(self) -> Capability:
@@ -133,7 +136,9 @@ class WideLeastSquares:
                 # A stored entry contributes (x − m)², and any other m².
                 stored, present = self._summed(self._stored_sums)
                 spreads = stored + np.maximum(1 - present, 0) * means**2
-            else:  # no column of X is far from zero, so little cancels
+            elif self.block.weights is None:  # no column of X is far from zero, so little cancels
+                spreads = np.einsum("ij,ij->j", X, X) / len(X) - means**2
+            else:
                 spreads = np.einsum("i,ij,ij->j", self.shares, X, X) - means**2
         vanished = spreads < 1e-280
         if not (spreads < 1e280).all() or (vanished.any() and abs(X[:, vanished]).sum()):
@@ -173,6 +178,9 @@ class WideLeastSquares:
 
     def times(self, slopes: Floats) -> Floats:
         result = np.empty(self.block.rows)
+        if not self.block.sparse and np.count_nonzero(slopes) < len(slopes) / _FEW_IN:
+            used = np.flatnonzero(slopes)
+            return np.asarray(np.einsum("ij,j", self.X[:, used], slopes[used]))
         with serial_blas():
             for_each(lambda band: result.__setitem__(band.rows, band.X @ slopes), self._bands)
         return result

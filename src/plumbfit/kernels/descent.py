@@ -1,8 +1,11 @@
 """Cyclic coordinate descent on uᵀCu − 2bᵀu + Σ l2[j]·u[j]² + Σ l1[j]·|u[j]|."""
 
+import math
+
 from plumbfit.arrays import Floats
-from plumbfit.kernels.compiler import kernel
-from plumbfit.kernels.simd import larger
+from plumbfit.kernels.compiler import kernel, routine
+from plumbfit.kernels.memory import at, load_first
+from plumbfit.kernels.simd import LANES, fma, full, larger, total
 
 
 @kernel
@@ -35,3 +38,57 @@ def sweep(
         if largest <= tol:
             return count
     return 0
+
+
+@routine
+def _solve(upper: Floats, values: Floats) -> None:
+    """values ← (UᵀU)⁻¹·values."""
+    size = len(values)
+    for j in range(size):
+        value = values[j] = values[j] / upper[j, j]
+        row, later = upper[j, j + 1 :], values[j + 1 :]
+        for k in range(len(later)):
+            later[k] -= value * row[k]
+    for j in range(size - 1, -1, -1):
+        lanes = full(0.0, 1)
+        for k in range(j + 1, size, LANES):
+            known = load_first(at(values, k), size - k)
+            lanes = fma(load_first(at(upper, (j, k)), size - k), known, lanes)
+        values[j] = (values[j] - total(lanes)) / upper[j, j]
+
+
+@routine
+def _drop(upper: Floats, gone: int) -> None:
+    """Make U that of the matrix with this row and column from the identity, by rotations."""
+    for j in range(gone + 1, len(upper)):
+        length = math.hypot(upper[j, j], upper[gone, j])
+        cosine, sine = upper[j, j] / length, upper[gone, j] / length
+        row, spare = upper[j, j:], upper[gone, j:]
+        for k in range(len(row)):
+            row[k], spare[k] = cosine * row[k] + sine * spare[k], cosine * spare[k] - sine * row[k]
+    for j in range(len(upper)):
+        upper[j, gone] = upper[gone, j] = 0.0
+    upper[gone, gone] = 1.0
+
+
+@kernel
+def settle(upper: Floats, ridge: float, slack: Floats, u: Floats, step: Floats) -> None:
+    """Move u by H⁻¹·slack, but hold each variable that reaches zero there, and aim again.
+
+    UᵀU is H + ridge·I. All the arrays are overwritten.
+    """
+    for _ in range(len(u)):
+        for j in range(len(u)):
+            step[j] = slack[j]
+        _solve(upper, step)
+        reach, first = 1.0, -1
+        for j in range(len(u)):
+            if step[j] * u[j] < 0.0 and -u[j] / step[j] <= reach:
+                reach, first = -u[j] / step[j], j
+        for j in range(len(u)):
+            u[j] += reach * step[j]
+            slack[j] = (1.0 - reach) * slack[j] + reach * ridge * step[j]
+        if first < 0:
+            return
+        u[first] = slack[first] = 0.0
+        _drop(upper, first)

@@ -23,6 +23,7 @@ from plumbfit.sklearn.types import (
 )
 from plumbfit.solvers.choice import best_for
 from plumbfit.solvers.coordinate_descent import CoordinateDescent
+from plumbfit.solvers.working_set import screened
 
 MAX_ITER = 100_000
 
@@ -42,9 +43,8 @@ class Penalised(LinearModel):
     def _descent(self) -> CoordinateDescent:
         return CoordinateDescent(self.max_iter or MAX_ITER)
 
-    def _solve(self, data: Data, penalty: Penalty) -> None:
-        problems = [data.objective(penalty, k) for k in range(data.targets)]
-        solver = best_for(problems[0]) if penalty.smooth else self._descent
+    def _solve(self, data: Data, problems: list[AnyLeastSquares]) -> None:
+        solver = best_for(problems[0]) if problems[0].penalty.smooth else self._descent
         solutions = [solved(problem, solver) for problem in problems]
         data.warn_of_dependence(problems[0])
         coefs, single = [solution.coef for solution in solutions], data.targets == 1
@@ -132,7 +132,12 @@ class ElasticNet(Penalised):
             check_input: Changes nothing: the input is always checked.
         """
         with self._reading(X, y, sample_weight) as data:
-            self._solve(data, self._penalty(self.alpha, self.l1_ratio))
+            penalty, intercept = self._penalty(self.alpha, self.l1_ratio), data.problems.intercept
+            alone = data.targets == 1 and not data.problems.wide
+            if alone and (few := screened(data.problems.block(), intercept, penalty)):
+                self._solve(data, [few])
+            else:
+                self._solve(data, [data.objective(penalty, k) for k in range(data.targets)])
         if data.y.shape[1:] == (1,) and self.fit_intercept:
             self.intercept_ = np.atleast_1d(self.intercept_)
         return self

@@ -1,5 +1,6 @@
 """ElasticNetCV and LassoCV."""
 
+import operator
 from typing import ClassVar, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ from sklearn import linear_model
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import finite_vector
+from plumbfit.core.threads import fold
 from plumbfit.design.array_rows import MatrixLike
 from plumbfit.errors import InputError
 from plumbfit.sklearn.data import Data, alone
@@ -23,6 +25,7 @@ from plumbfit.sklearn.types import (
 from plumbfit.solvers.paths import largest_l1
 
 _LEAST_ALPHA = 1e-15
+_THREADS_FROM = 200  # columns
 
 
 class ElasticNetCV(Penalised):
@@ -107,15 +110,21 @@ class ElasticNetCV(Penalised):
             [self._penalty(alpha, ratio) for alpha in grid]
             for ratio, grid in zip(ratios, grids, strict=True)
         ]
-        errors = np.array(
-            [[fold.errors(path, self._descent) for (fold,) in folds] for path in paths]
+        # Many columns keep a fold in compiled loops, where other threads can run beside it.
+        threads = len(folds) if data.problems.width > _THREADS_FROM else 1
+        by_fold = fold(
+            lambda targets: [[targets[0].errors(path, self._descent) for path in paths]],
+            folds,
+            operator.add,
+            threads,
         )
+        errors = np.array(by_fold).transpose(1, 0, 2)
         ratio, alpha = np.unravel_index(errors.mean(axis=1).argmin(), grids.shape)
         self.mse_path_, self.alpha_ = np.squeeze(errors.transpose(0, 2, 1)), grids[ratio, alpha]
         self.alphas_ = grids if np.isscalar(self.alphas) and len(ratios) > 1 else grids[0]
         if "l1_ratio" in self.get_params():
             self.l1_ratio_ = ratios[ratio]
-        self._solve(data, paths[ratio][alpha])
+        self._solve(data, [data.objective(paths[ratio][alpha], 0)])
 
     def _grid(self, data: Data, ratio: float) -> Floats:
         if not isinstance(self.alphas, int | np.integer):

@@ -1,5 +1,6 @@
 """Penalised least squares on a matrix of correlations, for one penalty after another."""
 
+import contextlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,9 +8,9 @@ import numpy as np
 from plumbfit.arrays import Floats
 from plumbfit.core.coordinates import StandardForm
 from plumbfit.core.objective import LeastSquares, Penalty
-from plumbfit.kernels.descent import sweep
+from plumbfit.kernels.descent import settle, sweep
 
-_SWEEPS = 100  # between exact steps
+_SWEEPS = 15  # between exact steps
 
 
 class ActiveSet:
@@ -59,15 +60,16 @@ class ActiveSet:
 
     def _exact_step(self, l1: Floats, l2: Floats) -> None:
         """Head for the minimum with these signs, dropping each variable that reaches zero."""
-        while (active := np.flatnonzero(self.u)).size:
-            u, matrix = self.u[active], self._matrix[np.ix_(active, active)] + np.diag(l2[active])
-            slack = self._vector[active] - matrix @ u - l1[active] * np.sign(u) / 2
-            # The slight ridge sends a singular system far along its flat direction, to a zero.
-            step = np.linalg.solve(matrix + 2.0**-50 * len(u) * np.eye(len(u)), slack)
-            with np.errstate(divide="ignore", invalid="ignore"):
-                reach = np.where(step * u < 0, -u / step, np.inf)
-            first = int(reach.argmin())
-            self.u[active] += min(reach[first], 1.0) * step
-            if reach[first] > 1:
-                return
-            self.u[active[first]] = 0.0
+        active = np.flatnonzero(self.u)
+        u, matrix = self.u[active], self._matrix.take(active, 0).take(active, 1)
+        diagonal = 1 + l2[active]
+        np.fill_diagonal(matrix, diagonal)
+        slack = self._vector[active] - matrix @ u - l1[active] * np.sign(u) / 2
+        # The slight ridge sends a singular system far along its flat direction, to a zero.
+        for ridge in len(u) * 2.0 ** np.array([-50, -46, -42]):
+            np.fill_diagonal(matrix, diagonal + ridge)
+            with contextlib.suppress(np.linalg.LinAlgError):
+                upper = np.ascontiguousarray(np.linalg.cholesky(matrix.T, upper=True))
+                settle(upper, ridge, slack, u, np.empty_like(u))
+                break
+        self.u[active] = u

@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 
 from plumbfit.arrays import Floats
+from plumbfit.core.blas import serial_blas_for
 from plumbfit.core.moments import Moments
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.rows import Block
@@ -15,8 +16,7 @@ from plumbfit.errors import ConvergenceWarning, warn
 from plumbfit.solvers import needs
 from plumbfit.solvers.active_set import ActiveSet
 from plumbfit.solvers.choice import best_for, solution_of
-from plumbfit.solvers.coordinate_descent import CoordinateDescent
-from plumbfit.solvers.driver import drive
+from plumbfit.solvers.coordinate_descent import CoordinateDescent, descent_on
 
 
 def largest_l1(problem: AnyLeastSquares, positive: bool) -> float:
@@ -34,23 +34,18 @@ def solve_path(
 ) -> Floats:
     """penalties × terms. Each solution starts from the last, so give the strongest first."""
     descent, path, converged = descent or CoordinateDescent(), [], True
-    on_moments, wide = needs.MOMENTS.of(problem), needs.PRODUCTS.of(problem)
-    active = ActiveSet(on_moments) if on_moments else None
-    coef = np.zeros(problem.size)
-    for penalty in penalties:
-        if penalty.smooth:
-            objective = problem.with_penalty(penalty)
-            solution = solution_of(best_for(objective), objective)
-            coef, done = solution.coef, solution.converged
-        elif active:
-            list(active.rounds(penalty, descent.tol, descent.max_epochs))
-            coef, done = active.coef, active.converged
-        elif wide:
-            steps = descent.on_working_set(wide.with_penalty(penalty), coef[problem.intercept :])
-            solution = drive(descent.name, steps, None, "")
-            coef, done = solution.coef, solution.converged
-        path.append(coef)
-        converged &= done
+    with serial_blas_for(problem.size):
+        state = descent_on(problem)
+        for penalty in penalties:
+            if penalty.smooth:
+                objective = problem.with_penalty(penalty)
+                solution = solution_of(best_for(objective), objective)
+                coef, done = solution.coef, solution.converged
+            else:
+                list(state.rounds(penalty, descent.tol, descent.max_epochs))
+                coef, done = state.coef, state.converged
+            path.append(coef)
+            converged &= done
     if not converged:
         warn(
             "The solver did not converge at some penalties. Leave out the weakest.",

@@ -1,0 +1,91 @@
+"""Penalised least squares with too many columns for moments, for one penalty after another."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from plumbfit.arrays import Floats
+from plumbfit.core.matrices import far_columns
+from plumbfit.core.moments import TERM_LIMIT, Moments
+from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.rows import Block
+from plumbfit.core.wide import WideLeastSquares
+from plumbfit.errors import InputError
+from plumbfit.solvers.active_set import ActiveSet
+
+_LEAST_ROOM = 100  # columns taken in beside those in use
+_SCREENED_FROM = 300  # columns
+
+
+def screened(block: Block, intercept: bool, penalty: Penalty) -> WideLeastSquares | None:
+    """The problem on the rows of a block (X, y), if so few columns matter that this is quicker."""
+    width, X = block.size - 2, block.dense[0]
+    if width < _SCREENED_FROM or not penalty.l1 or block.sparse or len(block.dense) > 2:
+        return None
+    if X.dtype != np.float64 or far_columns(X).size or block.weights is not None:
+        return None  # it would be copied whole, or need the checks that moments give
+    try:
+        problem = WideLeastSquares.of(block, intercept, penalty)
+        with np.errstate(over="ignore"):
+            pulls = 2 * np.abs(problem.transposed_times(problem.shares * problem.y))
+        few = np.count_nonzero(pulls > penalty.l1) < width / 3
+        return problem if few and problem.spreads.any() else None
+    except InputError:  # moments take any units, and name a bad value
+        return None
+
+
+class WorkingSet:
+    """An `ActiveSet` on the few columns that matter, with the rest checked on the rows.
+
+    It takes in the likeliest columns before they are needed, so its moments serve many penalties.
+    """
+
+    def __init__(self, objective: WideLeastSquares) -> None:
+        self._objective = objective.with_penalty(Penalty())
+        self._slopes = np.zeros(objective.size - objective.intercept)
+        self._working = np.zeros(len(self._slopes), bool)
+        self._inner: ActiveSet | None = None
+        self.sweeps, self.converged = 0, False
+
+    @property
+    def coef(self) -> Floats:
+        return self._objective.with_intercept(self._slopes.copy())
+
+    def rounds(self, penalty: Penalty, tol: float, most_sweeps: int) -> Iterator[None]:
+        """Move to the minimiser, pausing after each solution on the working columns."""
+        self.sweeps, self.converged = 0, False
+        inner = self._inner or self._chosen(self._excess(penalty))
+        while True:
+            list(inner.rounds(penalty, tol, most_sweeps - self.sweeps))
+            self._slopes[self._working] = inner.coef[self._objective.intercept :]
+            self.sweeps += inner.sweeps
+            yield
+            excess = self._excess(penalty)
+            wanted = (excess > 1e-10 * self._objective.target_spread) & ~self._working
+            self.converged = inner.converged and not wanted.any()
+            if self.converged or self.sweeps >= most_sweeps:
+                return
+            inner = self._chosen(excess)
+
+    def _excess(self, penalty: Penalty) -> Floats:
+        """How much harder each standardised column pulls than the penalty holds it."""
+        objective = self._objective
+        pulls = -objective.gradient(self.coef)[objective.intercept :]
+        excess = (pulls if penalty.positive else np.abs(pulls)) - penalty.l1
+        spreads = np.sqrt(np.maximum(objective.spreads, 0))
+        return np.divide(excess, spreads, out=np.full(len(pulls), -np.inf), where=spreads > 0)
+
+    def _chosen(self, excess: Floats) -> ActiveSet:
+        objective, working = self._objective, self._slopes != 0
+        used = np.count_nonzero(working)
+        if not (room := min(max(used, _LEAST_ROOM), TERM_LIMIT - used)):
+            raise InputError(
+                f"More than {TERM_LIMIT:,} coefficients are not zero, which is the limit. Raise l1."
+            )
+        others = np.flatnonzero(~working)
+        working[others[np.argsort(-excess[others], kind="stable")[:room]]] = True
+        moments = Moments.of(objective.block_of(np.flatnonzero(working)))
+        self._inner = ActiveSet(LeastSquares(moments, objective.intercept, Penalty()))
+        self._inner.move_to(self._slopes[working])
+        self._working = working
+        return self._inner
