@@ -52,6 +52,16 @@ def test_fewer_rows_than_terms_is_no_news(rng, columns):
     assert_allclose(ours.LinearRegression().fit(X, y).coef_, expected, atol=1e-12)
 
 
+@pytest.mark.parametrize("targets", [1, 2])
+def test_the_shortest_fit_far_from_the_origin(rng, targets):
+    X, y = rng.normal(size=(40, 90)) + 10 ** rng.uniform(-1, 9, 90), rng.normal(size=(40, targets))
+    near = X - X[0]
+    expected = np.linalg.pinv(near - near.mean(axis=0), rcond=1e-10) @ y
+    fitted = ours.LinearRegression().fit(X, y)
+    assert_allclose(fitted.coef_, expected.T, atol=1e-11)
+    assert_allclose(fitted.predict(X), y, atol=1e-5)
+
+
 def test_partial_fit_judges_all_the_rows_so_far(repeated):
     X, y = repeated
     model = ours.LinearRegression().partial_fit(X[:3], y[:3])

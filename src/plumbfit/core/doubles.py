@@ -24,7 +24,10 @@ def is_wide(values: Array) -> bool:
 
 def may_hold_rounded_integers(values: Array) -> bool:
     """Whether integers could have lost digits on their way into this array."""
-    return values.dtype.kind == "f" and bool((np.abs(values) >= EXACT_INTEGERS).any())
+    if values.dtype.kind != "f" or not values.size:
+        return False
+    low, high = (float(bound.reduce(values, axis=None)) for bound in (np.fmin, np.fmax))
+    return low <= -EXACT_INTEGERS or high >= EXACT_INTEGERS
 
 
 def split_integers(values: Array) -> Array:

@@ -252,6 +252,23 @@ class Factorisation:
         basis: Floats = self.relations(self.dependent) * scale[: self.features]
         return (basis / scale[self.dependent, None]).T
 
+    @cached_property
+    def free_directions(self) -> Floats:
+        """`null_space`, with the small parts that it leaves out wherever they would move the fit.
+
+        Far from the origin, a part that the data's rounding could explain may yet be real.
+        """
+        moments, features, columns = self.moments, self.features, self.dependent
+        rows = self.remainders(columns)[1]
+        parts = np.abs(rows) * np.sqrt(np.maximum(self.spreads[:features], 0))
+        parts[:, 0] = 0.0
+        left = np.sqrt(np.maximum(self._in_place(self._factor[0].diagonal())[columns], 0))
+        harmless = parts <= (10 * left + 2.0**-52 * parts.sum(axis=1))[:, None]
+        noise = np.where(harmless & (self.null_space.T == 0), rows, 0.0)
+        noise[:, 0] = -noise[:, 1:] @ (self.means + moments.shift * moments.scale)[1:features]
+        basis: Floats = (rows - noise) * moments.scale[:features]
+        return (basis / moments.scale[columns, None]).T
+
     def digits(self) -> float:
         """Correct digits of the solution, relative to its largest coefficient on unit columns."""
         (fit,) = self._regress(np.array([self.moments.size - 1]))

@@ -67,7 +67,7 @@ class Moments:
 
     @property
     def size(self) -> int:
-        return self.sums.shape[1]
+        return int(self.sums.shape[1])
 
     @property
     def shift(self) -> Floats:

@@ -14,6 +14,8 @@ from plumbfit.core.objective import LeastSquares
 from plumbfit.core.rows import Block
 from plumbfit.core.whitening import Whitening
 
+_NO_FEATURES = np.empty(0, int)
+
 
 @dataclass(frozen=True)
 class Totals:
@@ -57,15 +59,16 @@ class Projection:
         else:
             line = factorisation.line()
         projection = Projection(objective, line, self.exact, order=factorisation.order)
-        projection.factorisation = factorisation
+        projection._reordered = factorisation
         return projection
 
-    @cached_property
+    @property
     def factorisation(self) -> Factorisation:
-        objective = self.objective
-        if self.order is None:
-            return objective.factor
-        return Factorisation(objective.moments, objective.intercept, order=self.order)
+        return self.objective.factor if self.order is None else self._reordered
+
+    @cached_property
+    def _reordered(self) -> Factorisation:
+        return Factorisation(self.objective.moments, self.objective.intercept, order=self.order)
 
     @property
     def n(self) -> int:
@@ -89,7 +92,7 @@ class Projection:
     def aliased(self) -> Integers:
         """The features that have no coefficient."""
         dropped = self.drops_dependent and not self.factorisation.full_rank
-        return self.factorisation.dependent if dropped else np.empty(0, int)
+        return self.factorisation.dependent if dropped else _NO_FEATURES
 
     @cached_property
     def constraints(self) -> Constraints | None:

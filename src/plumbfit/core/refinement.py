@@ -82,7 +82,7 @@ def _refined(moments: Moments, block: Block, combination: Floats) -> Moments:
         )
         return list(lanes)
 
-    parts: list[Floats] = fold(of_span, block.spans(size, overhead=1e6), operator.add)
+    parts: list[Floats] = fold(of_span, block.spans(size, overhead=1e4 * size), operator.add)
     *true_pulls, true_sum = map(math.fsum, np.hstack(parts).tolist())
     pulls, value = combination[None].copy(), np.empty(1)
     forms.evaluate(

@@ -68,7 +68,9 @@ class RidgeSystem(ABC):
             marks = (np.arange(_ORIGIN_ROWS) + 0.5) / _ORIGIN_ROWS * self.weight
             picks = np.searchsorted(shares.cumsum()[:-1], marks)
             self.origin, self.offsets = (_origin(part[picks]) * intercept for part in (X, Y))
-            self.Y: Floats = (Y - self.offsets) * self.roots[:, None]
+            self.Y: Floats = np.subtract(Y, self.offsets, dtype=float)
+            if self.weighted:
+                self.Y *= self.roots[:, None]
 
     def coefs(self, alphas: Floats) -> Floats | None:
         """targets × terms, each at its own alpha."""
@@ -136,14 +138,22 @@ class ColumnSystem(RidgeSystem):
     """(ZᵀZ + alpha·I)·slopes = Zᵀy. The first unknown is the fit at the origin."""
 
     @cached_property
+    def _lengths(self) -> Floats:
+        """Of the targets."""
+        return np.asarray(np.sqrt(np.einsum("ij,ij->j", self.Y, self.Y)))
+
+    @cached_property
     def _products(self) -> _Sums:
         """ZᵀZ, Zᵀ√w and ZᵀY."""
-        others = np.column_stack([self.roots, self.Y])
-        units = np.ldexp(1.0, np.frexp(np.abs(others).max(axis=0))[1])
+        units = np.ones(1 + self.Y.shape[1])
+        if self.dtype is np.float32:  # whose range is short
+            units = np.ldexp(1.0, np.frexp(np.append(self.roots.max(), self._lengths))[1])
 
         def of_rows(rows: slice) -> _Sums:
             part = self._part(rows, _ALL, self.dtype)
-            return part.T @ part, (others[rows] / units).astype(self.dtype).T @ part
+            others = np.column_stack([self.roots[rows], self.Y[rows]])
+            others /= units
+            return part.T @ part, others.astype(self.dtype, copy=False).T @ part
 
         # Past a few dozen pieces, the rounding of their sum would begin to count.
         squares, cross = _summed(of_rows, len(self.X), max(_SUMMED_AT_ONCE, len(self.X) // 64))
@@ -165,7 +175,7 @@ class ColumnSystem(RidgeSystem):
         lengths = factor.lengths + np.abs(self.origin) * np.sqrt(self.weight)
         return factor if factor.clears_rank_rule(tolerance * lengths) else None
 
-    @property
+    @cached_property
     def sides(self) -> Floats:
         """Each target's products with √w, and then with Z."""
         return np.vstack([self.roots @ self.Y, self._products[2]])
@@ -193,8 +203,7 @@ class ColumnSystem(RidgeSystem):
 
     def _noise(self, factor: Cholesky, unknowns: Floats, targets: Flags) -> Floats:
         unpenalised = (np.sqrt(self._products[0].diagonal()) / factor.lengths).max()
-        lengths = np.sqrt(np.einsum("ij,ij->j", self.Y, self.Y))[targets]
-        return np.asarray(_ROUNDING * factor.amplification * unpenalised * lengths)
+        return np.asarray(_ROUNDING * factor.amplification * unpenalised * self._lengths[targets])
 
     def _lines(self, unknowns: Floats, targets: Flags) -> tuple[Floats, Floats]:
         return unknowns[0], unknowns[1:]
@@ -245,7 +254,8 @@ class RowSystem(RidgeSystem):
         return self.centred(factor.solve(residuals))
 
     def _noise(self, factor: Cholesky, unknowns: Floats, targets: Flags) -> Floats:
-        return _ROUNDING * factor.condition * _sizes(unknowns, factor)
+        # With a margin, as the intercept gathers the errors of all the slopes.
+        return 4 * _ROUNDING * factor.condition * _sizes(unknowns, factor)
 
     def _lines(self, unknowns: Floats, targets: Flags) -> tuple[Floats, Floats]:
         slopes = np.empty((len(self.origin), unknowns.shape[1]))
@@ -260,7 +270,7 @@ class RowSystem(RidgeSystem):
 
 def _are_ordinary(Y: Array, weights: Array | None) -> bool:
     """Whether their sizes are far from the ends of float64, and no weight is negligible."""
-    sizes = np.abs(Y).max(axis=0).astype(float)
+    sizes = np.maximum(Y.max(axis=0), -Y.min(axis=0).astype(float))
     if weights is not None:
         if weights.min(where=weights > 0, initial=weights.max()) < 1e-12 * weights.max():
             return False

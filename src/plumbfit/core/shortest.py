@@ -12,7 +12,7 @@ from plumbfit.core.factor import Factorisation, Line
 
 def shortest_coefs(coefs: Floats, factor: Factorisation) -> Floats:
     """From one solution, or a column for each of several, with an entry a feature."""
-    basis = factor.null_space
+    basis = factor.free_directions
     with serial_blas_for(len(basis)):
         for _refinement in range(2):
             coefs = coefs - basis @ np.linalg.lstsq(basis[1:], coefs[1:], rcond=1e-300)[0]

@@ -19,7 +19,7 @@ from plumbfit.core.sampling import Sample, sample_of
 from plumbfit.core.times import Times
 from plumbfit.design.inputs import widened
 from plumbfit.design.named_columns import Foreign, as_table, columns_of, labels_of, whole_matrix
-from plumbfit.design.roles import Role, Roles
+from plumbfit.design.roles import NO_ROLES, Role, Roles
 from plumbfit.errors import InputError
 from plumbfit.kernels.packing import readable
 
@@ -56,7 +56,8 @@ class ArrayRows(InMemory):
 
 
 def local_rows(X: Foreign, y: Foreign, roles: Roles) -> ArrayRows:
-    _require_one_index(X, y, roles)
+    if roles is not NO_ROLES or type(y) is not np.ndarray or isinstance(X, dict):
+        _require_one_index(X, y, roles)
     features = features_of(X)
     rows, width = shape_of(features)
     block = block_of(features, _column("y", y, rows), _column("weights", roles.weights, rows))

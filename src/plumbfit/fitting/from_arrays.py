@@ -6,7 +6,7 @@ from plumbfit.core.objective import Penalty
 from plumbfit.design.array_inputs import ArrayInputs, array_rows
 from plumbfit.design.array_rows import MatrixLike
 from plumbfit.design.named_columns import column_names
-from plumbfit.design.roles import Roles, Timing
+from plumbfit.design.roles import NO_ROLES, Roles, Timing
 from plumbfit.errors import InputError
 from plumbfit.fitting.array_problems import ArrayProblems
 from plumbfit.fitting.problem import Problem, checked_cov
@@ -47,7 +47,9 @@ def fit_arrays(
     """
     penalty = Penalty(l2, l1, positive)
     chosen, cov = named(solver), checked_cov(cov, penalty)
-    roles = Roles(weights, cluster_ids(cov), order=order, panel=panel)
+    roles = NO_ROLES
+    if cov != "classical" or weights is not None or order is not None or panel is not None:
+        roles = Roles(weights, cluster_ids(cov), order=order, panel=panel)
     one_solve = chosen is None and penalty.smooth
     problem = array_problem(X, y, roles, bool(intercept), penalty, one_solve)
     return problem.fit(chosen, cov, Timing.of(order, panel))

@@ -52,7 +52,7 @@ def describe(arrays: Sequence[Array]) -> Integers:
 def _address(array: Array) -> int:
     """`array.ctypes.data`, by a way that is three times as quick where it applies."""
     if array.flags.carray and array.size:
-        return addressof(c_char.from_buffer(array))
+        return addressof(c_char.from_buffer(array))  # type: ignore[arg-type]
     return array.ctypes.data
 
 

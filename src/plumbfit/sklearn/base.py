@@ -1,6 +1,6 @@
 """What the estimators share: scikit-learn's checks of input, and prediction."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import ClassVar
@@ -40,7 +40,7 @@ _AS_IT_IS = {
 
 _PLAIN_TYPES = {bool, int, float, str, type(None)}
 _MOST_NOTED = 1000
-_valid_params: set[Hashable] = set()
+_valid_params: set[object] = set()
 
 
 class ConvergenceWarning(errors.ConvergenceWarning, exceptions.ConvergenceWarning):

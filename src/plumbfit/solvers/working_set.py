@@ -73,7 +73,8 @@ class WorkingSet:
         pulls = -objective.gradient(self.coef)[objective.intercept :]
         excess = (pulls if penalty.positive else np.abs(pulls)) - penalty.l1
         spreads = np.sqrt(np.maximum(objective.spreads, 0))
-        return np.divide(excess, spreads, out=np.full(len(pulls), -np.inf), where=spreads > 0)
+        constant = np.full(len(pulls), -np.inf)
+        return np.asarray(np.divide(excess, spreads, out=constant, where=spreads > 0))
 
     def _chosen(self, excess: Floats) -> ActiveSet:
         objective, working = self._objective, self._slopes != 0
