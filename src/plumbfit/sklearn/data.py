@@ -82,10 +82,10 @@ class Data:
         A penalty determines them. With fewer rows than terms the data plainly cannot.
         """
         solved = needs.MOMENTS.of(problem)
-        if solved is None or solved.penalty or solved.moments.n < solved.size:
+        if solved is None or solved.penalty:
             return
         self.rank = solved.factor.rank
-        if solved.factor.well_determined:
+        if solved.factor.well_determined or solved.moments.n < solved.size:
             return
         inputs = ArrayInputs(self.problems.width, solved.intercept, False, self.names)
         projection = Projection(solved, solved.exact_line(), exact=True)

@@ -173,7 +173,9 @@ class LinearRegression(_Exact):
 
     @property
     def rank_(self) -> int:
-        return self._rank or self._factor_of(self._moments).rank - bool(self.fit_intercept)
+        if self._rank is not None:
+            return self._rank
+        return self._factor_of(self._moments).rank - bool(self.fit_intercept)
 
     @property
     def singular_(self) -> Floats:
