@@ -253,3 +253,22 @@ def test_leave_one_out_that_rounding_would_decide_is_refused(rng):
     X = rng.normal(size=(20, 5001)) * 1e6
     with pytest.raises(plumbfit.InputError, match="lost in rounding"):
         ours.RidgeCV().fit(X[[0, *range(20)]], rng.normal(size=21))
+
+
+@pytest.mark.parametrize(("origin", "alpha"), [(1.7e13, 0.1), (1e9, 1e-8)])
+def test_a_penalised_column_counts_however_far_from_the_origin(rng, origin, alpha):
+    far = rng.normal(size=(8, 12)) + origin
+    near, y = far - origin, rng.normal(size=8)
+    centred = near - near.mean(axis=0)
+    basis = np.linalg.qr(np.ones((8, 1)), "complete")[0][:, 1:]  # of what an intercept leaves
+    rows = basis.T @ centred
+    expected = rows.T @ np.linalg.solve(rows @ rows.T + alpha * np.eye(7), basis.T @ y)
+    assert_allclose(ours.Ridge(alpha).fit(far, y).coef_, expected, atol=1e-11)
+    scores = [ours.RidgeCV([alpha, 1]).fit(X, y).best_score_ for X in (far, near)]
+    assert_allclose(*scores, rtol=1e-8)
+
+
+def test_values_too_small_for_float32(rng):
+    X = rng.normal(size=(1500, 500))
+    y = X.sum(axis=1)
+    assert_allclose(ours.Ridge().fit(X * 1e-50, y).coef_ * 1e50, X.T @ (y - y.mean()), atol=1e-8)

@@ -49,6 +49,7 @@ class Moments:
     log_weights: float = 0.0  # Σ log w over them
     grade: Grade = Grade.EXACT
     float32: frozenset[int] = frozenset()  # the columns of which any rows came as float32
+    penalised: bool = False  # whether a ridge is added, which settles what rounding leaves open
 
     @classmethod
     def empty(cls, size: int) -> Self:
@@ -107,7 +108,13 @@ class Moments:
 
     @property
     def tolerances(self) -> Floats:
-        return tolerances_of(self.size, self.float32)
+        if not self.penalised:
+            return tolerances_of(self.size, self.float32)
+        # Only the sums' own rounding counts, which is of the shifted columns.
+        squares, shift = self.sums[0].diagonal(), self.shift * self.scale
+        unshifted = squares + shift * (2 * self.sums[0, :, 0] + shift * squares[0])
+        shares = np.divide(squares, unshifted, out=np.ones(self.size), where=unshifted > squares)
+        return np.asarray(DEPENDENT_BELOW * np.sqrt(shares))
 
     def copy(self) -> Self:
         return replace(self, sums=self.sums.copy(), frame=self.frame.copy())

@@ -271,5 +271,4 @@ def with_ridge(moments: Moments, l2: float, intercept: bool, targets: int = 1) -
     old, extra = sums[0, slopes, slopes], l2 * scale[slopes] * scale[slopes] * moments.weight
     new = sums[0, slopes, slopes] = old + extra
     sums[1, slopes, slopes] += np.minimum(old, extra) - (new - np.maximum(old, extra))
-    # The penalty settles what the columns leave open, however coarsely they were rounded.
-    return replace(moved, sums=sums, float32=frozenset())
+    return replace(moved, sums=sums, float32=frozenset(), penalised=True)

@@ -94,7 +94,9 @@ class RidgeSystem(ABC):
             sizes = _TOLERANCE * _sizes(unknowns, factor)
             if not (self._noise(factor, unknowns, targets) <= sizes).all():
                 return None
-            if (factor.error * _sizes(step, factor) <= sizes).all():
+            # Products in float32 may have underflowed to nothing, so they never stand unchecked.
+            is_checked = step is not unknowns or self.dtype is np.float64
+            if is_checked and (factor.error * _sizes(step, factor) <= sizes).all():
                 return unknowns
             step = self._step(factor, self._residuals(unknowns, alpha, targets))
             unknowns = unknowns + step
