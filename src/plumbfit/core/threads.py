@@ -3,8 +3,8 @@
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import reduce
 from typing import Generic, TypeVar
 
@@ -74,6 +74,21 @@ def fold(
     if job.errors:
         raise job.errors[min(job.errors)]
     return job.total[0]
+
+
+def ahead(items: Generator[Item, None, None]) -> Iterator[Item]:
+    """The same items, none of them None, each fetched while the one before is in use."""
+    with contextlib.closing(items):
+        item = next(items, None)
+        while item is not None:
+            coming = None
+            with contextlib.suppress(RuntimeError):  # as in `fold`
+                coming = _pool.submit(next, items, None) if thread_count() > 1 else None
+            try:
+                yield item
+            finally:
+                wait([coming] if coming else [])  # a running generator cannot be closed
+            item = coming.result() if coming else next(items, None)
 
 
 def for_each(task: Callable[[Item], None], items: list[Item]) -> None:

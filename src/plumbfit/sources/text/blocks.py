@@ -46,6 +46,11 @@ class Block:
     def starts(self) -> Integers:
         return np.concatenate([[0], self.ends])[:-1]
 
+    @cached_property
+    def first_codes(self) -> Array:
+        """Of each row."""
+        return self.codes.take(self.starts)
+
     def row_text(self, row: int) -> str:
         return self.text[self.starts[row] : self.ends[row]].decode().rstrip("\r\n")
 

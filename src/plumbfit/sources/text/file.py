@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Flags, Integers
+from plumbfit.core.threads import ahead
 from plumbfit.errors import InputError
 from plumbfit.sources.columns.cells import Cells
 from plumbfit.sources.columns.kinds import Origin
@@ -70,7 +71,7 @@ class TextFile(Part):
         return forms
 
     def _all_rows(self, skipped: int) -> Iterator[Rows]:
-        head, pieces = self._head, self._stream.pieces(BLOCK_BYTES)
+        head, pieces = self._head, ahead(self._stream.pieces(BLOCK_BYTES))
         for block in blocks_of(pieces, head.separator, skipped, self._name):
             yield rows_of(block, head, self._name, self._is_sheet)
 

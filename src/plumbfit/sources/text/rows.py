@@ -32,7 +32,7 @@ def rows_of(block: Block, head: Head, name: str, is_sheet: bool) -> Rows:
     empty = _empty(block)
     lone = empty & (block.cells == 1)
     if head.width == 1 and lone.any():  # "" is how one empty cell is written
-        lone &= block.codes[block.starts] != ord('"')
+        lone &= block.first_codes != ord('"')
     rows = Rows(block, ~lone, ~empty, [])
     _drop_comments(rows, head, name)
     if block.is_last:
@@ -47,7 +47,7 @@ def _empty(block: Block) -> Flags:
     blank = np.zeros(256, bool)
     blank[list(f' \t\r\n"{block.separator}'.encode())] = True
     codes, starts = block.codes, block.starts
-    empty: Flags = blank[codes[starts]]
+    empty: Flags = blank.take(block.first_codes)
     for step in range(1, 3):  # which clears nearly all rows, even quoted or indented ones
         if empty.any():
             empty &= blank[codes[np.minimum(starts + step, block.ends - 1)]]
@@ -60,7 +60,7 @@ def _empty(block: Block) -> Flags:
 
 def _drop_comments(rows: Rows, head: Head, name: str) -> None:
     block, had_values = rows.block, False
-    for row in np.flatnonzero(block.codes[block.starts] == _COMMENT).tolist():
+    for row in np.flatnonzero(block.first_codes == _COMMENT).tolist():
         if head.is_comment(cells := block.row(row)):
             rows.placed[row] = rows.data[row] = False
             had_values |= len(cells) == head.width and head.has_values(cells)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, cast
 
 import numpy as np
+import polars as pl
 from zlib_ng import gzip_ng, zlib_ng
 
 from plumbfit.errors import InputError
@@ -41,7 +42,7 @@ class Stream:
                 if not decoder and (not piece.isascii() or (mark and b"\0" in piece[:1000])):
                     encoding = self._found_encoding(piece)
                     decoder = codecs.getincrementaldecoder(encoding)()
-                if decoder and not (encoding in ("utf-8", "cp1252") and piece.isascii()):
+                if decoder and not _is_utf8_already(piece, encoding, decoder):
                     if not self.encoding and encoding == "cp1252" and _UTF8_LETTER.search(piece):
                         raise UnicodeError("it mixes UTF-8 with Windows-1252")
                     text = decoder.decode(piece)
@@ -116,3 +117,15 @@ class Stream:
             ) from error
         except OSError as error:
             raise InputError(f"Cannot read {name}: {error.strerror or error}.") from error
+
+
+def _is_utf8_already(
+    piece: bytes, encoding: str | None, decoder: codecs.IncrementalDecoder
+) -> bool:
+    if encoding != "utf-8" or decoder.getstate()[0]:
+        return encoding == "cp1252" and piece.isascii()
+    try:
+        pl.Series([piece]).cast(pl.String)  # several times as fast as decoding
+    except pl.exceptions.ComputeError:
+        return False
+    return True
