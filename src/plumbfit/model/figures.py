@@ -1,0 +1,162 @@
+"""What a model can say without rows."""
+
+from typing import TYPE_CHECKING, Any
+
+from plumbfit.arrays import Floats
+from plumbfit.core.objective import LeastSquares
+from plumbfit.inference import hypotheses
+from plumbfit.model.holder import Holder
+from plumbfit.solvers.solution import History
+from plumbfit.text import figures, summary
+from plumbfit.text.display import Text
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class Figures(Holder):
+    @property
+    def terms(self) -> list[str]:
+        return list(self._estimate.inputs.terms)
+
+    @property
+    def target(self) -> str:
+        """What is predicted, with any transformation: the scale of predictions and residuals."""
+        return self._estimate.inputs.target
+
+    @property
+    def coef(self) -> Floats:
+        return self._estimate.coef
+
+    @property
+    def params(self) -> dict[str, float]:
+        return dict(zip(self.terms, self.coef.tolist(), strict=True))
+
+    @property
+    def se(self) -> Floats:
+        return self._estimate.se
+
+    @property
+    def t(self) -> Floats:
+        return self._estimate.t
+
+    @property
+    def p(self) -> Floats:
+        """Two-sided."""
+        return self._estimate.p
+
+    @property
+    def covariance(self) -> Floats:
+        return self._estimate.vcov
+
+    def conf_int(self, level: float = 0.95) -> Floats:
+        """terms × 2: the lower and the upper end of each coefficient's interval at this `level`."""
+        return self._estimate.conf_int(level)
+
+    @property
+    def n(self) -> int:
+        return self._estimate.n
+
+    @property
+    def n_dropped(self) -> int:
+        """Rows left out for a missing cell."""
+        return self._estimate.inputs.n_dropped
+
+    @property
+    def rank(self) -> int:
+        return self._estimate.rank
+
+    @property
+    def df_resid(self) -> int:
+        return self._estimate.df_resid
+
+    @property
+    def mse(self) -> float:
+        """The weighted mean squared error at `coef`, without any penalty."""
+        return self._estimate.sums.mse
+
+    @property
+    def sigma(self) -> float:
+        """The residual standard error."""
+        return self._estimate.sigma
+
+    @property
+    def r2(self) -> float:
+        """R²; uncentred without an intercept."""
+        return self._estimate.sums.r2
+
+    @property
+    def adj_r2(self) -> float:
+        return self._estimate.adj_r2
+
+    @property
+    def f(self) -> float:
+        """The Wald test, with the model's covariance, that all but the intercept are zero."""
+        return hypotheses.overall_f(self._estimate)
+
+    @property
+    def f_p(self) -> float:
+        return hypotheses.overall(self._estimate).p
+
+    @property
+    def loglik(self) -> float:
+        """The Gaussian log-likelihood."""
+        return self._estimate.loglik
+
+    @property
+    def aic(self) -> float:
+        return self._estimate.aic
+
+    @property
+    def bic(self) -> float:
+        return self._estimate.bic
+
+    @property
+    def digits(self) -> float:
+        """A cautious estimate of the correct digits in `coef`."""
+        return self._estimate.need_projection("digits").digits
+
+    @property
+    def null_space(self) -> Floats:
+        """terms × k: the directions that leave the fit unchanged. k = 0 means one solution."""
+        return self._estimate.null_space
+
+    @property
+    def objective(self) -> LeastSquares:
+        return self._estimate.need_projection("The objective").objective
+
+    @property
+    def converged(self) -> bool:
+        return self._estimate.run.status == "converged"
+
+    @property
+    def history(self) -> History:
+        """The solver's steps. The closed form takes one, from zero."""
+        return self._estimate.history
+
+    def table(self, level: float = 0.95) -> "pl.DataFrame":
+        """term, coef and, where there is inference, se, t, p, and lower and upper at `level`."""
+        return figures.frame(figures.coefficients(self._estimate, level))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The attributes as JSON holds them, with None for what is withheld or not finite."""
+        return figures.reported(self._estimate)
+
+    def summary(self) -> Text:
+        return summary.summarise(self._estimate)
+
+    def explain(self) -> Text:
+        """The derivation of the fit, on its own numbers."""
+        from plumbfit.text.explanation import explain
+
+        return explain(self._estimate)
+
+    def __str__(self) -> str:
+        return str(self.summary())
+
+    def __repr__(self) -> str:
+        title = self._estimate.inputs.title[:80]
+        return f"<plumbfit.Model {title!r}: {len(self.coef):,} terms, {self.n:,} rows>"
+
+    def _repr_html_(self) -> str | None:
+        return self.summary()._repr_html_()

@@ -1,0 +1,76 @@
+"""What a model says of each row."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plumbfit.arrays import Floats
+from plumbfit.design.roles import Purpose, Role, Roles
+from plumbfit.inference import prediction
+from plumbfit.inference.prediction import IntervalKind, NoiseChoice
+from plumbfit.model.holder import Holder
+from plumbfit.text import figures
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class Predictions(Holder):
+    def predict(self, data: object) -> Floats:
+        """One value for each row of `data`, on the scale of `target`; NaN for a missing cell."""
+        rows = self._estimate.inputs.rows(data, None, Purpose.PREDICTIONS)
+        return prediction.predict(self._estimate, rows)
+
+    def residuals(self, data: object, y: ArrayLike | None = None) -> Floats:
+        """The target, or `y`, less the prediction, for each row of `data`."""
+        rows = self._estimate.inputs.rows(data, y, Purpose.RESIDUALS)
+        return prediction.predict(self._estimate, rows, residuals=True)
+
+    def score(self, data: object, y: ArrayLike | None = None, weights: Role | None = None) -> float:
+        """R² on `data` and `y`, centred as `r2` is, and weighted if there are `weights`."""
+        rows = self._estimate.inputs.rows(data, y, Purpose.SCORE, Roles(weights))
+        return prediction.score(self._estimate, rows)
+
+    def interval(
+        self,
+        data: object,
+        kind: IntervalKind = "prediction",
+        level: float = 0.95,
+        weights: Role | None = None,
+        *,
+        noise: NoiseChoice = "auto",
+    ) -> "pl.DataFrame":
+        """fit, lower, upper, extrapolated and, for a prediction interval, the kind of noise.
+
+        Args:
+            data: The rows.
+            kind: "prediction" for a new value, or "confidence" for the mean.
+            level: The share of such values that the interval should hold.
+            weights: The rows' weights, for a prediction interval of a weighted model.
+            noise: "even" is normal noise of one size, as in R. "auto" follows the residuals along
+                the fitted value instead, if the errors are robust or the noise is clearly uneven.
+        """
+        interval = prediction.Interval.of(self._estimate, kind, level, noise)
+        purpose = Purpose.NOISE if kind == "prediction" else Purpose.PREDICTIONS
+        rows = self._estimate.inputs.rows(data, None, purpose, Roles(weights))
+        results = np.asarray(rows.map(interval, outside=True))
+        fit, lower, upper = interval.predictor.finish(results, 3)
+        columns = {"fit": fit, "lower": lower, "upper": upper, "extrapolated": results[-1] == 1}
+        return figures.frame(columns, {"noise": interval.noise} if kind == "prediction" else {})
+
+    def diagnostics(
+        self, data: object, y: ArrayLike | None = None, weights: Role | None = None
+    ) -> "pl.DataFrame":
+        """residual, studentized, leverage and cooks_distance, for the rows that were fitted."""
+        task = prediction.diagnostics_task(self._estimate)
+        rows = self._estimate.inputs.rows(data, y, Purpose.FITTED, Roles(weights))
+        results = prediction.Predictor.of(self._estimate).finish(np.asarray(rows.map(task)), 4)
+        names = "residual", "studentized", "leverage", "cooks_distance"
+        return figures.frame(dict(zip(names, results, strict=True)))
+
+    def to_sql(self, dialect: str = "duckdb") -> str:
+        """An expression that scores a table's rows, in any `dialect` that SQLGlot writes."""
+        from plumbfit.export.sql import to_sql
+
+        return to_sql(self._estimate, dialect)
