@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from oracles import CARS, REFERENCE
+from servers import mariadb, postgres  # noqa: F401 (fixtures)
 
 
 def pytest_runtest_setup(item):
