@@ -13,7 +13,7 @@ import typer
 
 import plumbfit
 from plumbfit.cli import fitting, lab, saved
-from plumbfit.cli.options import OnceEach, with_file_options
+from plumbfit.cli.options import Command, with_file_options
 from plumbfit.cli.terminal import speaking
 
 app = typer.Typer(
@@ -33,7 +33,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     lab.lab,
 )
 for command in _COMMANDS:
-    app.command(cls=OnceEach)(speaking(with_file_options(command)))
+    app.command(cls=Command)(speaking(with_file_options(command)))
 
 
 def _print_version(wanted: bool) -> None:

@@ -3,7 +3,7 @@
 import csv
 import dataclasses
 import inspect
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -69,9 +69,39 @@ _FILE_OPTIONS = {
     ],
 }
 
+# The sections of --help, in order. A command's other options come first, under "Options".
+_SECTIONS = {
+    "Rows": "where weights order panel",
+    "Standard errors": "cov cluster jackknife newey_west driscoll_kraay",
+    "Penalties": "l2 l1 positive",
+    "Choosing a model": "cv folds",
+    "Many fits": "by window se",
+    "Intervals": "interval level noise",
+    "Solvers": "solver minimum_norm learning_rate momentum max_epochs tol batch_size sampling "
+    "seed bounds points samples",
+    "Reading files": " ".join(["na", *_FILE_OPTIONS]),
+    "Output": "as_json output save moments report",
+    "Running": "threads scheduler",
+}
+_FEW_OPTIONS = 8  # are easier to read as one list
 
-class OnceEach(TyperCommand):
-    """A command that refuses a repeated option, of which Typer would keep only the last."""
+
+class Command(TyperCommand):
+    """It groups its help, and refuses a repeated option, of which Typer would keep the last."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        parameters = self.get_params(ctx)
+        options = [p.name for p in parameters if isinstance(p, TyperOption)]
+        sections = _SECTIONS if len(options) > _FEW_OPTIONS else {}
+        headings = {name: heading for heading, names in sections.items() for name in names.split()}
+        records = defaultdict[str, list[tuple[str, str]]](list)
+        for parameter in parameters:
+            name = parameter.name or ""
+            heading = headings.get(name, "Options") if name in options else "Arguments"
+            records[heading] += filter(None, [parameter.get_help_record(ctx)])
+        for heading in filter(records.get, ["Arguments", "Options", *sections]):
+            with formatter.section(heading):
+                formatter.write_dl(records[heading])
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(list(args))

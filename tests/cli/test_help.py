@@ -1,0 +1,30 @@
+import re
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from plumbfit.cli.main import app
+
+COMMANDS = typer.main.get_command(app).commands
+
+
+def sections_of(command):
+    text = CliRunner().invoke(app, [command, "--help"]).output
+    _, *parts = re.split(r"^(\w[\w ]*):$", text, flags=re.MULTILINE)
+    options = (re.findall(r"^  (?:-\w, )?(--[\w-]+)", body, re.MULTILINE) for body in parts[1::2])
+    return dict(zip(parts[::2], options, strict=True))
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_option_is_listed_once(command):
+    listed = [option for options in sections_of(command).values() for option in options]
+    declared = [p.opts[0] for p in COMMANDS[command].params if p.param_type_name == "option"]
+    assert sorted(listed) == sorted([*declared, "--help"])
+
+
+def test_options_are_grouped_by_job():
+    sections = sections_of("fit")
+    assert {"--cov", "--cluster"} <= set(sections["Standard errors"])
+    assert {"--na", "--separator"} <= set(sections["Reading files"])
+    assert list(sections_of("merge")) == ["Arguments", "Options"]
