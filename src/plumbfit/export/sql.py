@@ -1,22 +1,18 @@
 """A model as a SQL expression. SQLGlot writes each dialect, and quotes names and levels."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from sqlglot import Dialect, ErrorLevel, exp
 from sqlglot.errors import SqlglotError
 
-from plumbfit.arrays import Floats
-from plumbfit.design.formula_inputs import FormulaInputs
-from plumbfit.design.inputs import Inputs
 from plumbfit.errors import InputError
-from plumbfit.formula.coding import Key, Numbers
-from plumbfit.formula.terms import Factor
-from plumbfit.formula.transform import Sql, States
+from plumbfit.export.expression import Table, Writer
+from plumbfit.formula.transform import Sql
 from plumbfit.inference.estimate import Estimate
-from plumbfit.sources.columns.conversion import missing_codes
-from plumbfit.sources.columns.kinds import Kind, Level, Reading, Use
+from plumbfit.sources.columns.kinds import Kind, Level
 
 _OPERATORS: Mapping[str, Any] = {
     "+": exp.Add, "-": exp.Sub, "*": exp.Mul, "/": exp.Div, "**": exp.Pow,
@@ -25,185 +21,165 @@ _OPERATORS: Mapping[str, Any] = {
 }  # fmt: skip
 _FUNCTIONS: Mapping[str, Any] = {
     "ln": exp.Ln, "exp": exp.Exp, "sqrt": exp.Sqrt, "abs": exp.Abs, "sin": exp.Sin, "cos": exp.Cos,
-    "not": exp.Not,
+    "floor": exp.Floor, "not": exp.Not,
 }  # fmt: skip
+_ALSO_KNOWN_AS = {"mariadb": "mysql", "postgresql": "postgres"}
+
+# Where SQLGlot has no translation, or one that depends on the session. {0} is the cell.
+_EXACT_TEXT = {
+    "mysql": "CAST(CONVERT({0} USING utf8mb4) AS BINARY)",
+    "sqlite": "CAST({0} AS TEXT) COLLATE BINARY",
+    "tsql": "CAST({0} AS NVARCHAR(MAX)) COLLATE Latin1_General_BIN2",
+    "oracle": "TO_CHAR({0})",
+}
+_SQLITE_FRACTION = "(SUBSTR({0}, 20, 1) = '.') * CAST(SUBSTR({0}, 20) AS REAL)"
+_MICROSECONDS = {
+    ("duckdb", Kind.DATE): "EPOCH_US({0})",
+    ("duckdb", Kind.DURATION): "ROUND(EPOCH({0}) * 1e6)",
+    ("postgres", Kind.DATE): "ROUND(EXTRACT(EPOCH FROM {0}) * 1000000)",
+    ("postgres", Kind.DURATION): "ROUND(EXTRACT(EPOCH FROM {0}) * 1000000)",
+    ("mysql", Kind.DATE): "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {0})",
+    ("mysql", Kind.DURATION): (
+        "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', TIMESTAMP('1970-01-01', {0}))"
+    ),
+    # Its functions keep only milliseconds, so the fraction of a second comes from the text.
+    ("sqlite", Kind.DATE): (
+        f"ROUND((JULIANDAY({{0}}) - 2440587.5) * 86400 - {_SQLITE_FRACTION}) * 1e6"
+        f" + ROUND({_SQLITE_FRACTION} * 1e6)"
+    ),
+    ("snowflake", Kind.DATE): "DATE_PART(EPOCH_MICROSECOND, {0})",
+    ("bigquery", Kind.DATE): "UNIX_MICROS(CAST({0} AS TIMESTAMP))",
+}
+# These two read any text as some number or date, so its form is checked first.
+_MYSQL_NUMBER = "{0} REGEXP '^ *[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)? *$'"
+_HOLDS = {
+    ("mysql", Kind.NUMBER): _MYSQL_NUMBER,
+    ("mysql", Kind.FLAG): _MYSQL_NUMBER,
+    ("mysql", Kind.DATE): "{0} REGEXP '^[0-9]{{4}}-[0-9]+-[0-9]+([ T][0-9:.]+)?$'",
+    ("mysql", Kind.DURATION): "{0} REGEXP '^-?[0-9]+:[0-9:.]+$'",
+    ("sqlite", Kind.NUMBER): "CAST({0} AS NUMERIC) = {0}",
+    ("sqlite", Kind.FLAG): "CAST({0} AS NUMERIC) = {0}",
+    ("sqlite", Kind.DATE): "{0} GLOB '????-??-??*'",
+}
+_WITH_NAN = "duckdb", "postgres", "redshift", "snowflake", "spark", "databricks"  # equal to itself
 
 
 def to_sql(estimate: Estimate, dialect: str) -> str:
-    """NULL for a row with a missing cell or an unseen level, or that the fit cannot determine."""
+    name, comma, settings = str(dialect).partition(",")
+    name = _ALSO_KNOWN_AS.get(name := name.strip().lower(), name)
     try:
-        Dialect.get_or_raise(dialect)
+        writer = _SqlWriter(estimate, name, Dialect.get_or_raise(name + comma + settings))
     except (ValueError, SqlglotError) as error:
         raise InputError(
             f"{error} Dialects include duckdb, sqlite, postgres, mysql, bigquery and snowflake."
         ) from None
-    writer, line = _Writer(estimate.inputs, str(dialect)), estimate.line
-    score = writer.linear(np.append(line.level, line.coef[1:]), line.shift)
-    conditions = writer.guards()
-    if constraints := estimate.sums.constraints:
-        for column, relation, tolerance in zip(
-            constraints.columns, constraints.relations, constraints.tolerances, strict=True
-        ):
-            gap, size = (
-                exp.Abs(
-                    this=writer.linear(
-                        row * constraints.scale, constraints.shift, all_columns=False
-                    )
-                )
-                for row in (relation, 1e-8 * np.eye(1, len(relation), column)[0])
-            )
-            conditions.append(exp.LTE(this=gap, expression=_apply("+", _number(tolerance), size)))
-    if conditions:
-        score = exp.Case(ifs=[exp.If(this=_balanced(exp.And, conditions), true=score)])
-    try:
-        return str(score.sql(dialect, unsupported_level=ErrorLevel.RAISE))
-    except SqlglotError as error:
-        raise InputError(f"This model cannot be written for {dialect}: {error}") from None
+    score = writer.prediction().unnest()
+    # PostgreSQL reads every constant as a decimal, and so a sum of levels' effects too.
+    return writer.written(exp.cast(score, "DOUBLE") if name == "postgres" else score)
 
 
-def _number(value: float) -> Sql:
-    """With an exponent, so that databases read a float rather than a decimal."""
-    literal = exp.Literal(this=np.format_float_scientific(abs(value), trim="0"), is_string=False)
-    return exp.Paren(this=exp.Neg(this=literal)) if value < 0 else literal
+class _SqlWriter(Writer):
+    """Expressions share their parts, which are never changed."""
 
+    def __init__(self, estimate: Estimate, name: str, dialect: Dialect) -> None:
+        super().__init__(estimate)
+        self._engine, self._dialect = name, dialect
 
-def _operand(value: Sql | float) -> Sql:
-    return _number(value) if isinstance(value, float) else value.copy()
+    def written(self, expression: Sql) -> str:
+        try:
+            return str(expression.sql(self._dialect, unsupported_level=ErrorLevel.RAISE))
+        except SqlglotError as error:
+            raise InputError(f"This model cannot be written for {self._engine}: {error}") from None
 
+    def _filled(self, template: str, cell: Sql) -> Sql:
+        return exp.Var(this=template.format(self.written(cell)))
 
-def _apply(symbol: str, left: Sql | float, right: Sql | float) -> Sql:
-    node = _OPERATORS[symbol](this=_operand(left), expression=_operand(right))
-    if symbol == "/":
-        node.set("typed", True)  # both sides are floats already
-    return exp.Paren(this=node)
-
-
-def _balanced(kind: Any, parts: list[Sql]) -> Sql:
-    """A sum or conjunction, in groups, as databases limit how deep an expression may be."""
-    if len(parts) > 20:
-        return _balanced(
-            kind,
-            [exp.Paren(this=_balanced(kind, parts[i : i + 20])) for i in range(0, len(parts), 20)],
-        )
-    result = parts[0]
-    for part in parts[1:]:
-        result = kind(this=result, expression=part)
-    return result
-
-
-class _Writer:
-    """The `SqlWriter` that transforms use, and the sums of their columns."""
-
-    def __init__(self, inputs: Inputs, dialect: str) -> None:
-        self._dialect = dialect.split(",")[0].lower()
-        self._formula = inputs if isinstance(inputs, FormulaInputs) else None
-        if isinstance(inputs, FormulaInputs):
-            self._factors, self._keys = inputs.design.formula.factors, inputs.keys[1:-1]
-        else:
-            self._factors = {
-                name: Factor.of_column(name) for name in inputs.terms[inputs.intercept :]
-            }
-            self._keys = [Key(((name, 0),)) for name in self._factors]
-
-    @property
-    def states(self) -> States:
-        return self._formula.design.states if self._formula else {}
-
-    def reading(self, use: Use) -> Reading:
-        return self._formula.design.readings[use] if self._formula else Reading(Kind.NUMBER)
+    def _operand(self, value: Sql | float) -> Sql:
+        return self.constant(value) if isinstance(value, int | float) else value
 
     def constant(self, value: Level) -> Sql:
-        if isinstance(value, bool):
-            return exp.Boolean(this=value)
         if isinstance(value, str):
             return exp.Literal.string(value)
-        return _number(value) if isinstance(value, float) else exp.Literal.number(value)
+        # With an exponent, so that databases read a float rather than a decimal.
+        size = abs(value)
+        digits = np.format_float_scientific(size, trim="0") if isinstance(size, float) else size
+        literal = exp.Literal(this=str(digits), is_string=False)
+        return exp.Paren(this=exp.Neg(this=literal)) if value < 0 else literal
 
     def operator(self, symbol: str, left: Sql | float, right: Sql | float) -> Sql:
-        return _apply(symbol, left, right)
+        node = _OPERATORS[symbol](this=self._operand(left), expression=self._operand(right))
+        if symbol == "/":
+            node.set("typed", True)  # both sides are floats already
+        return node if symbol == "**" else exp.Paren(this=node)
+
+    def chain(self, symbol: str, parts: Sequence[Sql]) -> Sql:
+        joined = reduce(lambda a, b: _OPERATORS[symbol](this=a, expression=b), parts)
+        return exp.Paren(this=joined) if parts[1:] else joined
 
     def function(self, name: str, argument: Sql) -> Sql:
-        call = _FUNCTIONS[name](this=argument.copy())
-        return exp.Paren(this=call) if name == "not" else call
+        if name == "not":
+            return exp.Paren(this=exp.Not(this=argument))
+        call = _FUNCTIONS[name](this=argument.unnest())
+        if name == "exp" and self._engine == "postgres":  # where underflow is an error
+            return self.choice([(self.operator("<", argument, -650.0), 0.0)], call)
+        return call
 
     def choice(self, cases: Sequence[tuple[Sql, Sql | float]], default: Sql | float | None) -> Sql:
-        ifs = [exp.If(this=test.copy(), true=_operand(value)) for test, value in cases]
-        return exp.Case(ifs=ifs, default=None if default is None else _operand(default))
+        ifs = [exp.If(this=test.unnest(), true=self._operand(v).unnest()) for test, v in cases]
+        return exp.Case(ifs=ifs, default=None if default is None else self._operand(default))
 
-    def guards(self) -> list[Sql]:
-        """What holds for each row that has a prediction, where NULL would not see to it."""
-        if not self._formula:
-            return []
-        known = [
-            exp.In(this=self._category(name), expressions=list(map(self.constant, levels)))
-            for name, levels in self._formula.levels.items()
+    def is_in(self, label: Sql, levels: Sequence[Level]) -> Sql:
+        return exp.Paren(this=exp.In(this=label, expressions=list(map(self.constant, levels))))
+
+    def lookup(self, labels: Sequence[Sql], table: Table, default: float | None) -> Sql:
+        """A CASE on the first label, with one on the others inside each of its branches."""
+        branches: dict[Level, dict[tuple[Level, ...], float]] = {}
+        for levels, value in table.items():
+            branches.setdefault(levels[0], {})[levels[1:]] = value
+        ifs = [
+            exp.If(
+                this=self.constant(level),
+                true=self.lookup(labels[1:], rest, default)
+                if labels[1:]
+                else self.constant(rest[()]),
+            )
+            for level, rest in branches.items()
         ]
-        # NULL or TRUE is TRUE, but a row with a missing cell has no prediction.
-        tests = (t for f in self._factors.values() for t in f.transform.walk() if t.is_test)
-        tested = dict.fromkeys(use for test in tests for use in test.uses())
-        cells = (
-            self.label(use) if self.reading(use).category else self.number(use) for use in tested
-        )
-        return known + [exp.Not(this=exp.Is(this=cell, expression=exp.Null())) for cell in cells]
+        otherwise = None if default is None else self.constant(default)
+        return exp.Case(this=labels[0], ifs=ifs, default=otherwise)
 
-    def linear(self, coef: Floats, shift: Floats, all_columns: bool = True) -> Sql:
-        """coef[0] + Σ coef[j]·(column j − shift[j]), with one CASE for each family of levels."""
-        parts = [_number(coef[0])]
-        families: dict[tuple[Numbers, tuple[str, ...]], list[Sql]] = {}
-        for key, value, origin in zip(
-            self._keys, coef[1:].tolist(), shift[1:].tolist(), strict=True
-        ):
-            if key.levels and value:
-                tests = [
-                    exp.EQ(this=self._category(name), expression=self.constant(level))
-                    for name, level in key.levels
-                ]
-                family = key.numbers, tuple(name for name, _ in key.levels)
-                families.setdefault(family, []).append(
-                    exp.If(this=_balanced(exp.And, tests), true=_number(value))
-                )
-            elif not key.levels and (value or all_columns):  # even times zero, NULL must give NULL
-                column = self._product(key.numbers)
-                parts.append(
-                    _apply("*", value, _apply("-", column, origin) if origin else column).this
-                )
-        for (numbers, _), cases in families.items():
-            choice = exp.Case(ifs=cases, default=_number(0.0))
-            parts.append(
-                exp.Mul(this=choice, expression=self._product(numbers)) if numbers else choice
+    def column(self, name: str) -> Sql:
+        if self._engine == "sqlite":  # which takes "name" for text if no column has that name
+            return exp.Var(this="`{}`".format(name.replace("`", "``")))
+        return exp.column(name, quoted=True)
+
+    def as_text(self, cell: Sql) -> Sql:
+        template = _EXACT_TEXT.get(self._engine)
+        return self._filled(template, cell) if template else _cast(cell, "TEXT")
+
+    def as_float(self, cell: Sql, is_flag: bool = False) -> Sql:
+        return _cast(_cast(cell, "INT") if is_flag else cell, "DOUBLE")
+
+    def as_microseconds(self, name: str, kind: Kind) -> Sql:
+        if not (template := _MICROSECONDS.get((self._engine, kind))):
+            able = ", ".join(engine for engine, its in _MICROSECONDS if its is kind)
+            raise InputError(
+                f"The {kind} {name!r} cannot be written for {self._engine}, only for {able}. Fit "
+                "it as a number of days."
             )
-        return _balanced(exp.Add, parts)
+        return _cast(self._filled(template, self.column(name)), "DOUBLE")
 
-    def _product(self, numbers: Numbers) -> Sql:
-        columns = [self._factors[name].transform.sql_columns(self)[k] for name, k in numbers]
-        return columns[0] if len(columns) == 1 else exp.Paren(this=_balanced(exp.Mul, columns))
+    def without(self, cell: Sql, text: str) -> Sql:
+        old, new = self.constant(text), self.constant("")
+        return exp.Trim(this=exp.Replace(this=_cast(cell, "TEXT"), expression=old, replacement=new))
 
-    def _category(self, name: str) -> Sql:
-        return self._factors[name].transform.sql_label(self)
+    def holds(self, cell: Sql, kind: Kind) -> Sql:
+        if template := _HOLDS.get((self._engine, kind)):
+            return self._filled(template, cell)
+        if kind is Kind.NUMBER and self._engine in _WITH_NAN:
+            return self.operator("!=", self.as_float(cell), self.as_float(self.constant("NaN")))
+        return exp.Paren(this=exp.Not(this=exp.Is(this=cell, expression=exp.Null())))
 
-    def label(self, use: Use) -> Sql:
-        aliases = self._formula.settings.aliases if self._formula else {}
-        return exp.column(aliases.get(use.column, use.column), quoted=True)
 
-    def number(self, use: Use) -> Sql:
-        name, column, kind = use.column, self.label(use), self.reading(use).kind
-        if kind is Kind.FLAG:
-            return exp.cast(exp.cast(column, "INT"), "DOUBLE")
-        if kind is Kind.NUMBER:
-            number: Sql = exp.cast(column, "DOUBLE")
-            for code in missing_codes(self._formula.settings.na or ()) if self._formula else ():
-                number = exp.Nullif(this=number, expression=_number(code))
-            return number
-        if self._dialect != "sqlite":
-            return _apply("/", exp.cast(exp.TimeToUnix(this=column), "DOUBLE"), 86_400.0)
-        if kind is Kind.DURATION:
-            raise InputError(f"SQLite has no type for the duration {name!r}. Fit it as a number.")
-        # SQLGlot has no epoch function for SQLite. Whole seconds, plus the fraction from %f.
-        whole, seconds, rounded = (
-            exp.cast(
-                exp.Anonymous(this="STRFTIME", expressions=[self.constant(code), column.copy()]),
-                "DOUBLE",
-            )
-            for code in ("%s", "%f", "%S")
-        )
-        return _apply("/", _apply("+", whole, _apply("-", seconds, rounded)), 86_400.0)
+def _cast(value: Sql, to: str) -> Sql:
+    return exp.Cast(this=value, to=exp.DataType.build(to))

@@ -18,7 +18,7 @@ State: TypeAlias = Mapping[str, tuple[float, ...]]
 
 States: TypeAlias = Mapping[str, State]
 Sql: TypeAlias = Any
-"""An expression of SQLGlot's."""
+"""An expression of SQLGlot's or of Polars', which only its writer looks inside."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,10 @@ class Scope:
 
 
 class SqlWriter(Protocol):
-    """Builds expressions, so that transforms need know neither SQLGlot nor the dialect."""
+    """Builds expressions, so that transforms need not know the dialect, or if it is Polars.
+
+    Rows with a missing cell are seen to elsewhere.
+    """
 
     @property
     def states(self) -> States: ...
@@ -41,7 +44,10 @@ class SqlWriter(Protocol):
         """A column as a float."""
 
     def label(self, use: Use) -> Sql:
-        """A column as it is."""
+        """A column as a category."""
+
+    def has_level(self, use: Use, levels: Sequence[Level]) -> Sql:
+        """Whether a column's level is one of these."""
 
     def constant(self, value: Level) -> Sql: ...
 
@@ -49,7 +55,7 @@ class SqlWriter(Protocol):
         """One of + - * / **, a comparison, "and" or "or"."""
 
     def function(self, name: str, argument: Sql) -> Sql:
-        """ln, exp, sqrt, abs, sin, cos or not."""
+        """ln, exp, sqrt, abs, sin, cos, floor or not."""
 
     def choice(self, cases: Sequence[tuple[Sql, Sql | float]], default: Sql | float | None) -> Sql:
         """The value of the first case whose test holds."""
@@ -100,8 +106,7 @@ class Transform(ABC):
         return Labels(labels.codes, labels.levels != 0) if self.is_test else labels
 
     def sql_label(self, writer: SqlWriter) -> Sql:
-        value = self.sql(writer)
-        return writer.operator("==", value, 1.0) if self.is_test else value
+        return self.sql(writer)
 
     def column(self, scope: Scope) -> Array:
         with np.errstate(all="ignore"):

@@ -74,3 +74,9 @@ class Predictions(Holder):
         from plumbfit.export.sql import to_sql
 
         return to_sql(self._estimate, dialect)
+
+    def to_polars(self) -> "pl.Expr":
+        """An expression that scores a Polars table's rows, lazy or not, as `to_sql` does."""
+        from plumbfit.export.polars_expression import to_polars
+
+        return to_polars(self._estimate)

@@ -19,7 +19,6 @@ from plumbfit.sources.columns.kinds import Kind, Level, Reading, Use
 from plumbfit.sources.options import option_hint
 
 _ISO_DATE, _SLASHED_DATE = re.compile(r"\d{4}-\d\d-\d\d.*"), re.compile(r"\d\d?[-/]\d\d?[-/]\d")
-_MICROSECOND = 1 / 86_400e6  # in days
 _COMPARISONS = {
     "<": np.less,
     "<=": np.less_equal,
@@ -112,7 +111,14 @@ class Comparison(Test):
         return side.evaluate(scope)
 
     def sql_test(self, writer: SqlWriter) -> Sql:
-        return writer.operator(self.symbol, self.left.sql(writer), self.right.sql(writer))
+        test = writer.operator(self.symbol, self.left.sql(writer), self.right.sql(writer))
+        for side, other in (self.arguments, self.arguments[::-1]):
+            if isinstance(side, Constant) and isinstance(other, Variable) and abs(side.value) < 1e7:
+                nearest = float(np.float32(side.value))  # as in _value, as the type is unknown
+                if self.symbol in ("==", "!=") and nearest not in (side.value, 0):
+                    also = writer.operator(self.symbol, other.sql(writer), nearest)
+                    return writer.operator("or" if self.symbol == "==" else "and", test, also)
+        return test
 
 
 def _require_dates(column: str, reading: Reading, date: Date) -> None:
@@ -175,19 +181,7 @@ class Membership(Test):
             )
 
     def sql_test(self, writer: SqlWriter) -> Sql:
-        column = writer.label(self.use)
-        levels = map(writer.constant, self._meant(writer.reading(self.use)))
-        tests = [writer.operator("==", column, level) for level in levels]
-        if writer.reading(self.use).kind is Kind.DATE:  # which SQLite would compare as text
-            gaps = (
-                writer.operator("-", writer.number(self.use), Date(str(v)).sql(writer))
-                for v in self.levels
-            )
-            tests = [
-                writer.operator("<", writer.function("abs", gap), _MICROSECOND) for gap in gaps
-            ]
-        never = writer.operator("!=", column, column)
-        return reduce(lambda a, b: writer.operator("or", a, b), tests) if tests else never
+        return writer.has_level(self.use, self._meant(writer.reading(self.use)))
 
 
 @dataclass(frozen=True)

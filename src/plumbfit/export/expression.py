@@ -1,0 +1,236 @@
+"""A model as one expression on a table's row, in the language of any back end."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from plumbfit.arrays import Floats
+from plumbfit.design.formula_inputs import FormulaInputs
+from plumbfit.errors import InputError
+from plumbfit.formula.coding import Key, Numbers
+from plumbfit.formula.terms import Factor
+from plumbfit.formula.transform import Sql, States
+from plumbfit.inference.estimate import Estimate
+from plumbfit.sources.columns import dates
+from plumbfit.sources.columns.conversion import missing_codes
+from plumbfit.sources.columns.kinds import Kind, Level, Reading, Use
+
+Table: TypeAlias = Mapping[tuple[Level, ...], float]
+"""A number for some combinations of labels."""
+
+TIMES = Kind.DATE, Kind.DURATION
+
+_MICROSECONDS_A_DAY = 86_400e6
+_MOST_IN_A_ROW = 20
+
+
+class Writer(ABC):
+    """The `SqlWriter` that transforms use, and the sum of their columns."""
+
+    def __init__(self, estimate: Estimate) -> None:
+        inputs, self._estimate = estimate.inputs, estimate
+        self._formula = inputs if isinstance(inputs, FormulaInputs) else None
+        if isinstance(inputs, FormulaInputs):
+            self._factors, self._keys = inputs.design.formula.factors, inputs.keys[1:-1]
+        else:
+            names = inputs.terms[inputs.intercept :]
+            self._factors = {name: Factor.of_column(name) for name in names}
+            self._keys = [Key(((name, 0),)) for name in names]
+
+    # What a back end supplies
+
+    @abstractmethod
+    def constant(self, value: Level) -> Sql: ...
+
+    @abstractmethod
+    def operator(self, symbol: str, left: Sql | float, right: Sql | float) -> Sql: ...
+
+    @abstractmethod
+    def function(self, name: str, argument: Sql) -> Sql: ...
+
+    @abstractmethod
+    def choice(
+        self, cases: Sequence[tuple[Sql, Sql | float]], default: Sql | float | None
+    ) -> Sql: ...
+
+    @abstractmethod
+    def is_in(self, label: Sql, levels: Sequence[Level]) -> Sql: ...
+
+    @abstractmethod
+    def lookup(self, labels: Sequence[Sql], table: Table, default: float | None) -> Sql: ...
+
+    @abstractmethod
+    def column(self, name: str) -> Sql: ...
+
+    @abstractmethod
+    def as_text(self, cell: Sql) -> Sql:
+        """Equal only to the very same text."""
+
+    @abstractmethod
+    def as_float(self, cell: Sql, is_flag: bool = False) -> Sql: ...
+
+    @abstractmethod
+    def as_microseconds(self, name: str, kind: Kind) -> Sql:
+        """A column of dates, since 1970 in UTC, or of durations; a whole number, as a float."""
+
+    @abstractmethod
+    def without(self, cell: Sql, text: str) -> Sql:
+        """The cell as text, with this taken out."""
+
+    @abstractmethod
+    def holds(self, cell: Sql, kind: Kind) -> Sql:
+        """Whether the cell is there, and its conversion to this kind can be trusted."""
+
+    def chain(self, symbol: str, parts: Sequence[Sql]) -> Sql:
+        return reduce(lambda a, b: self.operator(symbol, a, b), parts)
+
+    # Columns
+
+    @property
+    def states(self) -> States:
+        return self._formula.design.states if self._formula else {}
+
+    def reading(self, use: Use) -> Reading:
+        return self._formula.design.readings[use] if self._formula else Reading(Kind.NUMBER)
+
+    def _name(self, use: Use) -> str:
+        aliases = self._formula.settings.aliases if self._formula else {}
+        return aliases.get(use.column, use.column)
+
+    def number(self, use: Use) -> Sql:
+        reading, cell = self.reading(use), self.column(self._name(use))
+        if reading.kind in (*TIMES, Kind.PERIOD):
+            kind = Kind.DATE if reading.kind is Kind.PERIOD else reading.kind
+            microseconds = self.as_microseconds(self._name(use), kind)
+            return self.operator("/", microseconds, _MICROSECONDS_A_DAY)
+        plain = self.as_float(cell, reading.kind is Kind.FLAG)
+        if not (measure := reading.unit or reading.currency):
+            return plain
+        # The table may hold the text that was fitted, or the numbers that it stands for.
+        digits = self.without(cell, measure)
+        is_written = self.operator("!=", self.as_text(digits), self.as_text(cell))
+        value = self.as_float(digits)
+        value = self.operator("/", value, 100.0) if measure == "%" else value
+        return self.choice([(is_written, value)], plain)
+
+    def label(self, use: Use) -> Sql:
+        name, kind = self._name(use), self.reading(use).kind
+        if kind in TIMES:
+            return self.as_microseconds(name, kind)
+        if kind is Kind.FLAG:
+            return self.number(use)
+        return self.column(name) if kind is Kind.NUMBER else self.as_text(self.column(name))
+
+    def has_level(self, use: Use, levels: Sequence[Level]) -> Sql:
+        if self.reading(use).kind is Kind.PERIOD:
+            raise InputError(
+                f"{use.column} holds periods, which have too many spellings for an expression to "
+                f"compare. Fit C({use.column}), or a column of dates."
+            )
+        meant = [level for level in self._as_labelled(use, levels) if level == level]
+        return self.is_in(self.label(use), meant) if meant else self.operator("!=", 0.0, 0.0)
+
+    def _as_labelled(self, use: Use | None, levels: Sequence[Level]) -> list[Level]:
+        """Levels in the form that `label` gives them."""
+        if use is None or (kind := self.reading(use).kind) not in TIMES:
+            return [float(level) if isinstance(level, bool) else level for level in levels]
+        if not all(isinstance(level, str) for level in levels):  # days, in a version 1 file
+            return [round(float(level) * 86_400e3) * 1e3 for level in levels]
+        texts = pl.Series(levels, dtype=pl.String)
+        days, nanoseconds = (
+            dates.parse_dates(texts, False) if kind is Kind.DATE else dates.parse_durations(texts)
+        )
+        if (nanoseconds % 1000).any():
+            raise InputError(
+                f"{use.column} has levels finer than a microsecond, which an expression cannot "
+                "tell apart. Round the column, and fit again."
+            )
+        return list((days * _MICROSECONDS_A_DAY + nanoseconds // 1000).tolist())
+
+    def _is_present(self, use: Use) -> list[Sql]:
+        reading, cell = self.reading(use), self.column(self._name(use))
+        kind, na = reading.kind, self._formula.settings.na or () if self._formula else ()
+        if kind is Kind.PERIOD:
+            kind = Kind.TEXT if reading.category else Kind.DATE
+        measure = reading.unit or reading.currency
+        there = self.holds(self.without(cell, measure) if measure else cell, kind)
+        codes: Sequence[Level] = ()
+        if kind is Kind.NUMBER:
+            value, codes = self.number(use), missing_codes(na)
+        elif kind is Kind.TEXT or reading.kind is Kind.DATE:
+            value, codes = self.label(use), [v for v in self._as_labelled(use, na) if v == v]
+        return [there, self.function("not", self.is_in(value, codes))] if codes else [there]
+
+    # The model
+
+    def prediction(self) -> Sql:
+        """Null for a row with a missing cell or an unseen level, or that the fit leaves open."""
+        line = self._estimate.line
+        score = self._linear(np.append(line.level, line.coef[1:]), line.shift)
+        uses = dict.fromkeys(use for f in self._factors.values() for use in f.transform.uses())
+        tests = [test for use in uses for test in self._is_present(use)]
+        for name, levels in self._formula.levels.items() if self._formula else ():
+            known = self._as_labelled(self._factors[name].use, levels)
+            tests.append(self.is_in(self._category(name), known))
+        # Apart, so that no database takes the logarithm of a cell that means missing.
+        for step in filter(None, (self._constraints(), tests)):
+            score = self.choice([(self._joined("and", step), score)], None)
+        return score
+
+    def _constraints(self) -> list[Sql]:
+        if not (held := self._estimate.sums.constraints):
+            return []
+        tests = []
+        for column, relation, tolerance in zip(
+            held.columns, held.relations, held.tolerances.tolist(), strict=True
+        ):
+            gap, size = (
+                self.function("abs", self._linear(row * held.scale, held.shift))
+                for row in (relation, 1e-8 * np.eye(1, len(relation), column)[0])
+            )
+            tests.append(self.operator("<=", gap, self.operator("+", tolerance, size)))
+        return tests
+
+    def _linear(self, coef: Floats, shift: Floats) -> Sql:
+        """coef[0] + Σ coef[j]·(column j − shift[j]), with one lookup for each family of levels."""
+        parts = [self.constant(float(coef[0]))]
+        families: dict[tuple[Numbers, tuple[str, ...]], dict[tuple[Level, ...], float]] = {}
+        for key, value, origin in zip(
+            self._keys, coef[1:].tolist(), shift[1:].tolist(), strict=True
+        ):
+            if value and key.levels:
+                names, levels = zip(*key.levels, strict=True)
+                families.setdefault((key.numbers, names), {})[levels] = value
+            elif value:
+                column = self._product(key.numbers)
+                centred = self.operator("-", column, origin) if origin else column
+                parts.append(self.operator("*", value, centred))
+        for (numbers, names), table in families.items():
+            labelled = (
+                self._as_labelled(self._factors[name].use, levels)
+                for name, levels in zip(names, zip(*table, strict=True), strict=True)
+            )
+            table = dict(zip(zip(*labelled, strict=True), table.values(), strict=True))
+            found = self.lookup(list(map(self._category, names)), table, 0.0)
+            parts.append(self.operator("*", found, self._product(numbers)) if numbers else found)
+        return self._joined("+", parts)
+
+    def _joined(self, symbol: Literal["+", "*", "and"], parts: Sequence[Sql]) -> Sql:
+        """In groups, as every engine limits how deep an expression may be."""
+        if len(parts) <= _MOST_IN_A_ROW:
+            return self.chain(symbol, parts)
+        starts = range(0, len(parts), _MOST_IN_A_ROW)
+        return self._joined(
+            symbol, [self.chain(symbol, parts[k : k + _MOST_IN_A_ROW]) for k in starts]
+        )
+
+    def _product(self, numbers: Numbers) -> Sql:
+        columns = [self._factors[name].transform.sql_columns(self)[k] for name, k in numbers]
+        return self._joined("*", columns)
+
+    def _category(self, name: str) -> Sql:
+        return self._factors[name].transform.sql_label(self)
