@@ -26,6 +26,7 @@ app = typer.Typer(
 _COMMANDS: tuple[Callable[..., None], ...] = (
     fitting.fit,
     saved.predict,
+    saved.score,
     saved.update,
     saved.merge,
     saved.show,

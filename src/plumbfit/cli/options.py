@@ -71,11 +71,12 @@ _FILE_OPTIONS = {
 
 # The sections of --help, in order. A command's other options come first, under "Options".
 _SECTIONS = {
-    "Rows": "where weights order panel",
+    "Rows": "where weights order panel unseen",
     "Standard errors": "cov cluster jackknife newey_west driscoll_kraay",
     "Penalties": "l2 l1 positive",
     "Choosing a model": "cv folds",
     "Many fits": "by window se",
+    "Thresholds": "min_r2 max_rmse min_coverage",
     "Intervals": "interval level noise",
     "Solvers": "solver minimum_norm learning_rate momentum max_epochs tol batch_size sampling "
     "seed bounds points samples",

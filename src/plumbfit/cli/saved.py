@@ -1,10 +1,12 @@
 """Commands on saved models."""
 
+import json
+import math
 import sys
 from pathlib import Path
 from typing import Annotated, Any, cast
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import plumbfit
 from plumbfit.cli import options
@@ -20,6 +22,16 @@ from plumbfit.output import locked, printable
 from plumbfit.sources.options import Files
 
 _LEVEL = 0.95
+_THRESHOLD_MISSED = 1
+
+_Level = Annotated[float, Option(help="The interval's coverage.")]
+_Noise = Annotated[
+    str,
+    Option(help="For a prediction interval: auto follows uneven noise; even is the textbook's."),
+]
+_Unseen = Annotated[
+    str, Option(help="A level that the model has not seen: error, or nan to skip and count it.")
+]
 
 
 def predict(
@@ -32,13 +44,9 @@ def predict(
     interval: Annotated[
         str | None, Option(help="Add an interval: prediction or confidence.", metavar="KIND")
     ] = None,
-    level: Annotated[float, Option(help="The interval's coverage.")] = _LEVEL,
-    noise: Annotated[
-        str,
-        Option(
-            help="For a prediction interval: auto follows uneven noise; even is the textbook's."
-        ),
-    ] = "auto",
+    level: _Level = _LEVEL,
+    noise: _Noise = "auto",
+    unseen: _Unseen = "error",
     na: options.Missing = None,
 ) -> None:
     """Copy files' rows, with a prediction added to each."""
@@ -51,9 +59,53 @@ def predict(
         raise InputError("--noise goes with --interval prediction.")
     protect([model, *files.listed], output)
     estimate = read(model)
-    kind, choice = cast(Any, (interval, noise))  # both are checked where they are used
+    kind, choice, policy = cast(
+        Any, (interval, noise, unseen)
+    )  # all are checked where they are used
     with whole_output(output) as file:
-        write_predictions(estimate, files, na, kind, level, choice, file, output)
+        write_predictions(estimate, files, na, kind, level, choice, file, output, policy)
+
+
+def score(
+    model: options.ModelPath,
+    files: Files,
+    as_json: options.Json = False,
+    min_r2: Annotated[float | None, Option(help="Exit with status 1 if R² is lower.")] = None,
+    max_rmse: Annotated[float | None, Option(help="Likewise if the RMSE is higher.")] = None,
+    min_coverage: Annotated[
+        float | None, Option(help="Likewise if the interval holds a smaller share, such as 0.9.")
+    ] = None,
+    level: _Level = _LEVEL,
+    noise: _Noise = "auto",
+    unseen: _Unseen = "error",
+    weights: options.Weights = None,
+    na: options.Missing = None,
+) -> None:
+    """Say how well a saved model predicts files' rows, beside its training figures."""
+    from plumbfit.design.roles import Roles
+    from plumbfit.export.assessment import assess
+    from plumbfit.export.loading import read
+    from plumbfit.text.figures import plain
+
+    if min_coverage is not None and not 0 <= min_coverage <= 1:
+        raise InputError("--min-coverage is a share from 0 to 1, such as 0.9.")
+    estimate, (choice, policy) = read(model), cast(Any, (noise, unseen))
+    found = assess(estimate, files, na, Roles(weights, unseen=policy), level, choice)
+    if min_coverage is not None and math.isnan(found.coverage):
+        estimate.require("The interval for --min-coverage", errors=True)
+        raise InputError("This model is weighted, so --min-coverage needs --weights.")
+    # A figure that is NaN meets no threshold.
+    met = {
+        "--min-r2": min_r2 is None or found.r2 >= min_r2,
+        "--max-rmse": max_rmse is None or found.rmse <= max_rmse,
+        "--min-coverage": min_coverage is None or found.coverage >= min_coverage,
+    }
+    missed = [option for option, passed in met.items() if not passed]
+    figures = plain(found._asdict() | {"target": estimate.inputs.target, "missed": missed})
+    print(json.dumps(figures) if as_json else found)
+    if missed:
+        print(f"plumbfit: failed: The model misses {' and '.join(missed)}.", file=sys.stderr)
+        raise Exit(_THRESHOLD_MISSED)
 
 
 def update(
@@ -130,7 +182,7 @@ def show(
 def sql(
     model: options.ModelPath,
     dialect: Annotated[
-        str, Option(help="duckdb, sqlite, postgres, mysql, bigquery, snowflake...")
+        str, Option(help="duckdb, sqlite, postgres, mariadb, mysql, bigquery, snowflake...")
     ] = "duckdb",
 ) -> None:
     """Print a SQL expression that scores a table."""

@@ -8,14 +8,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from plumbfit.arrays import Floats
+from plumbfit.arrays import Floats, Integers
 from plumbfit.core.labels import Labels
 from plumbfit.core.rows import Block
 from plumbfit.core.sampling import Sample
 from plumbfit.design.design import Design, Encoded, Levels
 from plumbfit.design.role_columns import RoleColumns
+from plumbfit.design.roles import Unseen
 from plumbfit.design.tally import placed
-from plumbfit.errors import InputError
+from plumbfit.errors import InputError, warn
 from plumbfit.formula.coding import TARGET, Key
 from plumbfit.sources.batch import Batch
 from plumbfit.sources.columns.conversion import level_for
@@ -27,6 +28,16 @@ from plumbfit.sources.reader import Reader
 Result = TypeVar("Result")
 
 
+class UnseenLevelError(InputError):
+    rows: Integers  # all the batch's rows that have such a level, as `input_rows` numbers them
+
+
+def warn_unseen(rows: int) -> None:
+    if rows:
+        have, get = ("row has", "gets") if rows == 1 else ("rows have", "get")
+        warn(f"{rows:,} {have} a level that the model has not seen, and {get} no prediction.")
+
+
 @dataclass(frozen=True)
 class Encoder:
     """It travels to Dask's workers."""
@@ -36,6 +47,7 @@ class Encoder:
     ranges: Mapping[Key, tuple[float, float]]
     keys: list[Key]
     roles: RoleColumns
+    unseen: Unseen = "error"
 
     def encode(self, batch: Batch) -> Encoded:
         encoded = self.design.encode(batch, self.roles, self.keys[-1] == TARGET, rename=self._known)
@@ -50,26 +62,41 @@ class Encoder:
             return labels
         form = loose_level if batch.file else str
         spellings = spellings_of(known, self.design.reading_of(name), form)
-        present = labels.counts() > 0
+        strange = np.zeros(len(given), bool)
         for code, level in enumerate(given):
             matches = [level] if level in exact else spellings.get(form(level), [])
-            if len(matches) == 1:
-                given[code] = matches[0]
-            elif present[code]:
-                place = batch.place((labels.codes == code).argmax())
-                raise InputError(
-                    f"{name} has the level {level!r} at {place}, "
-                    f"which the model has not seen.{suggestion(str(level), list(map(str, known)))} "
-                    f"It knows {listing(known)}. Correct the row, or update the model with rows of "
-                    "that level."
-                )
+            given[code], strange[code] = (matches[0], False) if len(matches) == 1 else (level, True)
+        if len(rows := np.flatnonzero(strange[labels.codes])):
+            level = given[labels.codes[rows[0]]]
+            error = UnseenLevelError(
+                f"{name} has the level {level!r} at {batch.place(rows[0])}, "
+                f"which the model has not seen.{suggestion(str(level), list(map(str, known)))} "
+                f"It knows {listing(known)}. Correct the row, or update the model with rows of "
+                'that level. To predict for the other rows, pass unseen="nan" (--unseen nan).'
+            )
+            error.rows = batch.input_rows()[rows]
+            raise error
         return labels.renamed(given)
 
     def apply(self, task: Callable[[Block], Result], batch: Batch) -> Result:
         return task(self.encode(batch).block)
 
     def per_row(self, task: Callable[[Block], Floats], outside: bool, batch: Batch) -> Floats:
-        """The task's results for each row of the input, with NaN for those left out."""
+        """The task's results for each row of the input, with NaN for those left out.
+
+        If unseen levels are allowed, a last result flags the rows that have one.
+        """
+        if self.unseen == "error":
+            return self._per_row(task, outside, batch)
+        flags = np.zeros(batch.span, bool)
+        while True:  # once more for each category that has one
+            try:
+                return np.vstack([self._per_row(task, outside, batch), flags])
+            except UnseenLevelError as error:
+                flags[error.rows] = True
+                batch = batch.take(np.flatnonzero(~flags[batch.picks]))
+
+    def _per_row(self, task: Callable[[Block], Floats], outside: bool, batch: Batch) -> Floats:
         encoded = self.encode(batch)
         results = task(encoded.block)
         if outside:
@@ -114,7 +141,12 @@ class FormulaRows:
         return self.batches.fold(partial(self.encoder.apply, task), merge)
 
     def map(self, task: Callable[[Block], Floats], outside: bool = False) -> Any:
-        return self.batches.map(partial(self.encoder.per_row, task, outside))
+        results = self.batches.map(partial(self.encoder.per_row, task, outside))
+        if self.encoder.unseen == "error":
+            return results
+        if isinstance(results, np.ndarray):  # a lazy result has no count yet
+            warn_unseen(int(results[-1].sum()))
+        return results[:-1]
 
 
 @dataclass(frozen=True)

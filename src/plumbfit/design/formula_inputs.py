@@ -15,7 +15,7 @@ from plumbfit.design.inputs import Cell, widened
 from plumbfit.design.level_checks import refuse_twins
 from plumbfit.design.opening import Demand, open_source
 from plumbfit.design.role_columns import Binding, RoleColumns, named_columns
-from plumbfit.design.roles import NO_ROLES, Purpose, Roles
+from plumbfit.design.roles import NO_ROLES, Purpose, Roles, Unseen
 from plumbfit.design.tally import Census, Tally, piled_tally
 from plumbfit.errors import InputError
 from plumbfit.formula.coding import ONES, TARGET, Key, TermColumn
@@ -160,7 +160,7 @@ class FormulaInputs:
     def rows(self, data: Any, y: Any, purpose: Purpose, roles: Roles = NO_ROLES) -> FormulaRows:
         _refuse_target(y)
         reader, columns = self.read(data, purpose, roles)
-        return FormulaRows(self.encoder(columns, purpose.has_target), reader)
+        return FormulaRows(self.encoder(columns, purpose.has_target, roles.unseen), reader)
 
     def read(
         self,
@@ -202,9 +202,9 @@ class FormulaInputs:
             )
         return text if is_there and (purpose.needs_weights or purpose is Purpose.SCORE) else None
 
-    def encoder(self, roles: RoleColumns, target: bool = True) -> Encoder:
+    def encoder(self, roles: RoleColumns, target: bool = True, unseen: Unseen = "error") -> Encoder:
         keys = self.keys if target else self.keys[:-1]
-        return Encoder(self.design, self.levels, self.ranges, keys, roles)
+        return Encoder(self.design, self.levels, self.ranges, keys, roles, unseen)
 
     def updated(
         self, moments: Moments, data: Any, y: Any, weights: Any, na: Missing | None

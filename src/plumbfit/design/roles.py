@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass, replace
 from enum import Enum
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from numpy.typing import ArrayLike
 
+from plumbfit.checks import check_choice
 from plumbfit.errors import InputError
 
 Role: TypeAlias = str | ArrayLike
 """A column's name, or one value a row."""
+
+Unseen: TypeAlias = Literal["error", "nan"]
+"""What comes of a row with a level that the model has not seen."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +26,10 @@ class Roles:
     order: Role | None = None
     panel: Role | None = None
     where: str | None = None
+    unseen: Unseen = "error"
+
+    def __post_init__(self) -> None:
+        check_choice("unseen", self.unseen, ("error", "nan"))
 
 
 NO_ROLES = Roles()

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats
-from plumbfit.design.roles import Purpose, Role, Roles
+from plumbfit.design.roles import NO_ROLES, Purpose, Role, Roles, Unseen
 from plumbfit.inference import prediction
 from plumbfit.inference.prediction import IntervalKind, NoiseChoice
 from plumbfit.model.holder import Holder
@@ -17,9 +17,16 @@ if TYPE_CHECKING:
 
 
 class Predictions(Holder):
-    def predict(self, data: object) -> Floats:
-        """One value for each row of `data`, on the scale of `target`; NaN for a missing cell."""
-        rows = self._estimate.inputs.rows(data, None, Purpose.PREDICTIONS)
+    def predict(self, data: object, *, unseen: Unseen = "error") -> Floats:
+        """One value for each row of `data`, on the scale of `target`; NaN for a missing cell.
+
+        Args:
+            data: The rows.
+            unseen: A level that the model has not seen is an "error", or gives "nan", with a
+                warning that counts such rows.
+        """
+        roles = NO_ROLES if unseen == "error" else Roles(unseen=unseen)
+        rows = self._estimate.inputs.rows(data, None, Purpose.PREDICTIONS, roles)
         return prediction.predict(self._estimate, rows)
 
     def residuals(self, data: object, y: ArrayLike | None = None) -> Floats:
@@ -40,6 +47,7 @@ class Predictions(Holder):
         weights: Role | None = None,
         *,
         noise: NoiseChoice = "auto",
+        unseen: Unseen = "error",
     ) -> "pl.DataFrame":
         """fit, lower, upper, extrapolated and, for a prediction interval, the kind of noise.
 
@@ -50,10 +58,11 @@ class Predictions(Holder):
             weights: The rows' weights, for a prediction interval of a weighted model.
             noise: "even" is normal noise of one size, as in R. "auto" follows the residuals along
                 the fitted value instead, if the errors are robust or the noise is clearly uneven.
+            unseen: As in `predict`.
         """
         interval = prediction.Interval.of(self._estimate, kind, level, noise)
         purpose = Purpose.NOISE if kind == "prediction" else Purpose.PREDICTIONS
-        rows = self._estimate.inputs.rows(data, None, purpose, Roles(weights))
+        rows = self._estimate.inputs.rows(data, None, purpose, Roles(weights, unseen=unseen))
         results = np.asarray(rows.map(interval, outside=True))
         fit, lower, upper = interval.predictor.finish(results, 3)
         columns = {"fit": fit, "lower": lower, "upper": upper, "extrapolated": results[-1] == 1}
