@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from plumbfit.fitting.from_arrays import fit_arrays
     from plumbfit.fitting.from_formula import fit, objective
     from plumbfit.fitting.groups import fit_groups
+    from plumbfit.fitting.nested import anova
     from plumbfit.fitting.rolling import fit_rolling
     from plumbfit.inference.covariance import Cluster, Cov, DriscollKraay, NeweyWest
     from plumbfit.model import Model, load
@@ -44,6 +45,7 @@ _HOMES = {
     "Files": "sources.options",
     "Model": "model",
     "NeweyWest": "inference.covariance",
+    "anova": "fitting.nested",
     "compare": "fitting.comparison",
     "cross_validate": "fitting.cross_validation",
     "fit": "fitting.from_formula",
@@ -74,6 +76,7 @@ __all__ = [
     "PlumbfitError",
     "PlumbfitWarning",
     "UnavailableError",
+    "anova",
     "calculus",
     "compare",
     "cross_validate",

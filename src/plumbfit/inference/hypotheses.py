@@ -1,17 +1,18 @@
-"""Tests of the coefficients, the ANOVA table and variance inflation."""
+"""Tests of the coefficients, estimates of arithmetic on them, and variance inflation."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from plumbfit.arrays import Array, Floats, Integers
 from plumbfit.errors import InputError, UnavailableError, warn
+from plumbfit.inference.combinations import Combinations, Statistics, report_gaps
 from plumbfit.inference.dependencies import margins
 from plumbfit.inference.distributions import f_tail, ratio
 from plumbfit.inference.estimate import Estimate
-from plumbfit.inference.restrictions import Restrictions
+from plumbfit.inference.restrictions import Quantity, Restrictions
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,13 @@ def wald(estimate: Estimate, restrictions: Restrictions) -> FTest:
     """A whole term gets the type II test: what it adds to the terms that do not contain it."""
     projection = estimate.require("A test", errors=True)
     equations = estimate.features_of(restrictions.matrix)
-    if (unknown := equations.any(axis=0) & ~projection.estimable).any():
+    # Coefficients that the table shows can be tested as they stand, whatever was left out.
+    undetermined = equations[~Combinations(estimate, equations).estimable]
+    if (unknown := undetermined.any(axis=0) & ~projection.estimable).any():
         name = estimate.name_of(int(unknown.argmax()))
         raise InputError(f"{name} depends on other columns, so it cannot be tested.")
-    inputs, terms = estimate.inputs, set(restrictions.whole_terms)
-    containing = {name for name in inputs.factors if terms & set(margins(name, inputs))} - terms
-    given, all_effects = _effects(estimate, containing), _effects(estimate, containing | terms)
+    terms = set(restrictions.whole_terms)
+    given, all_effects = type_two_rows(estimate, terms)
     if terms and len(all_effects) == len(given):
         # Columns that were left out stand for the whole term, so test it as the table shows it.
         kept = np.intersect1d(_features_in(estimate, terms), np.flatnonzero(projection.estimable))
@@ -52,24 +54,56 @@ def wald(estimate: Estimate, restrictions: Restrictions) -> FTest:
             name = restrictions.whole_terms[0]
             raise InputError(f"{name} depends on other columns, so it cannot be tested.")
         all_effects = np.vstack([given, np.eye(equations.shape[1])[kept]])
-    matrix = np.vstack([all_effects, equations])
-    for feature, reason in estimate.covariance.unsupported.items():
-        if matrix[:, feature].any():
-            name = estimate.name_of(feature)
-            raise UnavailableError(f"This test is withheld, as the error of {name} would {reason}.")
+    tested = Combinations(estimate, np.vstack([all_effects, equations]))
+    if not tested.supported.all():
+        raise UnavailableError(f"This test is withheld, as {tested.reason_unsupported()}.")
     if not estimate.mean_square > 0 or not np.isfinite(estimate.root).all():
         raise UnavailableError("A test needs residual variance, and this fit has none.")
     values = np.append(np.zeros(len(all_effects)), restrictions.values)
-    whole, beyond = _distances(estimate, matrix, values), _distances(estimate, given, 0.0)
-    if whole is None or beyond is None:
+    if math.isnan(statistic := chi_square(tested, values, given)):
         raise InputError(
             "The restrictions repeat or contradict each other, or outnumber what the covariance "
             "can tell apart (as with few clusters). Test fewer."
         )
-    df = len(matrix) - len(given)
+    df = len(tested.rows) - len(given)
     if cause := p_withheld(estimate, df):
         warn(f"This test has no p-value, as {cause}. Test fewer terms at once.")
-    return FTest.of(float(np.square(whole - beyond).sum()) / df, df, estimate)
+    return FTest.of(statistic / df, df, estimate)
+
+
+def type_two_rows(estimate: Estimate, terms: set[str]) -> tuple[Floats, Floats]:
+    """What can be estimated from the interactions that contain these terms; and with the terms."""
+    inputs = estimate.inputs
+    containing = {name for name in inputs.factors if terms & set(margins(name, inputs))} - terms
+    return _effects(estimate, containing), _effects(estimate, containing | terms)
+
+
+def chi_square(tested: Combinations, values: Floats | float, given: Floats) -> float:
+    """Wald's statistic that these have the values, beyond that for the `given` rows being zero.
+
+    NaN if the covariance cannot tell them apart.
+    """
+    beyond = _distances(Combinations(tested.estimate, given), 0.0)
+    return float(np.square(_distances(tested, values) - beyond).sum())
+
+
+def quantities(estimate: Estimate, asked: Sequence[Quantity], level: float) -> dict[str, Floats]:
+    """By the delta method, where they are not linear."""
+    coef = estimate.terms_of(estimate.line.coef)
+    tangents, names = [quantity.at(coef) for quantity in asked], [q.text for q in asked]
+    values, rows = np.array([t.value for t in tangents]), np.array([t.gradient for t in tangents])
+    for k, quantity in enumerate(asked):
+        if tangents[k].degree > 1 and len(estimate.sums.aliased):
+            # At the zero of a column that was left out, a gradient can hide what it depends on.
+            free = quantity.at(np.where(np.isnan(estimate.coef), math.e, coef)).gradient
+            is_free = not Combinations(estimate, estimate.features_of(free[None])).estimable[0]
+            rows[k], values[k] = (free, 0.0) if is_free else (rows[k], values[k])
+        if not (np.isfinite(values[k]) and np.isfinite(rows[k]).all()):
+            raise InputError(f"{quantity.text} has no finite value or slope at these coefficients.")
+    found = Combinations(estimate, estimate.features_of(rows))
+    columns = Statistics.of(found, values).columns(level)
+    report_gaps(found, names)
+    return columns
 
 
 def p_withheld(estimate: Estimate, df: int) -> str | None:
@@ -93,17 +127,13 @@ def _features_in(estimate: Estimate, terms: Collection[str]) -> Integers:
     return np.flatnonzero(estimate.features_of(chosen))
 
 
-def _distances(estimate: Estimate, matrix: Floats, values: Floats | float) -> Floats | None:
-    """The shortest move, in standard errors, that would make matrix·coef equal the values.
-
-    None if the covariance cannot tell the rows apart.
-    """
-    spread = estimate.root @ matrix.T
-    units = np.abs(spread).max(axis=0, initial=0.0) + np.finfo(float).tiny
-    gaps = (matrix @ estimate.line.coef - values) / units
-    smallest = 1e-7 if estimate.covariance.is_robust else 1e-13
-    distances, _, rank, _ = np.linalg.lstsq((spread / units).T, gaps, rcond=smallest)
-    return np.asarray(distances, float) if rank == len(matrix) else None
+def _distances(tested: Combinations, values: Floats | float) -> Floats:
+    """The shortest move, in standard errors, that would give these the values."""
+    units = np.abs(tested.root).max(axis=0, initial=0.0) + np.finfo(float).tiny
+    gaps = (tested.values - values) / units
+    smallest = 1e-7 if tested.estimate.covariance.is_robust else 1e-13
+    distances, _, rank, _ = np.linalg.lstsq((tested.root / units).T, gaps, rcond=smallest)
+    return np.where(rank == len(gaps), distances, np.nan)
 
 
 def overall(estimate: Estimate) -> FTest:
@@ -134,27 +164,6 @@ def overall_withheld(estimate: Estimate) -> str | None:
     if np.linalg.matrix_rank(slopes, rtol=1e-13, hermitian=True) < estimate.df_model:
         return "the terms outnumber what the covariance can tell apart, as with few clusters"
     return None
-
-
-def anova(estimate: Estimate) -> dict[str, Array | list[str]]:
-    """Sequential sums of squares: what each term explains beyond those written before it."""
-    projection, inputs = estimate.require("The ANOVA table"), estimate.inputs
-    as_written, names = projection.objective.factor, inputs.owners[inputs.intercept :]
-    positions = {name: position for position, name in enumerate(dict.fromkeys(names))}
-    owners = np.array([positions[name] for name in names], int)
-    df = np.append(np.bincount(owners, as_written.pivots[1:] > 0), estimate.df_resid)
-    sums = np.append(np.bincount(owners, as_written.projections[1:] ** 2), projection.residual_sum)
-    f = ratio(ratio(sums, df), estimate.mean_square)
-    f[-1] = np.nan
-    sums = projection.in_units(sums)
-    return {
-        "term": [*positions, "Residuals"],
-        "df": df.astype(int),
-        "sum_sq": sums,
-        "mean_sq": ratio(sums, df),
-        "f": f,
-        "p": f_tail(f, df, estimate.df_resid),
-    }
 
 
 def variance_inflation(estimate: Estimate) -> dict[str, Array | list[str]]:

@@ -1,11 +1,12 @@
-"""Hypotheses as people write them: equations in the coefficients, and whole terms."""
+"""What people write of the coefficients: equations, whole terms, and arithmetic."""
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +20,20 @@ _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?(?![\w.])")
 _NAME_START = re.compile(r"[^\W\d]|[`{]")
 _CONTINUES = re.compile(r"[\w.]|\[|\s*[(:]")  # what follows makes a longer name
 _TOKEN = re.compile(r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\s*:\s*|\s*\(|.""", re.S)
+_CALL = re.compile(r"(?:np\.)?(\w+)\s*\(")
+_UNREADABLE = (SyntaxError, ValueError, LookupError, RecursionError, MemoryError, OverflowError)
+
+_OfOne = Callable[[np.float64], np.float64]
+_FUNCTIONS: Mapping[str, tuple[_OfOne, _OfOne]] = {  # each with its derivative
+    "exp": (np.exp, np.exp),
+    "expm1": (np.expm1, np.exp),
+    "log": (np.log, lambda x: 1 / x),
+    "log1p": (np.log1p, lambda x: 1 / (1 + x)),
+    "log2": (np.log2, lambda x: 1 / (x * np.log(2))),
+    "log10": (np.log10, lambda x: 1 / (x * np.log(10))),
+    "sqrt": (np.sqrt, lambda x: 0.5 / np.sqrt(x)),
+    "abs": (np.abs, np.sign),
+}
 
 
 @dataclass(frozen=True)
@@ -51,24 +66,57 @@ def read(
     )
 
 
+@dataclass(frozen=True)
+class Quantity:
+    """Arithmetic on the coefficients."""
+
+    text: str
+    tree: ast.expr
+
+    def at(self, coef: Floats) -> "Tangent":
+        with np.errstate(all="ignore"):
+            return _tangent(self.tree, coef)
+
+
+def read_quantities(inputs: Inputs, given: str | Sequence[str]) -> list[Quantity]:
+    texts = [given] if isinstance(given, str) else given
+    if not (isinstance(texts, list | tuple) and texts and all(isinstance(t, str) for t in texts)):
+        raise InputError(f'A quantity is text such as "a / b", or a list of those, not {given!r}.')
+    reader = _Reader(inputs)
+    return [quantity for text in texts for quantity in reader.quantities(text)]
+
+
 class _Reader:
     def __init__(self, inputs: Inputs) -> None:
         self._columns, self._owners = inputs.terms, set(inputs.owners)
         self._names = list(dict.fromkeys([*inputs.terms, *inputs.owners]))
         self._positions = {name: position for position, name in enumerate(self._names)}
         self._longest_first = sorted(self._names, key=len, reverse=True)
+        self._zero = np.zeros(len(self._columns))
         self.equations: list[Floats] = []
         self.whole_terms: list[str] = []
 
     def read(self, text: str) -> None:
         try:
-            for clause in "".join(self._with_stand_ins(text)).split(","):
+            for _, clause in self._clauses(text):
                 self._read_clause(clause)
-        except (SyntaxError, ValueError, LookupError, RecursionError, MemoryError, OverflowError):
+        except _UNREADABLE:
             raise InputError(
                 f"Cannot read the restriction {text!r}. Write a term, or linear equations such as "
                 f"'a = 0, b = 2 * c' in the model's terms: {', '.join(self._columns[:20])}."
             ) from None
+
+    def quantities(self, text: str) -> list[Quantity]:
+        try:
+            found = [Quantity(written, _tree(clause)) for written, clause in self._clauses(text)]
+            for quantity in found:
+                quantity.at(self._zero)
+        except _UNREADABLE:
+            raise InputError(
+                f"Cannot read the quantity {text!r}. Write numbers, + - * / **, "
+                f"{', '.join(_FUNCTIONS)} and the model's terms: {', '.join(self._columns[:20])}."
+            ) from None
+        return found
 
     def _read_clause(self, clause: str) -> None:
         if alone := re.fullmatch(r"\s*_(\d+)\s*(==?\s*0\s*)?", clause):
@@ -77,27 +125,39 @@ class _Reader:
             if self._names[position] in self._owners and not (is_equation and is_column):
                 self.whole_terms.append(self._names[position])
                 return
-        sides = [ast.parse(side.strip(), mode="eval").body for side in re.split("==?", clause)]
-        forms = [_linear(side, len(self._columns)) for side in sides]
-        if not np.isfinite(forms).all():
-            raise OverflowError
+        sides = [Quantity(side, _tree(side)).at(self._zero) for side in re.split("==?", clause)]
+        forms = [np.append(side.gradient, side.value) for side in sides]
+        if max(side.degree for side in sides) > 1 or not np.isfinite(forms).all():
+            raise ValueError("not linear")
         self.equations += [left - right for left, right in pairwise(forms)] or forms
 
-    def _with_stand_ins(self, text: str) -> Iterator[str]:
-        """The text in pieces, with _0, _1… for the names."""
-        at = 0
+    def _clauses(self, text: str) -> Iterator[tuple[str, str]]:
+        """What stands between commas: as written, and with _0, _1… for the names."""
+        start, at, pieces = 0, 0, list[str]()
         while at < len(text):
-            if found := self._exact_name(text, at):
-                name, at = found
-            elif _NAME_START.match(text, at):
-                parts, at = _parts(text, at)
-                name = self._by_parts[frozenset((_spelt(f), suffix) for f, suffix in parts)]
+            piece, at = self._piece(text, at)
+            if piece == ",":
+                yield text[start : at - 1].strip(), "".join(pieces)
+                start, pieces = at, []
             else:
-                piece = number[0] if (number := _NUMBER.match(text, at)) else text[at]
-                at += len(piece)
-                yield piece
-                continue
-            yield f" _{self._positions[name]} "
+                pieces.append(piece)
+        yield text[start:].strip(), "".join(pieces)
+
+    def _piece(self, text: str, at: int) -> tuple[str, int]:
+        """A term wins over a function, so log(x) is the coefficient of log(x) if there is one."""
+        if found := self._exact_name(text, at):
+            return f" _{self._positions[found[0]]} ", found[1]
+        if not _NAME_START.match(text, at):
+            piece = number[0] if (number := _NUMBER.match(text, at)) else text[at]
+            return "**" if piece == "^" else piece, at + len(piece)
+        parts, end = _parts(text, at)
+        try:
+            name = self._by_parts[frozenset((_spelt(f), suffix) for f, suffix in parts)]
+        except _UNREADABLE:
+            if not (call := _CALL.match(text, at)) or call[1] not in _FUNCTIONS:
+                raise
+            return f"{call[1]}(", call.end()
+        return f" _{self._positions[name]} ", end
 
     def _exact_name(self, text: str, at: int) -> tuple[str, int] | None:
         for name in self._longest_first:
@@ -140,23 +200,52 @@ def _spelt(factor: str) -> str:
     return parsed.name
 
 
-def _linear(tree: ast.expr, size: int) -> Floats:
-    """The coefficient of each term in an expression, and then its constant."""
+def _tree(text: str) -> ast.expr:
+    return ast.parse(text.strip(), mode="eval").body
+
+
+class Tangent(NamedTuple):
+    value: np.float64
+    gradient: Floats
+    degree: int  # 0 for a constant, 1 if it is linear, and more if it is not
+
+
+def _tangent(tree: ast.expr, coef: Floats) -> Tangent:
+    """The tree is only walked. Nothing in it runs."""
     match tree:
         case ast.Constant(int() | float() as number):
-            return np.append(np.zeros(size), float(number))
-        case ast.Name(name) if int(name[1:]) < size:
-            return np.eye(1, size + 1, int(name[1:])).ravel()
+            return Tangent(np.float64(number), np.zeros(len(coef)), 0)
+        case ast.Name(name) if int(name[1:]) < len(coef):
+            return Tangent(coef[int(name[1:])], np.eye(1, len(coef), int(name[1:])).ravel(), 1)
         case ast.UnaryOp(ast.UAdd(), operand):
-            return _linear(operand, size)
+            return _tangent(operand, coef)
         case ast.UnaryOp(ast.USub(), operand):
-            return -_linear(operand, size)
-        case ast.BinOp(left, op, right):
-            a, b = _linear(left, size), _linear(right, size)
-            if isinstance(op, ast.Add | ast.Sub):
-                return a + b if isinstance(op, ast.Add) else a - b
-            if isinstance(op, ast.Mult) and not (a[:-1].any() and b[:-1].any()):
-                return a * float(b[-1]) if a[:-1].any() else b * float(a[-1])
-            if isinstance(op, ast.Div) and b[-1] and not b[:-1].any():
-                return a / float(b[-1])
-    raise ValueError("not linear")
+            a = _tangent(operand, coef)
+            return Tangent(-a.value, -a.gradient, a.degree)
+        case ast.Call(ast.Name(name), [argument], []):
+            a, (function, slope) = _tangent(argument, coef), _FUNCTIONS[name]
+            return _chained(function(a.value), 2 * a.degree, (a, slope(a.value)))
+        case ast.BinOp(left, operator, right):
+            return _operated(operator, _tangent(left, coef), _tangent(right, coef))
+    raise ValueError("not arithmetic")
+
+
+def _operated(operator: ast.operator, a: Tangent, b: Tangent) -> Tangent:
+    x, y, most = a.value, b.value, max(a.degree, b.degree)
+    match operator:
+        case ast.Add():
+            return _chained(x + y, most, (a, 1.0), (b, 1.0))
+        case ast.Sub():
+            return _chained(x - y, most, (a, 1.0), (b, -1.0))
+        case ast.Mult():
+            return _chained(x * y, a.degree + b.degree, (a, y), (b, x))
+        case ast.Div():
+            return _chained(x / y, a.degree + 2 * b.degree, (a, 1 / y), (b, -x / y / y))
+        case ast.Pow():
+            return _chained(x**y, 2 * most, (a, y * x ** (y - 1)), (b, x**y * np.log(x)))
+    raise ValueError("not arithmetic")
+
+
+def _chained(value: np.float64, degree: int, *slopes: tuple[Tangent, float]) -> Tangent:
+    parts = [part.gradient * (slope if part.degree else 0.0) for part, slope in slopes]
+    return Tangent(value, np.sum(parts, axis=0), degree)

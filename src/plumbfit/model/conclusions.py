@@ -1,7 +1,7 @@
 """Tests and comparisons that a model supports."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from numpy.typing import ArrayLike
 
@@ -29,13 +29,32 @@ class Conclusions(Holder):
         stated = restriction_reader.read(self._estimate.inputs, restrictions, values)
         return hypotheses.wald(self._estimate, stated)
 
-    def anova(self) -> "pl.DataFrame":
-        """Sequential sums of squares by term, with classical F tests, as R's anova."""
-        return figures.frame(hypotheses.anova(self._estimate))
+    def estimate(self, quantities: str | Sequence[str], *, level: float = 0.95) -> "pl.DataFrame":
+        """quantity, estimate, se, t, p, lower and upper, by the delta method where not linear.
+
+        Args:
+            quantities: Arithmetic on the terms' coefficients, such as "a - b", "exp(a) - 1" or
+                "-x / (2 * I(x**2))". Give several in a list, or with commas between.
+            level: The intervals' coverage.
+        """
+        asked = restriction_reader.read_quantities(self._estimate.inputs, quantities)
+        columns = hypotheses.quantities(self._estimate, asked, level)
+        return figures.whole_table({"quantity": [quantity.text for quantity in asked], **columns})
+
+    def anova(self, type: Literal[1, 2, 3] = 1) -> "pl.DataFrame":
+        """Sums of squares by term, with classical F tests.
+
+        Args:
+            type: What each term is added to. 1: those written before it. 2: all that do not
+                contain it. 3: all the others, with sum contrasts, whatever the model's coding.
+        """
+        from plumbfit.inference.anova import by_term
+
+        return figures.whole_table(by_term(self._estimate, type))
 
     def vif(self) -> "pl.DataFrame":
         """The variance inflation factor of each term but the intercept."""
-        return figures.frame(hypotheses.variance_inflation(self._estimate))
+        return figures.whole_table(hypotheses.variance_inflation(self._estimate))
 
     def variance_test(
         self, data: object, y: ArrayLike | None = None, weights: Role | None = None

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from plumbfit.arrays import Floats
 from plumbfit.core.objective import LeastSquares
 from plumbfit.inference import hypotheses
+from plumbfit.model.by_term import ByTerm
 from plumbfit.model.holder import Holder
 from plumbfit.solvers.solution import History
 from plumbfit.text import figures, summary
@@ -15,6 +16,11 @@ if TYPE_CHECKING:
 
 
 class Figures(Holder):
+    def _by_term(self, values: Floats, axes: int = 1) -> ByTerm:
+        named = values.view(ByTerm)
+        named.inputs, named.axes = self._estimate.inputs, axes
+        return named
+
     @property
     def terms(self) -> list[str]:
         return list(self._estimate.inputs.terms)
@@ -25,33 +31,33 @@ class Figures(Holder):
         return self._estimate.inputs.target
 
     @property
-    def coef(self) -> Floats:
-        return self._estimate.coef
+    def coef(self) -> ByTerm:
+        return self._by_term(self._estimate.coef)
 
     @property
     def params(self) -> dict[str, float]:
         return dict(zip(self.terms, self.coef.tolist(), strict=True))
 
     @property
-    def se(self) -> Floats:
-        return self._estimate.se
+    def se(self) -> ByTerm:
+        return self._by_term(self._estimate.se)
 
     @property
-    def t(self) -> Floats:
-        return self._estimate.t
+    def t(self) -> ByTerm:
+        return self._by_term(self._estimate.t)
 
     @property
-    def p(self) -> Floats:
+    def p(self) -> ByTerm:
         """Two-sided."""
-        return self._estimate.p
+        return self._by_term(self._estimate.p)
 
     @property
-    def covariance(self) -> Floats:
-        return self._estimate.vcov
+    def covariance(self) -> ByTerm:
+        return self._by_term(self._estimate.vcov, 2)
 
-    def conf_int(self, level: float = 0.95) -> Floats:
+    def conf_int(self, level: float = 0.95) -> ByTerm:
         """terms × 2: the lower and the upper end of each coefficient's interval at this `level`."""
-        return self._estimate.conf_int(level)
+        return self._by_term(self._estimate.conf_int(level))
 
     @property
     def n(self) -> int:
@@ -136,7 +142,7 @@ class Figures(Holder):
 
     def table(self, level: float = 0.95) -> "pl.DataFrame":
         """term, coef and, where there is inference, se, t, p, and lower and upper at `level`."""
-        return figures.frame(figures.coefficients(self._estimate, level))
+        return figures.whole_table(figures.coefficients(self._estimate, level))
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes as JSON holds them, with None for what is withheld or not finite."""

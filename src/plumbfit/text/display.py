@@ -2,9 +2,12 @@
 
 import html
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from plumbfit.output import printable
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 class Text(str):
@@ -32,10 +35,18 @@ def aligned(rows: Sequence[Sequence[str]], gap: str = "  ") -> list[str]:
     ]
 
 
-def frame_text(frame: Any) -> Text:
-    """A small Polars table in full."""
-    rows = [
-        [f"{cell:.6g}".replace("nan", "") if isinstance(cell, float) else str(cell) for cell in row]
-        for row in frame.rows()
-    ]
-    return Text("\n".join(aligned([frame.columns, *rows])))
+def frame_cells(frame: "pl.DataFrame") -> list[list[str]]:
+    """A Polars table as text, its header first."""
+    return [frame.columns, *(list(map(_cell_text, row)) for row in frame.iter_rows())]
+
+
+def _cell_text(cell: object) -> str:
+    if isinstance(cell, float):  # a whole number may be a level or a year, which keeps its digits
+        is_whole = cell.is_integer() and abs(cell) < 1e15
+        return f"{cell:.{15 if is_whole else 6}g}".replace("nan", "NaN")
+    return "" if cell is None else str(cell)
+
+
+def frame_text(frame: "pl.DataFrame") -> Text:
+    """A Polars table in full."""
+    return Text("\n".join(aligned(frame_cells(frame))))

@@ -1,7 +1,7 @@
 """An estimate's figures as tables, and as JSON holds them."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -70,10 +70,18 @@ def frame(
     """`constants` are further columns, each with one text in every row."""
     import polars as pl
 
-    table = pl.DataFrame(
-        columns, schema_overrides={"term": pl.String} if "term" in columns else None
-    )
+    table = pl.DataFrame(columns)
     return table.with_columns(**{name: pl.lit(text) for name, text in (constants or {}).items()})
+
+
+def whole_table(columns: Mapping[str, Array | Sequence[object]]) -> "pl.DataFrame":
+    """For results that people read, rather than one for each row of their data."""
+    import polars as pl
+
+    from plumbfit.text.whole_table import WholeTable
+
+    types = {"term": pl.String} if "term" in columns else None  # even with no rows
+    return WholeTable(columns, schema_overrides=types, strict=False)
 
 
 def plain(value: Any) -> Any:

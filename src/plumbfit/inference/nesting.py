@@ -1,0 +1,109 @@
+"""Whether two models share their rows, and whether one lies within the other."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from plumbfit.arrays import Floats
+from plumbfit.core.factor import Factorisation
+from plumbfit.core.moments import Moments
+from plumbfit.core.rows import Block
+from plumbfit.design.encoder import SampledRows
+from plumbfit.design.formula_inputs import FormulaInputs
+from plumbfit.design.role_columns import RoleColumns
+from plumbfit.errors import InputError, warn
+from plumbfit.inference.estimate import Estimate
+from plumbfit.sources.batch import Batch
+from plumbfit.sources.columns.conversion import Column
+from plumbfit.sources.columns.kinds import Use
+
+_ALIKE = 1e-9
+
+
+def require_nested(small: Estimate, large: Estimate) -> None:
+    pair = f"{small.inputs.title!r} and {large.inputs.title!r}"
+    if small.n != large.n:
+        raise InputError(
+            f"Nested models must share their rows, but {pair} have {small.n:,} and {large.n:,}. "
+            "Drop the rows that have a missing cell in either, and fit both on the rest."
+        )
+    mine, theirs = _outline(small), _outline(large)
+    if small.inputs.target != large.inputs.target or not _are_alike(mine[-1], theirs[-1]):
+        raise InputError(
+            f"Nested models must share their rows, but {pair} differ in their target or their "
+            "weights. Fit both on the same."
+        )
+    within = theirs[int(not large.inputs.intercept) : -1]
+    features = range(int(not small.inputs.intercept), len(mine) - 1)
+    unmatched = [j for j in features if not _are_alike(mine[j], within).any()]
+    rss = [
+        float(e.projection.in_units(np.array(e.projection.residual_sum))) for e in (small, large)
+    ]
+    spanned = rss[1] <= rss[0] + _ALIKE * mine[-1, 1] ** 2 * mine[-1, 3]
+    if spanned and unmatched and (spanned := _spans(large, small)) is None:
+        warn(
+            f"Cannot check that {pair} are nested, as their columns differ and their rows are "
+            "gone. The test holds only if the larger can give every fit of the smaller."
+        )
+    elif not spanned:
+        raise InputError(
+            f"{pair} are not nested: on these rows, the larger cannot give every fit of the "
+            "smaller. Compare their aic or bic instead."
+        )
+
+
+def _outline(estimate: Estimate) -> Floats:
+    """For each column: its mean, its spread, its covariance with the target, and the weight."""
+    moments = estimate.projection.objective.moments
+    sums = moments.sums[0] / moments.weight
+    means = sums[:, 0]
+    spreads = np.sqrt(np.maximum(sums.diagonal() - means**2, 0))
+    along = (sums[-1] - means * means[-1]) / (spreads[-1] or 1.0)
+    figures = np.array([means, spreads, along]) / moments.scale
+    figures[0] += moments.shift
+    return np.column_stack([*figures, np.full(moments.size, moments.total_weight)])
+
+
+def _are_alike(column: Floats, others: Floats) -> Floats:
+    mean, spread, _, weight = np.abs(column)
+    limits = _ALIKE * np.array([spread + 1e-4 * mean, spread, spread, weight])
+    return np.asarray((np.abs(others - column) <= limits).all(axis=-1))
+
+
+def _spans(large: Estimate, small: Estimate) -> bool | None:
+    """Whether the small model's fitted values are a fit of the large, on that one's sample."""
+    sample, inputs = large.provenance.sample, small.inputs
+    if sample is None or large.provenance.origin:
+        return None
+    if not (isinstance(sample, SampledRows) and isinstance(inputs, FormulaInputs)):
+        return None
+    encoder, total = inputs.encoder(RoleColumns(), target=False), None
+    for batch in sample.sample.blocks():
+        columns = {
+            use: _column_for(use, inputs, batch) for use in inputs.design.formula.feature_uses
+        }
+        found = {use: column for use, column in columns.items() if column is not None}
+        if len(found) < len(columns):
+            return (
+                None if {u.column for u in columns} <= {u.column for u in batch.columns} else False
+            )
+        own = encoder.encode(replace(batch, columns=found, readings=inputs.design.readings)).block
+        block: Block = sample.encoder.encode(batch).block
+        moments = Moments.of(block.with_target(small.line.predictions(own)))
+        total = moments if total is None else total + moments
+    assert total is not None
+    solved = Factorisation(total, large.inputs.intercept)
+    return bool(
+        solved.residual_sum() <= 1e-14 * solved.spreads[-1] + 1e-26 * solved.lengths[-1] ** 2
+    )
+
+
+def _column_for(use: Use, inputs: FormulaInputs, batch: Batch) -> Column | None:
+    """From a batch that was read for another formula, which may take numbers as levels."""
+    wants_levels = inputs.design.readings[use].category
+    held = {batch.readings[u].category: u for u in batch.columns if u.column == use.column}
+    if wants_levels in held:
+        return batch.columns[held[wants_levels]]
+    if True in held and (labels := batch.labels(held[True])).levels.dtype.kind in "iuf":
+        return np.asarray(labels.levels[labels.codes])
+    return None
