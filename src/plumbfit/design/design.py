@@ -92,6 +92,25 @@ class Design:
         others = {use for f in factors if f.name not in plain for use in f.transform.uses()}
         return self.readings.keys() - others
 
+    @cached_property
+    def _partial(self) -> dict[str, Transform]:
+        """The categories whose argument may leave a row without a level."""
+        return {
+            name: f.transform.arguments[0] for name, f in self.categories.items() if f.is_marked
+        }
+
+    def extrapolated(self, encoded: Encoded, ranges: Mapping[Key, tuple[float, float]]) -> Flags:
+        """The rows beyond a spline's knots, or the fitted range of any product of numbers."""
+        flags, factors = np.zeros(encoded.batch.rows, bool), self._number_factors
+        for transform in factors.values():
+            if (beyond := transform.beyond(Scope(encoded.batch, self.states))) is not None:
+                flags |= beyond
+        stored = dict(reversed(list(zip(encoded.keys[1:], encoded.block.dense, strict=False))))
+        for key, (low, high) in ranges.items():
+            if not all(factors[name].knows_range for name, _ in key.numbers):
+                flags |= (stored[key] < low) | (stored[key] > high)
+        return flags
+
     def reading_of(self, category: str) -> Reading:
         factor = self.categories[category]
         kind = Kind.FLAG if any(t.is_test for t in factor.transform.arguments) else Kind.NUMBER
@@ -133,6 +152,9 @@ class Design:
         masks = _missing(
             [*(u for u in uses if checked or u not in self._trusted), *roles.uses], batch
         )
+        for name, transform in self._partial.items():
+            if (mask := transform.undefined(Scope(batch, self.states))) is not None and mask.any():
+                masks[name] = mask
         if masks and not checked:
             return self.encode(batch, roles, with_target, rename=rename)
         groups, rows = groups_of(batch, roles), batch.rows  # a group may have no complete row

@@ -100,11 +100,7 @@ class Encoder:
         encoded = self.encode(batch)
         results = task(encoded.block)
         if outside:
-            flags = np.zeros(encoded.batch.rows, bool)
-            stored = dict(reversed(list(zip(encoded.keys[1:], encoded.block.dense, strict=False))))
-            for key, (low, high) in self.ranges.items():
-                flags |= (stored[key] < low) | (stored[key] > high)
-            results = np.vstack([results, flags])
+            results = np.vstack([results, self.design.extrapolated(encoded, self.ranges)])
         return encoded.batch.spread(results)
 
 

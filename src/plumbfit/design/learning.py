@@ -1,10 +1,11 @@
 """The states of a formula's transforms, from all the rows."""
 
+import operator
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
-from plumbfit.arrays import Floats
 from plumbfit.formula.terms import Formula
 from plumbfit.formula.transform import Learner, Scope, State, States, Transform
 from plumbfit.sources.batch import Batch, missing_cells
@@ -31,8 +32,8 @@ def learn_states(formula: Formula, reader: Reader, weights: Transform | None) ->
 
 
 def _summaries(
-    learners: list[Learner], states: States, weights: Transform | None, batch: Batch
-) -> list[Floats]:
+    learners: list[Learner[Any]], states: States, weights: Transform | None, batch: Batch
+) -> list[Any]:
     """As in R, every row counts on which the argument is known, unless its weight is zero."""
     weightless = [high_part(weights.column(Scope(batch, states))) == 0] if weights else []
     summaries = []
@@ -44,5 +45,5 @@ def _summaries(
     return summaries
 
 
-def _added(first: list[Floats], second: list[Floats]) -> list[Floats]:
-    return list(map(np.add, first, second))
+def _added(first: list[Any], second: list[Any]) -> list[Any]:
+    return list(map(operator.add, first, second))

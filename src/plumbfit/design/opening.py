@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from plumbfit.checks import require_same_index
-from plumbfit.design.role_columns import Binding, RoleColumns
+from plumbfit.design.role_columns import Binding, RoleColumns, with_pi
 from plumbfit.errors import InputError, import_extra, warn
 from plumbfit.formula.grammar import parse
 from plumbfit.formula.terms import Formula
@@ -30,6 +30,7 @@ def open_source(data: object, wanted: Collection[str], client: object = None) ->
 
 def with_dot(formula: Formula, header: Header, serving: Collection[str]) -> Formula:
     """With `.` as every column but the target's, a stored index and those `serving` a role."""
+    formula = parse(with_pi(formula.text, header))
     found = find_columns([*formula.mentioned, *serving], header.columns, header.origin.name)
     for name in formula.absent:
         warn(f"- {name} takes out a term that is not there. For a difference, write I(a - {name}).")

@@ -12,7 +12,7 @@ import numpy as np
 from plumbfit.arrays import Floats
 from plumbfit.design.roles import Role, Roles
 from plumbfit.errors import InputError
-from plumbfit.formula.expressions import parse_expression
+from plumbfit.formula.expressions import parse_expression, pi_as_column
 from plumbfit.formula.transform import Learner, Scope, Transform
 from plumbfit.formula.transforms.arithmetic import Constant, Variable
 from plumbfit.formula.transforms.logic import Comparison, Date
@@ -93,7 +93,7 @@ class Binding:
             self._several("folds", roles.groups),
             None if roles.order is None else self._use("order", roles.order, Need.TIME),
             None if roles.panel is None else self._use("panel", roles.panel, Need.LABEL),
-            None if roles.where is None else expression_for("where", roles.where),
+            None if roles.where is None else self._expression("where", roles.where),
             keep_weightless,
         )
 
@@ -117,12 +117,29 @@ class Binding:
         if isinstance(given, Real | np.number):
             return Constant(float(given))
         if isinstance(given, str) and self._is_expression(given):
-            return expression_for("weights", given)
+            return self._expression("weights", given)
         return Variable(self._use("weights", given, Need.NUMBER))
+
+    def _expression(self, role: str, text: str) -> Transform:
+        return expression_for(role, with_pi(text, self.header) if isinstance(text, str) else text)
 
     def _is_expression(self, text: str) -> bool:
         is_name = re.fullmatch(r"[^\W\d][\w .]*", text) and not re.search(r" (in|and|or) ", text)
         return not (is_name or loose(text) in map(loose, self.header.columns))
+
+
+def with_pi(text: str, header: Header) -> str:
+    """The text, with pi as a column if the data has one."""
+    if "pi" not in text or (quoted := pi_as_column(text)) == text:
+        return text
+    if "pi" in header.columns:
+        return quoted
+    if header.origin.name and "pi" in map(loose, header.columns):
+        raise InputError(
+            f"pi may be the number, or a column of {header.origin.name}. Write out the "
+            "number, or spell the column as the file does."
+        )
+    return text
 
 
 def expression_for(role: str, text: str) -> Transform:

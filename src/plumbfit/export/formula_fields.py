@@ -13,7 +13,9 @@ from plumbfit.errors import InputError
 from plumbfit.export.fields import array, require
 from plumbfit.export.formula_schema import SavedFormula, SavedReading
 from plumbfit.formula.coding import ONES, TARGET, Key
+from plumbfit.formula.expressions import pi_as_column
 from plumbfit.formula.grammar import parse
+from plumbfit.formula.transforms.bins import Cut
 from plumbfit.sources.columns.kinds import Kind, Reading
 
 
@@ -60,6 +62,9 @@ def formula_inputs(saved: SavedFormula, moments: Moments | None) -> tuple[Inputs
     numbers = set(map(Key, design.dense_numbers))
     require(set(ranges) == numbers, "its ranges are not those of its formula")
     orders = {name: tuple(levels[name]) for name in saved.ordered}
+    for name, factor in design.categories.items():  # an update may fill a bin that was empty
+        if factor.is_marked and isinstance(cut := factor.transform.arguments[0], Cut):
+            orders[name] = tuple(cut.names(design.states))
     census = Census(Counter(), orders, Counter(saved.missing), saved.dropped)
     settings = Settings(saved.weights, saved.where, saved.na, saved.aliases)
     inputs = FormulaInputs(design, levels, ranges, census, settings)
@@ -76,7 +81,8 @@ def formula_inputs(saved: SavedFormula, moments: Moments | None) -> tuple[Inputs
 
 
 def _design(saved: SavedFormula) -> Design:
-    formula, states, readings = parse(saved.formula, saved.dot), {}, {}
+    text = pi_as_column(saved.formula) if "pi" in saved.readings else saved.formula
+    formula, states, readings = parse(text, saved.dot), {}, {}
     for learner in formula.learners:
         lists = saved.states[learner.key].items()
         states[learner.key] = {name: tuple(array(name, v, len(v)).tolist()) for name, v in lists}

@@ -13,16 +13,17 @@ import numpy as np
 from plumbfit.core.doubles import EXACT_INTEGERS
 from plumbfit.errors import InputError
 from plumbfit.formula.transform import Transform
-from plumbfit.formula.transforms import FUNCTIONS
+from plumbfit.formula.transforms import FUNCTIONS, function_meant
 from plumbfit.formula.transforms.arithmetic import NUMPY_FUNCTIONS, Constant, Operation, Variable
 from plumbfit.formula.transforms.logic import Comparison, Connective, Date, Known, Membership
 from plumbfit.sources.columns.kinds import Level, Need, Use
-from plumbfit.sources.names import suggestion
 
 MOST_NESTING = 50
 QUOTED = r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 
-_TOKEN = re.compile(rf"{QUOTED}|\d[\w.]*|[^\W\d]\w*(?:\.\w+)*|%in%|&&?|\|\|?|!=?|\s+|.", re.DOTALL)
+_TOKEN = re.compile(
+    rf"{QUOTED}|\d[\w.]*|[^\W\d]\w*(?:\.\w+)*|%in%|&&?|\|\|?|[!=]=?|\s+|.", re.DOTALL
+)
 _PLAIN_NAME = re.compile(r"[A-Za-z]\w*(\.[A-Za-z]\w*)*", re.ASCII)
 # Python's words for these bind as loosely as R's symbols do.
 _IN_PYTHON = {
@@ -44,6 +45,9 @@ _COMPARISONS = {
     ast.Eq: "==",
     ast.NotEq: "!=",
 }
+_QUOTED_WORDS = ("`TRUE`", "`FALSE`", "`pi`")
+_INFINITIES = ("Inf", "inf", "np.inf")
+_MOST_OPERANDS = 10
 _LISTED = ", ".join(FUNCTIONS)
 
 
@@ -54,7 +58,7 @@ def parse_expression(text: str) -> tuple[str, Transform]:
     try:
         with warnings.catch_warnings(action="ignore"):  # Python's, about code that never runs
             tree = ast.parse(reader.code, mode="eval").body
-        transform = reader.transform(tree, 0)
+        transform = reader.transform(tree, 0, whole=True)
         return reader.shown(tree), transform
     except InputError:
         raise
@@ -70,6 +74,11 @@ def parse_expression(text: str) -> tuple[str, Transform]:
         raise InputError(f"Cannot parse {text[:200]!r}. {hint}") from None
 
 
+def pi_as_column(text: str) -> str:
+    """For data that has a column named pi, which hides the number as it does in R."""
+    return re.sub(rf"{QUOTED}|[\w.]+", lambda m: "`pi`" if m[0] == "pi" else m[0], text)
+
+
 class _Reader:
     def __init__(self, text: str) -> None:
         self._columns: dict[str, str] = {}  # for each stand-in
@@ -79,18 +88,18 @@ class _Reader:
         code, follows_operand = [], False
         for token, following in pairwise([*tokens, ""]):
             is_word = _is_operator_word(token, follows_operand, following)
-            code.append(f" {token} " if is_word else self._python(token))
+            code.append(f" {token} " if is_word else self._python(token, following))
             follows_operand = not is_word and bool(re.match(r"""[\w`'")\]]""", token[-1]))
         self.code = _joined(text, code)
 
-    def _python(self, token: str) -> str:
-        """Any column gets a name that Python takes for one, and keeps as it is."""
+    def _python(self, token: str, following: str) -> str:
+        """Any column or parameter gets a name that Python takes for one, and keeps as it is."""
         is_quoted = len(token) > 1 and token[0] == token[-1] == "`"
         if not (is_quoted or token[0].isalpha() or token[0] == "_") or token in ("True", "False"):
             return _IN_PYTHON.get(token, token)
         name = token[1:-1] if is_quoted else token
-        is_taken = any(map(keyword.iskeyword, name.split("."))) or token in ("`TRUE`", "`FALSE`")
-        if _PLAIN_NAME.fullmatch(name) and not is_taken:
+        is_taken = any(map(keyword.iskeyword, name.split("."))) or token in _QUOTED_WORDS
+        if _PLAIN_NAME.fullmatch(name) and not (is_taken or ("." in name and following == "=")):
             return name
         if not is_quoted and ("._" in name or name.startswith("__")):
             raise InputError(
@@ -98,6 +107,8 @@ class _Reader:
             )
         stand_in = self._stand_ins.setdefault(token, f"_{len(self._stand_ins)}_")
         self._columns[stand_in], self._written[stand_in] = name, token
+        if token == "`pi`":  # `pi_as_column` quotes it, which must not rename its term
+            self._written[stand_in] = name
         return stand_in
 
     def shown(self, tree: ast.expr) -> str:
@@ -121,7 +132,12 @@ class _Reader:
             return None
         return ".".join([self._columns.get(tree.id, tree.id), *reversed(parts)])
 
-    def transform(self, tree: ast.expr, depth: int) -> Transform:
+    def items(self, tree: ast.expr) -> list[ast.expr]:
+        """Of a list in [], () or c(); anything else is its own only item."""
+        is_r_list = isinstance(tree, ast.Call) and self.name(tree.func) == "c" and not tree.keywords
+        return getattr(tree, "args" if is_r_list else "elts", [tree])
+
+    def transform(self, tree: ast.expr, depth: int, whole: bool = False) -> Transform:
         if depth > MOST_NESTING:
             raise InputError(
                 f"An expression is nested more than {MOST_NESTING} deep, which is the limit."
@@ -132,6 +148,8 @@ class _Reader:
             return Constant(
                 float(value), float(value - int(float(value))) if isinstance(value, int) else 0.0
             )
+        if isinstance(tree, ast.Name) and tree.id == "pi":
+            return Constant(math.pi)
         if (name := self.name(tree)) is not None and not (
             isinstance(tree, ast.Attribute) and name[:3] == "np."
         ):
@@ -155,21 +173,21 @@ class _Reader:
             case ast.Compare(left, [op], [right]) if type(op) in _COMPARISONS:
                 return self._comparison(_COMPARISONS[type(op)], left, right, depth)
             case ast.Call():
-                return self._call(_Call(self, tree, depth), is_whole=depth == 1)
+                return self._call(_Call(self, tree, depth, whole))
         raise InputError(
             f"{self.shown(tree)[:80]} is not allowed in a formula. Use numbers, columns, + - * / "
             f"**, one comparison at a time, & | ! and in, and {_LISTED}."
         )
 
-    def _call(self, call: "_Call", is_whole: bool) -> Transform:
+    def _call(self, call: "_Call") -> Transform:
         if call.function not in FUNCTIONS:
             raise InputError(
                 f"The function {call.function} is not allowed in a formula."
-                f"{suggestion(call.function, list(FUNCTIONS))} The functions are {_LISTED}; "
+                f"{function_meant(call.function)} The functions are {_LISTED}; "
                 "compute anything else as a column first."
             )
         transform = FUNCTIONS[call.function](call)
-        if transform.stands_alone and not is_whole:
+        if transform.stands_alone and not call.is_whole:
             raise InputError(
                 f"{call.function}() must stand on its own in a term, not inside arithmetic."
             )
@@ -197,10 +215,7 @@ class _Reader:
         return date
 
     def _membership(self, left: ast.expr, right: ast.expr, depth: int) -> Transform:
-        is_r_list = (
-            isinstance(right, ast.Call) and self.name(right.func) == "c" and not right.keywords
-        )
-        items = getattr(right, "args" if is_r_list else "elts", [right])
+        items = self.items(right)
         values = tuple(value for item in items if (value := _literal(item)) is not None)
         if len(values) < len(items):
             raise InputError(
@@ -214,17 +229,20 @@ class _Reader:
 
 
 class _Call:
-    def __init__(self, reader: _Reader, tree: ast.expr, depth: int) -> None:
+    def __init__(self, reader: _Reader, tree: ast.expr, depth: int, whole: bool = False) -> None:
         self._reader, self._depth, self._given = reader, depth, dict[str, ast.expr]()
         self._call = tree if isinstance(tree, ast.Call) else ast.Call(tree, [], [])
-        self.text = reader.shown(tree)
+        self.text, self.is_whole = reader.shown(tree), whole
         name = reader.name(self._call.func) or reader.shown(self._call.func)[:80]
         self.function = name[3:] if name[:3] == "np." and name[3:] in NUMPY_FUNCTIONS else name
 
     def expect(self, *parameters: str, required: int = 1) -> None:
         call = self._call
         given = dict(zip(parameters, call.args, strict=False))
-        given |= {str(argument.arg): argument.value for argument in call.keywords}
+        spellings = {_parameter(name): name for name in parameters}
+        for argument in call.keywords:
+            name = str(self._reader.name(ast.Name(str(argument.arg))))
+            given[spellings.get(_parameter(name), name)] = argument.value
         too_many = len(given) < len(call.args) + len(call.keywords) or set(given) - set(parameters)
         if too_many or not given.keys() >= set(parameters[:required]):
             takes = f"the arguments {', '.join(parameters)}" if parameters[1:] else "one argument"
@@ -234,14 +252,56 @@ class _Call:
     def has(self, parameter: str) -> bool:
         return parameter in self._given
 
-    def transform(self, parameter: str) -> Transform:
-        return self._reader.transform(self._given[parameter], self._depth)
+    def transform(self, parameter: str, whole: bool = False) -> Transform:
+        return self._reader.transform(self._given[parameter], self._depth, whole)
+
+    def transforms(self) -> list[Transform]:
+        if self._call.keywords or not 2 <= len(self._call.args) <= _MOST_OPERANDS:
+            raise InputError(
+                f"In {self.text}, {self.function} takes 2 to {_MOST_OPERANDS} arguments, unnamed."
+            )
+        return [self._reader.transform(tree, self._depth) for tree in self._call.args]
+
+    def literals(self, parameter: str) -> list[Level] | None:
+        if not self.has(parameter):
+            return None
+        values: list[Level] = []
+        for item in self._reader.items(self._given[parameter]):
+            if (text := ast.unparse(item)).removeprefix("-") in _INFINITIES:
+                values.append(-math.inf if text[0] == "-" else math.inf)
+            elif (value := _literal(item)) is not None:
+                values.append(value)
+            else:
+                raise InputError(
+                    f"In {self.text}, {parameter} must be written out, as in [1, 2] or c(1, 2)."
+                )
+        return values
+
+    def whole_number(self, parameter: str, least: int, most: int, default: int = 1) -> int:
+        value = self.literal(parameter) if self.has(parameter) else default
+        if type(value) is not int or not least <= value <= most:
+            raise InputError(
+                f"In {self.text}, the {parameter} must be a whole number from {least} to {most}."
+            )
+        return value
+
+    def flag(self, parameter: str, default: bool = False) -> bool:
+        if not isinstance(
+            value := self.literal(parameter) if self.has(parameter) else default, bool
+        ):
+            raise InputError(f"In {self.text}, {parameter} must be True or False.")
+        return value
 
     def literal(self, parameter: str) -> Level | None:
         return _literal(self._given[parameter]) if self.has(parameter) else None
 
     def inner(self, parameter: str) -> "_Call":
         return _Call(self._reader, self._given[parameter], self._depth + 1)
+
+
+def _parameter(name: str) -> str:
+    """R's Boundary.knots may be written boundary_knots."""
+    return name.replace(".", "_").lower() if "." in name else name
 
 
 def _is_operator_word(token: str, follows_operand: bool, following: str) -> bool:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from plumbfit.formula.transform import Learner, Transform
 from plumbfit.formula.transforms.arithmetic import Variable
@@ -77,7 +77,7 @@ class Formula:
         return [part for f in (self.target, *self.factors.values()) for part in f.transform.walk()]
 
     @cached_property
-    def learners(self) -> list[Learner]:
+    def learners(self) -> list[Learner[Any]]:
         return list({t.key: t for t in self.transforms if isinstance(t, Learner)}.values())
 
     @cached_property

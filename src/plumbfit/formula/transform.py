@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from plumbfit.arrays import Array, Floats
+from plumbfit.arrays import Array, Flags
 from plumbfit.core.labels import Labels
+from plumbfit.errors import InputError
 from plumbfit.sources.batch import Batch
 from plumbfit.sources.columns.conversion import high_part
 from plumbfit.sources.columns.kinds import Level, Reading, Use
@@ -19,6 +20,8 @@ State: TypeAlias = Mapping[str, tuple[float, ...]]
 States: TypeAlias = Mapping[str, State]
 Sql: TypeAlias = Any
 """An expression of SQLGlot's or of Polars', which only its writer looks inside."""
+
+Summary = TypeVar("Summary")
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ class Transform(ABC):
 
     is_test = False  # whether it is one or zero, for true or false
     stands_alone = False  # whether it must be a whole factor, and not inside arithmetic
-    look_back = 0  # how many earlier steps of time it reads
+    knows_range = False  # whether `beyond` knows the fitted range of its argument
 
     @property
     def arguments(self) -> tuple["Transform", ...]:
@@ -84,6 +87,14 @@ class Transform(ABC):
     def require_fitting(self, readings: Mapping[Use, Reading]) -> None:
         """Raise if it makes no sense on columns of these kinds."""
         return
+
+    def undefined(self, scope: Scope) -> Flags | None:
+        """The rows to which it gives no value, and which count as missing."""
+        return None
+
+    def beyond(self, scope: Scope) -> Flags | None:
+        """The rows on which it extrapolates, if it can tell."""
+        return None
 
     @abstractmethod
     def evaluate(self, scope: Scope) -> Array:
@@ -123,7 +134,23 @@ class Transform(ABC):
         return list(dict.fromkeys(use for part in self.walk() for use in part.own_uses()))
 
 
-class Learner(Transform):
+class Unary(Transform):
+    """A transform of one argument. Unless it says otherwise, its value is the argument's."""
+
+    argument: Transform
+
+    @property
+    def arguments(self) -> tuple[Transform, ...]:
+        return (self.argument,)
+
+    def evaluate(self, scope: Scope) -> Array:
+        return self.argument.evaluate(scope)
+
+    def sql(self, writer: SqlWriter) -> Sql:
+        return self.argument.sql(writer)
+
+
+class Learner(Unary, Generic[Summary]):
     """A transform with a state, which it learns from all the rows in one pass or more."""
 
     key: str  # the call as written, which names its state
@@ -132,15 +159,22 @@ class Learner(Transform):
     def is_learned(self, state: State | None) -> bool: ...
 
     @abstractmethod
-    def summarise(self, scope: Scope, state: State | None) -> Floats:
+    def summarise(self, scope: Scope, state: State | None) -> Summary:
         """What the next pass needs of some rows. Summaries add."""
 
     @abstractmethod
-    def advanced(self, state: State | None, summary: Floats) -> State: ...
+    def advanced(self, state: State | None, summary: Summary) -> State: ...
 
     @abstractmethod
     def accepts(self, state: State) -> bool:
         """Whether a state that was read from a file is one that it could have learned."""
+
+    def finite_argument(self, scope: Scope) -> Array:
+        x = self.argument.column(scope)
+        if not (finite := np.isfinite(high_part(x))).all():
+            place = scope.batch.place(finite.argmin())
+            raise InputError(f"The argument of {self.key} is not finite at {place}.")
+        return x
 
 
 class Call(Protocol):
@@ -148,13 +182,25 @@ class Call(Protocol):
 
     function: str
     text: str  # as written
+    is_whole: bool  # whether it is a whole factor, rather than a part of some arithmetic
 
     def expect(self, *parameters: str, required: int = 1) -> None:
         """Name the parameters, which the methods below then take."""
 
     def has(self, parameter: str) -> bool: ...
 
-    def transform(self, parameter: str) -> Transform: ...
+    def transform(self, parameter: str, whole: bool = False) -> Transform:
+        """With `whole`, the argument is read as if it were a factor."""
+
+    def transforms(self) -> list[Transform]:
+        """Of a call that takes two arguments or more, with no names."""
+
+    def literals(self, parameter: str) -> list[Level] | None:
+        """A list in [] or c(), or one value; None if it is not given."""
+
+    def whole_number(self, parameter: str, least: int, most: int, default: int = 1) -> int: ...
+
+    def flag(self, parameter: str, default: bool = False) -> bool: ...
 
     def literal(self, parameter: str) -> Level | None:
         """A number, text or truth value as written; None if it is anything else."""

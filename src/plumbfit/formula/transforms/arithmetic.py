@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial, reduce
 
 import numpy as np
 
 from plumbfit.arrays import Array
 from plumbfit.core.doubles import split_integers
 from plumbfit.core.labels import Labels
-from plumbfit.formula.transform import Call, Scope, Sql, SqlWriter, Transform
+from plumbfit.formula.symbolic import Symbolic
+from plumbfit.formula.transform import Call, Scope, Sql, SqlWriter, Transform, Unary
 from plumbfit.kernels.double_double import raise_to
 from plumbfit.sources.columns.conversion import high_part
 from plumbfit.sources.columns.kinds import Need, Use
@@ -90,7 +92,7 @@ class Operation(Transform):
 
 
 @dataclass(frozen=True)
-class Function(Transform):
+class Function(Unary):
     name: str
     argument: Transform
 
@@ -99,23 +101,52 @@ class Function(Transform):
         call.expect("x")
         return cls(call.function, call.transform("x"))
 
-    @property
-    def arguments(self) -> tuple[Transform, ...]:
-        return (self.argument,)
-
     def evaluate(self, scope: Scope) -> Array:
-        return np.asarray(getattr(np, self.name)(high_part(self.argument.evaluate(scope))))
+        function = np.arcsinh if self.name == "asinh" else getattr(np, self.name)
+        return np.asarray(function(high_part(self.argument.evaluate(scope))))
 
     def sql(self, writer: SqlWriter) -> Sql:
-        x, apply = self.argument.sql(writer), writer.operator
+        x = Symbolic(writer, self.argument.sql(writer))
         if self.name in ("log2", "log10"):
-            return apply("/", writer.function("ln", x), math.log(int(self.name[3:])))
-        if self.name != "log1p":
-            return writer.function("ln" if self.name == "log" else self.name, x)
-        # Near zero, 1 + x would round x away.
-        series = apply("*", x, apply("-", 1.0, apply("*", x, apply("-", 0.5, apply("/", x, 3.0)))))
-        is_small = apply("<", writer.function("abs", x), 1e-4)
-        return writer.choice([(is_small, series)], writer.function("ln", apply("+", 1.0, x)))
+            return (x.apply("ln") / math.log(int(self.name[3:]))).sql
+        if self.name == "log1p":
+            series, value = x * (1 - x * (0.5 - x / 3)), (1 + x).apply("ln")
+        elif self.name == "asinh":
+            series = x * (1 - x * x / 6)
+            value = x / abs(x) * (abs(x) + (x * x + 1).apply("sqrt")).apply("ln")
+        else:
+            return x.apply("ln" if self.name == "log" else self.name).sql
+        # Near zero, adding 1 would round x away.
+        return writer.choice([(abs(x).compared("<", 1e-4), series.sql)], value.sql)
+
+
+@dataclass(frozen=True)
+class Extreme(Transform):
+    """pmin or pmax: each row's least or greatest."""
+
+    is_least: bool
+    operands: tuple[Transform, ...]
+
+    @classmethod
+    def of(cls, call: Call) -> Transform:
+        return cls(call.function == "pmin", tuple(call.transforms()))
+
+    @property
+    def arguments(self) -> tuple[Transform, ...]:
+        return self.operands
+
+    def evaluate(self, scope: Scope) -> Array:
+        values = (high_part(operand.evaluate(scope)) for operand in self.operands)
+        return np.asarray(reduce(np.minimum if self.is_least else np.maximum, values))
+
+    def sql(self, writer: SqlWriter) -> Sql:
+        """LEAST and GREATEST would skip a NULL in some dialects."""
+        values, cases = [operand.sql(writer) for operand in self.operands], []
+        for k, value in enumerate(values):
+            others = values[:k] + values[k + 1 :]
+            tests = (writer.operator("<=" if self.is_least else ">=", value, v) for v in others)
+            cases.append((reduce(partial(writer.operator, "and"), tests), value))
+        return writer.choice(cases, None)
 
 
 def _as_it_is(call: Call) -> Transform:
@@ -123,7 +154,11 @@ def _as_it_is(call: Call) -> Transform:
     return call.transform("x")
 
 
-FUNCTIONS = {"I": _as_it_is, **dict.fromkeys(NUMPY_FUNCTIONS, Function.of)}
+FUNCTIONS = {
+    "I": _as_it_is,
+    **dict.fromkeys((*NUMPY_FUNCTIONS, "asinh"), Function.of),
+    **dict.fromkeys(("pmin", "pmax"), Extreme.of),
+}
 
 
 def add(left: Array, right: Array, operation: np.ufunc = np.add) -> Array:

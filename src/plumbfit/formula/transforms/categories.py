@@ -2,16 +2,15 @@
 
 from dataclasses import dataclass
 
-from plumbfit.arrays import Array
 from plumbfit.core.labels import Labels
 from plumbfit.errors import InputError
-from plumbfit.formula.transform import Call, Scope, Sql, SqlWriter, Transform
+from plumbfit.formula.transform import Call, Scope, Sql, SqlWriter, Transform, Unary
 from plumbfit.formula.transforms.arithmetic import Variable
 from plumbfit.sources.columns.kinds import Level, Need, Use
 
 
 @dataclass(frozen=True)
-class Category(Transform):
+class Category(Unary):
     argument: Transform
     baseline: Level | None = None  # None: the first level
 
@@ -20,20 +19,14 @@ class Category(Transform):
     @classmethod
     def of(cls, call: Call) -> Transform:
         call.expect("data", "contrasts")
-        argument = call.transform("data")
+        argument = call.transform("data", whole=True)
+        if isinstance(argument, Category):
+            argument = argument.argument
+        elif argument.stands_alone:
+            raise InputError(f"In {call.text}, the levels must come from one column of values.")
         if isinstance(argument, Variable):
             argument = Variable(Use(argument.use.column, Need.LABEL))
         return cls(argument, _baseline(call.inner("contrasts")) if call.has("contrasts") else None)
-
-    @property
-    def arguments(self) -> tuple[Transform, ...]:
-        return (self.argument,)
-
-    def evaluate(self, scope: Scope) -> Array:
-        return self.argument.evaluate(scope)
-
-    def sql(self, writer: SqlWriter) -> Sql:
-        return self.argument.sql(writer)
 
     def labels(self, scope: Scope) -> Labels:
         return self.argument.labels(scope)
@@ -53,4 +46,4 @@ def _baseline(contrast: Call) -> Level | None:
     )
 
 
-FUNCTIONS = {"C": Category.of}
+FUNCTIONS = dict.fromkeys(("C", "factor"), Category.of)

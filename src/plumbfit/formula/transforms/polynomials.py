@@ -9,9 +9,8 @@ import numpy as np
 
 from plumbfit.arrays import Array, Floats
 from plumbfit.errors import InputError
-from plumbfit.formula.transform import Call, Learner, Scope, Sql, SqlWriter, State, Transform
+from plumbfit.formula.transform import Call, Learner, Scope, Sql, SqlWriter, State, Transform, Unary
 from plumbfit.formula.transforms.arithmetic import add, power
-from plumbfit.sources.columns.conversion import high_part
 
 MOST_DEGREE = 30
 
@@ -19,25 +18,15 @@ _UNLEARNED: State = {"centres": (), "norms": ()}
 
 
 @dataclass(frozen=True)
-class Powers(Transform):
+class Powers(Unary):
     argument: Transform
     degree: int
 
     stands_alone = True
 
     @property
-    def arguments(self) -> tuple[Transform, ...]:
-        return (self.argument,)
-
-    @property
     def suffixes(self) -> list[str]:
         return [f"[{k}]" for k in range(self.degree)]
-
-    def evaluate(self, scope: Scope) -> Array:
-        return self.argument.evaluate(scope)
-
-    def sql(self, writer: SqlWriter) -> Sql:
-        return self.argument.sql(writer)
 
     def columns(self, scope: Scope) -> list[Array]:
         x = self.column(scope)
@@ -48,7 +37,7 @@ class Powers(Transform):
 
 
 @dataclass(frozen=True)
-class Orthogonal(Learner):
+class Orthogonal(Learner[Floats]):
     """P₀ = 1 and Pₖ₊₁ = (x − centres[k])·Pₖ − (Nₖ/Nₖ₋₁)·Pₖ₋₁.
 
     Nₖ is norms[k], the sum of Pₖ² over the fitted rows, so norms[0] counts them. As in R, all
@@ -66,20 +55,10 @@ class Orthogonal(Learner):
             call.expect("x")
             return cls(call.function, call.transform("x"), 1, call.text)
         call.expect("x", "degree", "raw")
-        degree = call.literal("degree") if call.has("degree") else 1
-        if type(degree) is not int or not 1 <= degree <= MOST_DEGREE:
-            raise InputError(
-                f"In {call.text}, the degree must be a whole number from 1 to {MOST_DEGREE}."
-            )
-        if call.has("raw") and not isinstance(call.literal("raw"), bool):
-            raise InputError(f"In {call.text}, raw must be True or False.")
-        if call.literal("raw"):
+        degree = call.whole_number("degree", 1, MOST_DEGREE)
+        if call.flag("raw"):
             return Powers(call.transform("x"), degree)
         return cls("poly", call.transform("x"), degree, call.text)
-
-    @property
-    def arguments(self) -> tuple[Transform, ...]:
-        return (self.argument,)
 
     @property
     def stands_alone(self) -> bool:  # type: ignore[override]
@@ -131,12 +110,9 @@ class Orthogonal(Learner):
 
     def summarise(self, scope: Scope, state: State | None) -> Floats:
         """Σ P² and Σ (x − the first centre)·P², for the latest polynomial."""
-        state, x = state or _UNLEARNED, self.argument.column(scope)
-        if not (finite := np.isfinite(high_part(x))).all():
-            place = scope.batch.place(finite.argmin())
-            raise InputError(f"The argument of {self.key} is not finite at {place}.")
+        state, x = state or _UNLEARNED, self.finite_argument(scope)
         with np.errstate(all="ignore"):
-            squares = np.broadcast_to(np.square(_polynomials(state, x, _less)[-1]), finite.shape)
+            squares = np.broadcast_to(np.square(_polynomials(state, x, _less)[-1]), x.shape[-1])
             return np.array([squares.sum(), (_less(x, sum(state["centres"][:1])) * squares).sum()])
 
     def advanced(self, state: State | None, summary: Floats) -> State:
