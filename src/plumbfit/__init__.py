@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from plumbfit.fitting.groups import fit_groups
     from plumbfit.fitting.nested import anova
     from plumbfit.fitting.rolling import fit_rolling
+    from plumbfit.fitting.selection import select
     from plumbfit.inference.covariance import Cluster, Cov, DriscollKraay, NeweyWest
     from plumbfit.model import Model, load
     from plumbfit.solvers.minimize import minimize
@@ -57,6 +58,7 @@ _HOMES = {
     "minimize": "solvers.minimize",
     "objective": "fitting.from_formula",
     "report": "views.report",
+    "select": "fitting.selection",
     "set_threads": "core.threads",
 }
 
@@ -87,6 +89,7 @@ __all__ = [
     "load",
     "minimize",
     "objective",
+    "select",
     "set_threads",
     "solvers",
 ]

@@ -131,6 +131,13 @@ class Factorisation:
         upper = self._factor[0, self.features :, self.features :]
         return np.where(np.tri(len(upper), dtype=bool), upper.T, upper)
 
+    def root(self) -> Floats:
+        """R with RᵀR the moments of all but the ones, centred if there is an intercept."""
+        lower = np.tril(self._factor[0, 1:, 1:], -1) + np.eye(self.features)
+        pivots = np.append(self.pivots[1:], self.residual_sum())
+        assert self.order is None
+        return np.asarray((lower * np.sqrt(pivots)).T)
+
     def singular_values(self) -> Floats:
         """Of the weighted features, centred if there is an intercept, in the user's units."""
         slopes, moments = slice(1, self.features), self._taken

@@ -18,6 +18,7 @@ from plumbfit.core.quadratic import Minimisers, Quadratic
 from plumbfit.core.rows import InMemory, RowSource
 from plumbfit.core.shortest import shortest
 from plumbfit.core.spreads import Spreads, target_deviation
+from plumbfit.core.standardizing import deviations, in_units
 from plumbfit.core.weights import require_sound_weights
 from plumbfit.errors import InputError, UnavailableError
 from plumbfit.kernels.factor import PERFECT_BELOW
@@ -59,6 +60,7 @@ class Penalty:
     l2: float = 0.0
     l1: float = 0.0
     positive: bool = False
+    standardize: bool = False  # whether each w is first multiplied by its column's deviation
 
     def __post_init__(self) -> None:
         for name in ("l2", "l1"):
@@ -121,8 +123,19 @@ class LeastSquares(Quadratic):
 
     @cached_property
     def _ridge_factor(self) -> Factorisation:
-        moments = with_ridge(self.moments, self.penalty.l2, self.intercept)
+        moments = with_ridge(self.moments, self.penalty.l2 * self.penalty_units**2, self.intercept)
         return Factorisation(moments, self.intercept)
+
+    @cached_property
+    def penalty_units(self) -> Floats | float:
+        """What the penalty multiplies each slope by."""
+        return deviations(self.factor) if self.penalty.standardize else 1.0
+
+    def standardized(self) -> tuple[Self, Floats]:
+        """The problem in features of deviation one, and what it multiplies each term's coef by."""
+        units, plain = deviations(self.factor), replace(self.penalty, standardize=False)
+        scaled = type(self)(in_units(self.moments, units), self.intercept, plain)
+        return scaled, self.terms_of(np.append(1.0, units))
 
     def with_penalty(self, penalty: Penalty) -> Self:
         return type(self)(self.moments, self.intercept, penalty, self.rows)
@@ -176,9 +189,9 @@ class LeastSquares(Quadratic):
         values, gradients = super()._evaluate(points, homogeneous)
         if self.penalty:
             penalty = Penalty(self.penalty.l2) if homogeneous else self.penalty
-            slopes = points[:, self.intercept :]
+            slopes = points[:, self.intercept :] * self.penalty_units
             values += penalty.value(slopes)
-            gradients[:, self.intercept :] += penalty.gradient(slopes)
+            gradients[:, self.intercept :] += penalty.gradient(slopes) * self.penalty_units
         return np.maximum(values, 0.0), gradients
 
     def mse(self, at: ArrayLike) -> PerPoint:
@@ -261,11 +274,11 @@ class LeastSquares(Quadratic):
         return smallest, float(np.linalg.eigvalsh(hessian)[-1])
 
 
-def with_ridge(moments: Moments, l2: float, intercept: bool, targets: int = 1) -> Moments:
+def with_ridge(moments: Moments, l2: Floats | float, intercept: bool, targets: int = 1) -> Moments:
     """The moments with l2·Σw added for each feature: those of a row √(l2·Σw)·eⱼ for each j."""
     slopes = np.arange(1, moments.size - targets)
     scale = moments.scale.copy()
-    scale[slopes] = np.minimum(scale[slopes], 2.0 ** min(64 - int(np.frexp(l2)[1]) // 2, 1000))
+    scale[slopes] = np.minimum(scale[slopes], 2.0 ** np.minimum(64 - np.frexp(l2)[1] // 2, 1000))
     moved = moments.reframed(moments.shift if intercept else 0.0, scale)
     sums = moved.sums.copy()
     old, extra = sums[0, slopes, slopes], l2 * scale[slopes] * scale[slopes] * moments.weight

@@ -41,7 +41,8 @@ def read(path: str | os.PathLike[str]) -> Estimate:
     try:
         require(type(version) is int and version >= 1, "its version is not one that exists")
         require(claimed == schema.checksum(content), "its contents do not match their checksum")
-        return _estimate(msgspec.convert(migrated(content, version), schema.SavedModel))
+        saved = msgspec.convert(migrated(content, version), schema.SavedModel)
+        return replace(_estimate(saved), selected=saved.selected)
     except (InputError, msgspec.ValidationError) as error:
         cause = str(error).rstrip(".")
     except _MALFORMED as error:
@@ -75,7 +76,7 @@ def _estimate(saved: schema.SavedModel) -> Estimate:
     coef = array("line.coef", saved.line.coef, features)
     shift = array("line.shift", saved.line.shift, features)
     line = Line(coef, shift, saved.line.level, saved.line.level_low)
-    penalty = Penalty(saved.penalty.l2, saved.penalty.l1, saved.penalty.positive)
+    penalty = Penalty(**msgspec.structs.asdict(saved.penalty))
     solver, noise = saved.solver, _noise(saved.noise)
     history = _history(saved.history, len(saved.terms)) if saved.history else None
     run = Run(solver.name, solver.exact, solver.minimum_norm, solver.status, history)

@@ -47,7 +47,9 @@ def _saved_model(estimate: Estimate, allowed: Disclosure) -> schema.SavedModel:
         scores=schema.SavedScores(sums.n, figures(sums.mse), figures(sums.r2), sums.rank),
         aliased=sums.aliased.tolist(),
         constraints=_constraints(allowed.constraints) if allowed.constraints else None,
-        penalty=schema.SavedPenalty(penalty.l2, penalty.l1, bool(penalty.positive)),
+        penalty=schema.SavedPenalty(
+            penalty.l2, penalty.l1, bool(penalty.positive), penalty.standardize
+        ),
         solver=schema.SavedSolver(run.solver, bool(run.exact), bool(run.minimum_norm), run.status),
         history=_history(run.history) if run.history and allowed.history else None,
         covariance=_covariance(covariance),
@@ -55,6 +57,7 @@ def _saved_model(estimate: Estimate, allowed: Disclosure) -> schema.SavedModel:
         moments=_moments(estimate, allowed.consent) if allowed.moments else None,
         order=estimate.timing.order,
         panel=estimate.timing.panel,
+        selected=estimate.selected,
     )
 
 

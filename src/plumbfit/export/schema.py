@@ -51,6 +51,7 @@ class SavedPenalty(Fields):
     l2: float
     l1: float
     positive: bool
+    standardize: bool = False
 
 
 class SavedSolver(Fields):
@@ -129,6 +130,7 @@ class SavedModel(Fields):
     moments: SavedMoments | None
     order: str | None = None
     panel: str | None = None
+    selected: bool = False
 
 
 def checksum(content: Mapping[str, object]) -> str:

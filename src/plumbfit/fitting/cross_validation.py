@@ -1,8 +1,7 @@
 """Choose a penalty by cross-validation, in one pass: a fold is a set of moments."""
 
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast, get_args
 
 import numpy as np
 import polars as pl
@@ -10,29 +9,21 @@ from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import check_choice, check_count, check_number, finite_vector
-from plumbfit.core.labels import Labels
 from plumbfit.core.moments import TERM_LIMIT
 from plumbfit.core.objective import LeastSquares, Penalty
-from plumbfit.core.pile import Pile
-from plumbfit.core.wide import moments_in
-from plumbfit.design.design import Design
 from plumbfit.design.formula_table import FormulaTable
-from plumbfit.design.role_columns import RoleColumns
-from plumbfit.design.roles import Role, Roles
-from plumbfit.design.tally import Tally, piled_tally
+from plumbfit.design.roles import Role, Roles, Timing
 from plumbfit.errors import InputError, warn
+from plumbfit.fitting.folds import Folding, Folds, by_time, pooled, require_few
 from plumbfit.fitting.from_arrays import array_problem
 from plumbfit.fitting.from_formula import formula_problem
 from plumbfit.fitting.problem import Problem
 from plumbfit.model import Model, estimate_of
-from plumbfit.solvers.paths import Fold, folds_of, largest_l1, moments_by_group, solve_path
-from plumbfit.sources.batch import Batch
+from plumbfit.solvers.paths import Fold, largest_l1, moments_by_group, solve_path
 from plumbfit.sources.options import Data, Missing
 from plumbfit.text.display import Text, frame_text
 
-Folds: TypeAlias = int | Role
-
-MOST_FOLDS = 1000
+Rule: TypeAlias = Literal["least", "one-se"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,13 +36,14 @@ class PenaltyPath:
     coef: Floats  # strengths × terms, each fitted on all the rows
     fold_mse: Floats  # folds × strengths
     mse: Floats  # of all the held-out rows together
-    best: float
+    best: float  # by the rule
     model: Model  # at the best strength
+    rule: Rule = "least"
 
     @property
     def se(self) -> Floats:
         """The standard error of `mse`, from its spread over the folds."""
-        return np.asarray(self.fold_mse.std(axis=0, ddof=1) / np.sqrt(len(self.fold_mse)))
+        return _standard_errors(self.fold_mse)
 
     def table(self) -> pl.DataFrame:
         slopes = self.coef[:, estimate_of(self.model).inputs.intercept :]
@@ -59,9 +51,11 @@ class PenaltyPath:
         return pl.DataFrame({self.penalty: self.strengths, **columns})
 
     def summary(self) -> Text:
-        best = int(self.mse.argmin())
+        best = self.strengths.tolist().index(self.best)
         shown = sorted({*range(0, len(self.mse), len(self.mse) // 10 + 1), best, len(self.mse) - 1})
         verdict = f"The best {self.penalty} over {len(self.fold_mse)} folds is {self.best:.6g}."
+        if self.rule == "one-se":
+            verdict += " It is the strongest within one standard error of the least mse."
         return Text(f"{frame_text(self.table()[shown])}\n\n{verdict}")
 
     def __repr__(self) -> str:
@@ -75,8 +69,12 @@ def cross_validate(
     penalty: Literal["l1", "l2"] = "l1",
     strengths: int | ArrayLike = 100,
     folds: Folds = 5,
+    rule: Rule = "least",
+    standardize: bool = False,
     weights: Role | None = None,
     where: str | None = None,
+    order: Role | None = None,
+    panel: Role | None = None,
     l2: float = 0.0,
     l1: float = 0.0,
     positive: bool = False,
@@ -92,8 +90,15 @@ def cross_validate(
         penalty: The one that varies. The other stays as it is given.
         strengths: A list of its values, or how many to choose.
         folds: A count (rows are dealt out in turn), a column's name, one id a row, or "file".
+        rule: "least" takes the strength with the least error; "one-se" takes the strongest whose
+            error is within one standard error of that.
+        standardize: Whether to penalise each slope times its column's standard deviation, so
+            that units do not matter. The coefficients are still in the columns' own units.
         weights: A column's name, an expression, or one value a row.
         where: With a formula, the rows to use.
+        order: Each row's time. A count of folds then cuts time into that many runs and one more,
+            and each run after the first is predicted from all those before it.
+        panel: Each row's unit, for lags.
         l2: The ridge penalty, while l1 varies.
         l1: The lasso penalty, while l2 varies.
         positive: Whether to allow no negative slope.
@@ -102,35 +107,39 @@ def cross_validate(
         client: A Dask client, whose workers then read the paths.
     """
     check_choice("penalty", penalty, ("l1", "l2"))
-    fixed = Penalty(l2, l1, positive)
+    check_choice("rule", rule, get_args(Rule))
+    if standardize not in (True, False):
+        raise InputError(f"standardize must be True or False, not {standardize!r}.")
+    fixed = Penalty(l2, l1, positive, bool(standardize))
     if getattr(fixed, penalty):
         raise InputError(f"{penalty} is the penalty that varies, so give its values as strengths.")
-    if not isinstance(folds, str) and np.ndim(folds) == 0 and not hasattr(folds, "dask"):
-        check_count("folds", folds, 2)
-        _require_few(int(np.asarray(folds)))
+    folding = Folding.of(folds, order)
+    roles = folding.roles(Roles(weights, order=order, panel=panel, where=where))
     strengths = int(strengths) if isinstance(strengths, np.integer) else strengths
     if isinstance(formula, str):
         if not intercept:
             raise InputError("intercept is for arrays. In a formula, write 0 + for no intercept.")
-        problem, parts = _formula_folds(
-            formula, data, folds, Roles(weights, where=where), na, client
-        )
+        table = FormulaTable.open(formula, cast(Data, data), roles, na, client)
+        inputs, tally, parts = folding.read(table)
+        problem = formula_problem(table, Penalty(), (inputs, tally))
     elif where is not None:
         raise InputError("where is for formulas. With arrays, pass the rows to use.")
     else:
-        problem, parts = _array_folds(formula, data, folds, weights, intercept)
+        problem, parts = _array_folds(formula, data, folding, roles, intercept)
     assert isinstance(problem.objective, LeastSquares)
-    grid = _grid(problem.objective, penalty, strengths, positive)
+    penalised = problem.objective.standardized()[0] if standardize else problem.objective
+    grid = _grid(penalised, penalty, strengths, positive)
     penalties = [replace(fixed, **{penalty: strength}) for strength in grid.tolist()]
     fold_mse = np.array([part.errors(penalties) for part in parts])
-    sizes = [moments_in(part.test).total_weight for part in parts]
-    mse = np.average(fold_mse, axis=0, weights=sizes)
+    mse = pooled(fold_mse, parts)
     best, coef = int(mse.argmin()), solve_path(problem.objective, penalties)
     if len(grid) > 1 and best in (0, len(grid) - 1) and not isinstance(strengths, int):
         warn(
             f"The best {penalty}, {grid[best]:g}, is at an end of the strengths. Try some beyond "
             "it."
         )
+    if rule == "one-se":
+        best = int(np.argmax(mse <= mse[best] + _standard_errors(fold_mse)[best]))
     problem.objective = problem.objective.with_penalty(penalties[best])
     return PenaltyPath(
         penalty,
@@ -140,8 +149,13 @@ def cross_validate(
         fold_mse,
         mse,
         float(grid[best]),
-        problem.fit(None),
+        problem.fit(None, timing=Timing.of(order, panel)),
+        rule,
     )
+
+
+def _standard_errors(fold_mse: Floats) -> Floats:
+    return np.asarray(fold_mse.std(axis=0, ddof=1) / np.sqrt(len(fold_mse)))
 
 
 def _grid(objective: LeastSquares, penalty: str, strengths: Any, positive: bool) -> Floats:
@@ -165,78 +179,22 @@ def _grid(objective: LeastSquares, penalty: str, strengths: Any, positive: bool)
     return np.geomspace(top, 1e-4 * top * np.sqrt(variances.min() / variances.max()), strengths)
 
 
-def _require_few(count: int) -> None:
-    if count > MOST_FOLDS:
-        raise InputError(
-            f"There are more than {MOST_FOLDS:,} folds, which is the limit. Use 5 or 10."
-        )
-
-
-def _require_several(count: int) -> None:
-    if count < 2:
-        raise InputError("Cross-validation needs rows in at least two folds.")
-
-
 def _array_folds(
-    X: Any, y: Any, folds: Any, weights: Any, intercept: bool
+    X: Any, y: Any, folding: Folding, roles: Roles, intercept: bool
 ) -> tuple[Problem, list[Fold]]:
     if np.ndim(X) == 2 and np.shape(X)[1] > TERM_LIMIT:
         raise InputError(f"Past {TERM_LIMIT:,} terms, cross-validate with plumbfit.sklearn.")
     if hasattr(X, "dask"):
         raise InputError("To cross-validate on a cluster, use a formula and a Dask DataFrame.")
-    ids = np.arange(np.size(y)) % folds if isinstance(folds, int | np.integer) else folds
-    problem = array_problem(X, y, Roles(weights, groups=(ids,)), intercept, Penalty())
+    if not folding.count and folding.ids is None:
+        raise InputError("Arrays have no files. Give folds as a count, or as one id a row.")
+    if folding.count and not folding.in_time:
+        roles = replace(roles, groups=(np.arange(np.size(y)) % folding.count,))
+    problem = array_problem(X, y, roles, intercept, Penalty())
     (block,) = problem.rows.blocks()
-    _require_few(len(block.groups.levels) if block.groups else 0)
-    parts = moments_by_group(block)
-    _require_several(len(parts))
-    return problem, folds_of(parts, intercept)
-
-
-def _formula_folds(
-    formula: str, data: Any, folds: Folds, roles: Roles, na: Missing | None, client: object
-) -> tuple[Problem, list[Fold]]:
-    rule = int(folds) if isinstance(folds, int | np.integer) else None
-    by_file = isinstance(folds, str) and folds == "file"
-    roles = roles if rule or by_file else replace(roles, groups=(folds,))
-    table = FormulaTable.open(formula, data, roles, na, client)
-    if rule:
-        table.reader.require_fixed_order("Dealing the rows into folds")
-    design, piles = table.scan(partial(_fold_tallies, rule), _add_tallies)
-    tallies = [pile.total() for pile in piles.values()]
-    whole = reduce(Tally.__add__, tallies)
-    inputs = table.inputs(design, whole)
-    parts = [tally.arranged(inputs.keys) for tally in tallies if tally.moments.n]
-    _require_several(len(parts))
-    return formula_problem(table, Penalty(), (inputs, whole)), folds_of(parts, inputs.intercept)
-
-
-_Tallies: TypeAlias = dict[object, Pile[Tally]]
-
-
-def _fold_tallies(count: int | None, design: Design, roles: RoleColumns, batch: Batch) -> _Tallies:
-    """The rows are dealt into `count` folds, or go by the roles' groups, or else by file."""
-    if count:
-        labels = Labels((batch.rows_before + batch.input_rows()) % count, np.arange(count))
-    elif roles.groups:
-        labels = batch.labels(roles.groups[0])
-    else:
-        return {batch.file: piled_tally(design, roles, batch)}
-    present = np.flatnonzero(labels.counts()).tolist()
-    _require_few(len(present))
-    folds = zip(labels.levels[present].tolist(), present, strict=True)
-    # Rows with no fold are dropped. Their tally also takes the batch's count of what it left out.
-    tallies: _Tallies = {
-        None: piled_tally(design, roles, batch.take(np.flatnonzero(labels.codes < 0)))
-    }
-    rest = replace(batch, undecided={})
-    for name, code in folds:
-        tallies[name] = piled_tally(design, roles, rest.take(np.flatnonzero(labels.codes == code)))
-    return tallies
-
-
-def _add_tallies(first: _Tallies, second: _Tallies) -> _Tallies:
-    for name, pile in second.items():
-        first[name] = first[name].absorb(pile) if name in first else pile
-    _require_few(len(first) - (None in first))
-    return first
+    if folding.in_time and block.times is not None:
+        times = block.times.high
+        cuts = folding.cuts(times if block.weights is None else times[block.weights > 0])
+        block = replace(block, groups=by_time(cuts, times))
+    require_few(len(block.groups.levels) if block.groups else 0)
+    return problem, folding.folds(moments_by_group(block), intercept)

@@ -27,7 +27,10 @@ Columns: TypeAlias = dict[str, Array | list[str]]
 def by_term(estimate: Estimate, kind: AnovaType) -> Columns:
     if isinstance(kind, bool) or kind not in (1, 2, 3):
         raise InputError(f"type must be 1, 2 or 3, not {kind!r}.")
-    projection, inputs = estimate.require("The ANOVA table"), estimate.inputs
+    projection, inputs = (
+        estimate.require("The ANOVA table", errors=estimate.selected),
+        estimate.inputs,
+    )
     names = inputs.owners[inputs.intercept :]
     positions = {name: position for position, name in enumerate(dict.fromkeys(names))}
     df: Array
@@ -114,7 +117,10 @@ def _rows_of(piece: Piece, keys: list[Key], levels: Mapping[str, Sequence[Level]
 
 def between(estimates: Sequence[Estimate]) -> Columns:
     """Each model against the one before it. As in R, the largest gives the variance."""
-    projections = [estimate.require("A comparison of models") for estimate in estimates]
+    projections = [
+        estimate.require("A comparison of models", errors=estimate.selected)
+        for estimate in estimates
+    ]
     for pair in itertools.pairwise(estimates):
         require_nested(*sorted(pair, key=lambda estimate: -estimate.df_resid))
     df_resid = np.array([estimate.df_resid for estimate in estimates])

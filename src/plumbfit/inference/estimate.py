@@ -25,6 +25,10 @@ _WITHOUT_MOMENTS = (
     "the model has no moments: it has too many terms, or was saved without them. To keep them in "
     "a file, save with moments=True (--moments)"
 )
+_SELECTED = (
+    "the terms were selected on these same rows, which makes errors and p-values too small. Fit "
+    "the chosen formula to other rows"
+)
 _FAR = 0.1  # standard errors from the optimum
 _MOST_NAMED = 8
 NO_TIMING = Timing()
@@ -58,6 +62,7 @@ class Estimate:
     absorbed: int = 0  # degrees of freedom spent on effects that are not among the terms
     provenance: Provenance = field(default_factory=Provenance)
     timing: Timing = NO_TIMING
+    selected: bool = False  # whether its terms were chosen by how well they fit its rows
 
     def without_rows(self) -> "Estimate":
         """With what its sample of rows shows in place of the sample."""
@@ -99,7 +104,7 @@ class Estimate:
     @property
     def errors_withheld(self) -> str | None:
         """Why no term has a standard error, if none has."""
-        return self.refusal or self.covariance.withheld
+        return self.refusal or (_SELECTED if self.selected else self.covariance.withheld)
 
     def require(self, what: str, errors: bool = False) -> Projection:
         """Raise unless inference applies and, with `errors`, there is a covariance."""

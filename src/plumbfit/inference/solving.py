@@ -93,7 +93,7 @@ def with_cov(
     """The same fit with another covariance, from rows that should be those that were fitted."""
     if (cov := checked(cov)) == "classical":
         return replace(estimate, covariance=CLASSICAL)
-    estimate.require("A covariance")
+    estimate.require("A covariance", errors=estimate.selected)
     if data is None:
         raise InputError("Robust errors are computed from the rows, so pass the data as well.")
     if isinstance(cov, NeweyWest | DriscollKraay):
@@ -197,6 +197,7 @@ def _refit(inputs: Inputs, moments: Moments, provenance: Provenance, *sides: Est
         noise_source=NoisePool.of([(_noise_about(side, estimate), side.n) for side in sides]),
         provenance=provenance,
         timing=sides[0].timing.merged(sides[-1].timing),
+        selected=any(side.selected for side in sides),
     )
 
 

@@ -1,12 +1,13 @@
 """From what the user passed as `solver` to a solver, and to its solution."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from plumbfit.core.blas import serial_blas_for
-from plumbfit.core.objective import Objective
+from plumbfit.core.objective import LeastSquares, Objective
 from plumbfit.errors import InputError
 from plumbfit.solvers import needs
 from plumbfit.solvers.closed_form import ClosedForm
@@ -60,6 +61,8 @@ def best_for(objective: Objective) -> Solver:
 
 def solution_of(solver: Solver, objective: Objective) -> Solution:
     """Solve, with the checks that hold whichever the solver, the user's own included."""
+    if isinstance(objective, LeastSquares) and objective.penalty.standardize:
+        return _standardized_solution(solver, objective)
     if problem := needs.LEAST_SQUARES.of(objective):
         problem.require_sound_weights()
     if isinstance(solver, ClosedForm):  # finding BLAS would slow a fit that does not use it
@@ -80,4 +83,20 @@ def solution_of(solver: Solver, objective: Objective) -> Solution:
                 f"The solver {solver.name!r} must give {objective.size} finite coefficients, but "
                 f"gave {solution.coef!r:.60}."
             )
+    return solution
+
+
+def _standardized_solution(solver: Solver, objective: LeastSquares) -> Solution:
+    """Solvers know only plain penalties, so they get the problem in standardised features."""
+    scaled, units = objective.standardized()
+    solution = solution_of(solver, scaled)
+    solution.coef = solution.coef / units
+    if line := solution.line:
+        units_of_all = units if objective.intercept else np.append(1.0, units)
+        shift = objective.moments.shift[:-1] * objective.intercept
+        solution.line = replace(line, coef=line.coef / units_of_all, shift=shift)
+    if solution.history:
+        solution.history = replace(solution.history, coef=solution.history.coef / units)
+    if solution.tried is not None:
+        solution.tried = solution.tried / units
     return solution

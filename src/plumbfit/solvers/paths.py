@@ -1,7 +1,7 @@
 """Solutions along a range of penalties, and their errors on held-out rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -33,6 +33,10 @@ def solve_path(
     problem: AnyLeastSquares, penalties: Sequence[Penalty], descent: CoordinateDescent | None = None
 ) -> Floats:
     """penalties × terms. Each solution starts from the last, so give the strongest first."""
+    if isinstance(problem, LeastSquares) and penalties[0].standardize:
+        scaled, units = problem.standardized()
+        plain = [replace(penalty, standardize=False) for penalty in penalties]
+        return solve_path(scaled, plain, descent) / units
     descent, path, converged = descent or CoordinateDescent(), [], True
     with serial_blas_for(problem.size):
         state = descent_on(problem)

@@ -1,0 +1,78 @@
+"""A formula's inputs with only some of its terms, on the same rows."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from plumbfit.design.design import Design
+from plumbfit.design.formula_inputs import FormulaInputs
+from plumbfit.design.tally import Tally
+from plumbfit.errors import InputError
+from plumbfit.formula.coding import TARGET, Piece
+from plumbfit.formula.grammar import parse
+from plumbfit.formula.terms import Factor, Formula, Term
+from plumbfit.sources.names import in_formula
+
+
+def name_of(term: Term) -> str:
+    return ":".join(factor.name for factor in term)
+
+
+def parts_of(design: Design) -> list[frozenset[int]]:
+    """For each term, the others that it contains. With those, its columns are always the same."""
+    terms = design.formula.terms
+    sets = [frozenset(factor.name for factor in term) for term in terms]
+    parts = [frozenset(k for k, other in enumerate(sets) if other < own) for own in sets]
+    for place, term in enumerate(terms):
+        least = replace(
+            design.formula, terms=tuple(terms[k] for k in sorted({*parts[place], place}))
+        )
+        if _pieces(replace(design, formula=least), term) != _pieces(design, term):
+            raise InputError(
+                f"The columns of {name_of(term)} depend on which other terms are chosen. Keep the "
+                "intercept, and write each interaction with its parts, as in a * b."
+            )
+    return parts
+
+
+def _pieces(design: Design, term: Term) -> list[Piece]:
+    own = name_of(term)
+    return [piece for name, piece in design.coding.pieces if name == own]
+
+
+def narrowed(
+    inputs: FormulaInputs, tally: Tally, terms: Sequence[Term]
+) -> tuple[FormulaInputs, Tally]:
+    """Nothing is kept of the other terms, so that new rows need not have their columns."""
+    whole, formula = inputs.design, _with_terms(inputs.design.formula, terms)
+    states = {learner.key: whole.states[learner.key] for learner in formula.learners}
+    design = Design.of(formula, whole.readings, states)
+    families = {
+        *design.coding.families,
+        *((n, ()) for n in (*design.dense_numbers, (), TARGET.numbers)),
+    }
+    keys = [key for key in tally.keys if (key.numbers, tuple(dict(key.levels))) in families]
+    census = replace(
+        tally.census,
+        counts=+Counter({key: tally.census.counts[key] for key in keys}),
+        orders={name: v for name, v in tally.census.orders.items() if name in design.categories},
+    )
+    tally = replace(tally, keys=keys, moments=tally.arranged(keys), census=census)
+    return FormulaInputs.of(design, tally, inputs.settings), tally
+
+
+def _with_terms(formula: Formula, terms: Sequence[Term]) -> Formula:
+    right = [":".join(map(_spelt, term)) for term in terms]
+    right = right if formula.intercept else ["0", *right]
+    return parse(f"{_spelt(formula.target)} ~ {' + '.join(right) or 1}")
+
+
+def _spelt(factor: Factor) -> str:
+    """As a formula must have it: a column, a call, or else arithmetic in braces."""
+    if factor.columns == [factor.name]:
+        return in_formula(factor.name)
+    with suppress(InputError):
+        if parse(f"`~` ~ {factor.name}").terms == ((factor,),):
+            return factor.name
+    return f"{{{factor.name}}}"

@@ -1,0 +1,160 @@
+"""A table's rows in folds, from one pass: a fold is a set of moments."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from itertools import accumulate
+from typing import TypeAlias
+
+import numpy as np
+
+from plumbfit.arrays import Floats
+from plumbfit.checks import check_count
+from plumbfit.core.labels import Labels
+from plumbfit.core.moments import Moments
+from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.pile import Pile
+from plumbfit.core.wide import moments_in
+from plumbfit.design.design import Design
+from plumbfit.design.formula_inputs import FormulaInputs
+from plumbfit.design.formula_table import FormulaTable
+from plumbfit.design.role_columns import RoleColumns
+from plumbfit.design.roles import Role, Roles
+from plumbfit.design.tally import Tally, piled_tally
+from plumbfit.errors import InputError
+from plumbfit.solvers.paths import Fold, folds_of
+from plumbfit.sources.batch import Batch
+
+Folds: TypeAlias = int | Role
+
+MOST_FOLDS = 1000
+
+_Tallies: TypeAlias = dict[object, Pile[Tally]]
+
+
+@dataclass(frozen=True)
+class Folding:
+    """The rule that gives each row its fold."""
+
+    count: int | None = None  # of folds that are dealt out, or that follow each other in time
+    ids: Role | None = None  # with neither, each file is a fold
+    in_time: bool = False
+
+    @classmethod
+    def of(cls, folds: Folds, order: Role | None) -> "Folding":
+        if isinstance(folds, str):
+            return cls(ids=None if folds == "file" else folds)
+        if np.ndim(folds) or hasattr(folds, "dask"):
+            return cls(ids=folds)
+        check_count("folds", folds, 2)
+        require_few((count := int(np.asarray(folds))) + (order is not None))
+        return cls(count, in_time=order is not None)
+
+    def roles(self, others: Roles) -> Roles:
+        return others if self.ids is None else replace(others, groups=(self.ids,))
+
+    def cuts(self, times: Floats) -> Floats:
+        """The last time in each run of rows but the last. The first run is only ever fitted."""
+        assert self.count
+        if not (size := len(times) // (self.count + 1)):
+            raise InputError(f"{self.count} folds in time need more than {self.count} rows.")
+        return np.unique(np.sort(times)[len(times) - 1 - size * np.arange(1, self.count + 1)])
+
+    def folds(self, parts: Sequence[Moments], intercept: bool) -> list[Fold]:
+        if len(parts) < 2 + self.in_time:
+            raise InputError(
+                "Folds in time need rows at three times or more, in fair numbers. Pass more folds."
+                if self.in_time
+                else "Cross-validation needs rows in at least two folds."
+            )
+        if not self.in_time:
+            return folds_of(parts, intercept)
+        pairs = zip(accumulate(parts[:-1]), parts[1:], strict=True)
+        return [Fold(*(LeastSquares(side, intercept, Penalty()) for side in p)) for p in pairs]
+
+    def read(self, table: FormulaTable) -> tuple[FormulaInputs, Tally, list[Fold]]:
+        """The inputs and the tally of all the rows, and the folds."""
+        label: Callable[[RoleColumns, Batch], Labels] | None = None
+        if self.in_time:
+            table.reader.require_rereadable("Cutting time into folds")
+            label = partial(
+                _by_time, self.cuts(np.concatenate(table.scan(_times, list.__add__)[1]))
+            )
+        elif self.count:
+            table.reader.require_fixed_order("Dealing the rows into folds")
+            label = partial(_in_turn, self.count)
+        elif self.ids is not None:
+            label = _by_id
+        design, piles = table.scan(partial(_fold_tallies, label), _add_tallies)
+        names = [None, *range(MOST_FOLDS + 1)] if self.in_time else piles
+        tallies = [piles[name].total() for name in names if name in piles]
+        inputs = table.inputs(design, whole := reduce(Tally.__add__, tallies))
+        parts = [tally.arranged(inputs.keys) for tally in tallies if tally.moments.n]
+        return inputs, whole, self.folds(parts, inputs.intercept)
+
+
+def require_few(count: int) -> None:
+    if count > MOST_FOLDS:
+        raise InputError(
+            f"There are more than {MOST_FOLDS:,} folds, which is the limit. Use 5 or 10."
+        )
+
+
+def pooled(fold_mse: Floats, folds: Sequence[Fold]) -> Floats:
+    """From each fold's mean squared errors, those of all the held-out rows together."""
+    sizes = [moments_in(fold.test).total_weight for fold in folds]
+    return np.asarray(np.average(fold_mse, axis=0, weights=sizes))
+
+
+def by_time(cuts: Floats, times: Floats) -> Labels:
+    codes = np.where(np.isnan(times), -1, np.searchsorted(cuts, times))
+    return Labels(codes, np.arange(len(cuts) + 1))
+
+
+def _times(design: Design, roles: RoleColumns, batch: Batch) -> list[Floats]:
+    """Of the rows that are fitted."""
+    times = design.encode(batch, roles).block.times
+    assert times is not None
+    return [times.high]
+
+
+def _by_time(cuts: Floats, roles: RoleColumns, batch: Batch) -> Labels:
+    assert roles.order
+    return by_time(cuts, batch.times(roles.order).high)
+
+
+def _in_turn(count: int, roles: RoleColumns, batch: Batch) -> Labels:
+    return Labels((batch.rows_before + batch.input_rows()) % count, np.arange(count))
+
+
+def _by_id(roles: RoleColumns, batch: Batch) -> Labels:
+    return batch.labels(roles.groups[0])
+
+
+def _fold_tallies(
+    label: Callable[[RoleColumns, Batch], Labels] | None,
+    design: Design,
+    roles: RoleColumns,
+    batch: Batch,
+) -> _Tallies:
+    if label is None:
+        return {batch.file: piled_tally(design, roles, batch)}
+    labels = label(roles, batch)
+    present = np.flatnonzero(labels.counts()).tolist()
+    require_few(len(present))
+    folds = zip(labels.levels[present].tolist(), present, strict=True)
+    # Rows with no fold are dropped. Their tally also takes the batch's count of what it left out.
+    tallies: _Tallies = {
+        None: piled_tally(design, roles, batch.take(np.flatnonzero(labels.codes < 0)))
+    }
+    rest = replace(batch, undecided={})
+    for name, code in folds:
+        tallies[name] = piled_tally(design, roles, rest.take(np.flatnonzero(labels.codes == code)))
+    return tallies
+
+
+def _add_tallies(first: _Tallies, second: _Tallies) -> _Tallies:
+    for name, pile in second.items():
+        first[name] = first[name].absorb(pile) if name in first else pile
+    require_few(len(first) - (None in first))
+    return first
