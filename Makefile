@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-upstream lint bench
 
 demo: .venv/has-base
 	$(BIN)/plumbfit fit "log(price) ~ mileage + age + make + body" examples/synthetic_used_cars.csv
 
 test: .venv/has-test
 	$(BIN)/python -m pytest -n auto
+
+# scikit-learn's own tests on our estimators. docs/migrating.md explains those that fail.
+test-upstream: .venv/has-test
+	-$(BIN)/python tests/estimators/upstream.py
 
 lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .

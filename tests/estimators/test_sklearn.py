@@ -250,3 +250,46 @@ def test_pipelines_searches_and_routing(cars):
             ]
             found.append([search.best_score_, *(model.alpha_ for model in grouped)])
     assert_allclose(*found)
+
+
+def test_meta_estimators_know_our_classes(problem):
+    X, y = problem[0], problem[1][:, 0]
+    found = [theirs.RANSACRegressor(e, random_state=0).fit(X, y) for e in both("LinearRegression")]
+    assert_allclose(*(model.estimator_.coef_ for model in found))
+    assert all(issubclass(getattr(ours, name), getattr(theirs, name)) for name in ours.__all__)
+
+
+@pytest.mark.parametrize("name", ["Lasso", "ElasticNet", "LassoCV", "ElasticNetCV"])
+@pytest.mark.parametrize("options", [{"alphas": 7, "positive": True}, {"alphas": [0.01, 0.3]}])
+def test_paths(problem, name, options):
+    X, y = problem[0], problem[1][:, 0]
+    mine, reference = (e.path(X, y, tol=1e-14, **options) for e in both(name))
+    for got, expected in zip(mine, reference, strict=True):
+        assert_allclose(got, expected, atol=1e-9, strict=True)
+    with pytest.raises(plumbfit.InputError, match="sample_weight"):
+        getattr(ours, name).path(X, y, sample_weight=y**2)
+
+
+@pytest.mark.parametrize("columns", [9, 600])
+def test_a_warm_start_saves_sweeps_and_changes_no_answer(rng, columns):
+    X = rng.normal(size=(100, columns))
+    y = X[:, :5].sum(axis=1) + rng.normal(size=100)
+    cold, warm = ours.Lasso(0.1).fit(X, y), ours.Lasso(0.5, warm_start=True).fit(X, -y)
+    assert_allclose(warm.set_params(alpha=0.1).fit(X, y).coef_, cold.coef_, atol=1e-12)
+    assert warm.fit(X, y).n_iter_ <= 2 < cold.n_iter_
+
+
+def test_folds_of_one_row_are_pooled(problem):
+    X, y = problem[0][:30], problem[1][:30, 0]
+    by_folds, left_out = (ours.RidgeCV(ALPHAS, cv=cv).fit(X, y) for cv in (30, None))
+    assert by_folds.alpha_ == left_out.alpha_
+    assert by_folds.best_score_ == pytest.approx(1 + left_out.best_score_ / y.var())
+
+
+def test_ridge_reports_by_target_and_names_a_bad_alpha(problem):
+    X, Y, _ = problem
+    fitted = ours.Ridge(solver="svd").fit(X, Y)
+    assert (fitted.solver_, fitted.n_iter_.tolist()) == ("svd", [1, 1, 1])
+    for kind in ours.RidgeCV, ours.LassoCV:
+        with pytest.raises(ValueError, match=r"alphas\[1\] == -2"):
+            kind(alphas=[1, -2]).fit(X, Y[:, 0])

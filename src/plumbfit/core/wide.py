@@ -248,9 +248,8 @@ def on_rows(problem: AnyLeastSquares) -> WideLeastSquares:
     return WideLeastSquares.of(problem.rows.block, problem.intercept, problem.penalty)
 
 
-def target_variance(problem: AnyLeastSquares) -> float:
-    """About the target's mean, with or without an intercept."""
-    moments = moments_in(problem)
+def target_variance(moments: Moments) -> float:
+    """Of the last column, about its mean."""
     return LeastSquares(moments.selected([0, moments.size - 1]), True, Penalty()).minimum
 
 

@@ -20,3 +20,7 @@ __all__ = [
     "RidgeCV",
     "SGDRegressor",
 ]
+
+# Meta-estimators such as RANSAC check for scikit-learn's own classes.
+for _name in __all__:
+    getattr(import_extra("sklearn.linear_model", "sklearn"), _name).register(globals()[_name])

@@ -3,17 +3,19 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
+from numbers import Real
 from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import exceptions
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import assert_all_finite
+from sklearn.utils import assert_all_finite, check_scalar
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from plumbfit import errors
 from plumbfit.arrays import Floats
+from plumbfit.checks import finite_vector
 from plumbfit.core.blas import serial_blas_for
 from plumbfit.core.matrices import Features, block_of
 from plumbfit.core.moments import BadValueError
@@ -38,6 +40,8 @@ _AS_IT_IS = {
     "ensure_all_finite": False,
 }
 
+# scikit-learn's words, by which programs filter the warning.
+_NOT_CONVERGED = "Objective did not converge. You might want to increase the number of iterations."
 _PLAIN_TYPES = {bool, int, float, str, type(None)}
 _MOST_NOTED = 1000
 _valid_params: set[object] = set()
@@ -173,6 +177,15 @@ def _is_plain(X: object, y: object) -> bool:
     )
 
 
+def checked_alphas(alphas: ArrayLike, zero_allowed: bool = True) -> Floats:
+    """The penalties to try. The first at fault is named, in scikit-learn's words."""
+    bound = "left" if zero_allowed else "neither"
+    for index, alpha in enumerate(np.asarray(alphas, object).ravel()):
+        if type(alpha) is not float or alpha <= 0:
+            check_scalar(alpha, f"alphas[{index}]", Real, min_val=0.0, include_boundaries=bound)
+    return finite_vector("alphas", alphas)
+
+
 def solved(problem: AnyLeastSquares, solver: Solver) -> Solution:
     """The accepted solution. A closed form gives the shortest one."""
     solver = ClosedForm(minimum_norm=True) if isinstance(solver, ClosedForm) else solver
@@ -184,7 +197,8 @@ def accepted(solution: Solution) -> Solution:
     if solution.status == "diverged":
         solution.report()
     if not solution.converged:
-        errors.warn(solution.message.replace("max_epochs", "max_iter"), ConvergenceWarning)
+        message = solution.message.replace("max_epochs", "max_iter")
+        errors.warn(f"{_NOT_CONVERGED} {message}", ConvergenceWarning)
     return solution
 
 

@@ -1,5 +1,6 @@
 """ElasticNet and Lasso."""
 
+from dataclasses import replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -9,12 +10,14 @@ from sklearn import linear_model
 from sklearn.utils.metadata_routing import UNUSED
 
 from plumbfit.arrays import Floats
+from plumbfit.checks import check_number
 from plumbfit.core.objective import Penalty
 from plumbfit.core.sparse import SparseMatrix
 from plumbfit.core.wide import AnyLeastSquares
 from plumbfit.design.array_rows import MatrixLike
-from plumbfit.sklearn.base import LinearModel, epochs, solved
-from plumbfit.sklearn.data import Data
+from plumbfit.errors import InputError
+from plumbfit.sklearn.base import LinearModel, checked_alphas, epochs, solved
+from plumbfit.sklearn.data import Data, alone
 from plumbfit.sklearn.types import (
     FromSklearn,
     Precompute,
@@ -23,9 +26,32 @@ from plumbfit.sklearn.types import (
 )
 from plumbfit.solvers.choice import best_for
 from plumbfit.solvers.coordinate_descent import CoordinateDescent
+from plumbfit.solvers.paths import largest_l1, path_and_sweeps
 from plumbfit.solvers.working_set import screened
 
 MAX_ITER = 100_000
+_LEAST_ALPHA = 1e-15
+_ROUTES = {"precompute", "Xy", "copy_X", "coef_init", "verbose", "check_input", "tol"}
+_ROUTES |= {"random_state", "selection", "do_screening"}
+
+
+def penalty_of(alpha: float, l1_ratio: float, positive: bool) -> Penalty:
+    return Penalty(float(alpha * (1 - l1_ratio)), float(2 * alpha * l1_ratio), bool(positive))
+
+
+def alpha_grid(
+    data: Data, alphas: int | ArrayLike, l1_ratio: float, eps: float, positive: bool
+) -> Floats:
+    """The alphas given, or so many from the least that leaves no slope. The strongest is first."""
+    if not isinstance(alphas, int | np.integer):
+        return np.sort(checked_alphas(alphas))[::-1]
+    if not l1_ratio:
+        raise InputError(
+            "Automatic alpha grid generation is not supported for l1_ratio=0. Please supply a grid "
+            "by providing your estimator with the appropriate `alphas=` argument."
+        )
+    top, count = largest_l1(alone(data.problems, 0), positive) / (2 * l1_ratio), int(alphas)
+    return np.geomspace(top, top * eps, count) if top > 0 else np.full(count, _LEAST_ALPHA)
 
 
 class Penalised(LinearModel):
@@ -34,23 +60,72 @@ class Penalised(LinearModel):
     n_iter_: int | list[int]
     dual_gap_: float | Floats
 
-    def _penalty(self, alpha: float, l1_ratio: float) -> Penalty:
-        return Penalty(
-            float(alpha * (1 - l1_ratio)), float(2 * alpha * l1_ratio), bool(self.positive)
-        )
-
     @property
     def _descent(self) -> CoordinateDescent:
         return CoordinateDescent(self.max_iter or MAX_ITER)
 
-    def _solve(self, data: Data, problems: list[AnyLeastSquares]) -> None:
+    def _solve(
+        self, data: Data, problems: list[AnyLeastSquares], starts: Floats | None = None
+    ) -> None:
+        """`starts` is targets × slopes."""
         solver = best_for(problems[0]) if problems[0].penalty.smooth else self._descent
-        solutions = [solved(problem, solver) for problem in problems]
+        solvers = [solver] * len(problems)
+        if starts is not None and isinstance(solver, CoordinateDescent):
+            starts = np.pad(starts, ((0, 0), (int(data.problems.intercept), 0)))
+            solvers = [replace(solver, start=start) for start in starts]
+        solutions = list(map(solved, problems, solvers))
         data.warn_of_dependence(problems[0])
         coefs, single = [solution.coef for solution in solutions], data.targets == 1
         self._keep(coefs, single)
         counts, gaps = list(map(epochs, solutions)), np.array(list(map(_dual_gap, problems, coefs)))
         self.n_iter_, self.dual_gap_ = (counts[0], gaps[0]) if single else (counts, gaps)
+
+    @staticmethod
+    def path(
+        X: MatrixLike,
+        y: ArrayLike,
+        *,
+        l1_ratio: float = 0.5,
+        eps: float = 1e-3,
+        alphas: int | ArrayLike | None = None,
+        n_alphas: int | None = None,
+        positive: bool = False,
+        return_n_iter: bool = False,
+        max_iter: int = MAX_ITER,
+        **routes: FromSklearn,
+    ) -> tuple[Floats | list[int], ...]:
+        """The alphas, the coefficients as columns × alphas, and the dual gaps. No intercept.
+
+        Args:
+            X: Rows × columns: dense, sparse, or a table.
+            y: One value a row.
+            l1_ratio: The lasso's share. As in scikit-learn it is 0.5 for `Lasso` too, and 1 only
+                for `LassoCV`.
+            eps: The weakest alpha, as a fraction of the one at which every coefficient is zero.
+            alphas: The values to try, or how many to choose: by default, 100.
+            n_alphas: An older name for that count.
+            positive: Whether the coefficients must not be negative.
+            return_n_iter: Whether to give the sweeps at each alpha too.
+            max_iter: The most sweeps at each.
+            **routes: `precompute`, `tol`, `coef_init` and the like, which change nothing.
+        """
+        if unknown := set(routes) - _ROUTES:
+            raise InputError(f"path does not take {', '.join(sorted(unknown))}. Leave that out.")
+        if np.ndim(y) != 1:
+            raise InputError("path takes one target. For several, use MultiTaskElasticNet.path.")
+        check_number("eps", eps, above=True)
+        reader = ElasticNet(l1_ratio=l1_ratio, fit_intercept=False, positive=positive)
+        with reader._reading(X, y, None) as data:
+            wanted = (n_alphas or 100) if alphas is None else alphas
+            grid, problem = (
+                alpha_grid(data, wanted, l1_ratio, eps, positive),
+                alone(data.problems, 0),
+            )
+            penalties = [penalty_of(alpha, l1_ratio, positive) for alpha in grid]
+            coefs, sweeps = path_and_sweeps(problem, penalties, CoordinateDescent(max_iter))
+            problems = [problem.with_penalty(penalty) for penalty in penalties]
+            gaps = np.array(list(map(_dual_gap, problems, coefs)))
+        return (grid, coefs.T, gaps, sweeps) if return_n_iter else (grid, coefs.T, gaps)
 
 
 def _dual_gap(problem: AnyLeastSquares, coef: Floats) -> float:
@@ -81,8 +156,9 @@ class ElasticNet(Penalised):
         max_iter: The most sweeps of coordinate descent.
         positive: Whether the coefficients must not be negative.
         tol: Changes nothing: it always runs to full precision.
-        precompute, copy_X, warm_start, random_state, selection: These choose a route to the same
-            answer, so they change nothing.
+        warm_start: Whether `fit` starts from the last coefficients.
+        precompute, copy_X, random_state, selection: These choose a route to the same answer, so
+            they change nothing.
     """
 
     _parameter_constraints: ClassVar = linear_model.ElasticNet._parameter_constraints
@@ -132,12 +208,18 @@ class ElasticNet(Penalised):
             check_input: Changes nothing: the input is always checked.
         """
         with self._reading(X, y, sample_weight) as data:
-            penalty, intercept = self._penalty(self.alpha, self.l1_ratio), data.problems.intercept
-            alone = data.targets == 1 and not data.problems.wide
-            if alone and (few := screened(data.problems.block(), intercept, penalty)):
-                self._solve(data, [few])
+            penalty = penalty_of(self.alpha, self.l1_ratio, self.positive)
+            single, intercept = (
+                data.targets == 1 and not data.problems.wide,
+                data.problems.intercept,
+            )
+            last = np.atleast_2d(getattr(self, "coef_", []))
+            is_warm = self.warm_start and last.shape == (data.targets, data.problems.width)
+            if single and (few := screened(data.problems.block(), intercept, penalty)):
+                problems: list[AnyLeastSquares] = [few]
             else:
-                self._solve(data, [data.objective(penalty, k) for k in range(data.targets)])
+                problems = [data.objective(penalty, k) for k in range(data.targets)]
+            self._solve(data, problems, last if is_warm else None)
         if data.y.shape[1:] == (1,) and self.fit_intercept:
             self.intercept_ = np.atleast_1d(self.intercept_)
         return self
@@ -156,8 +238,9 @@ class Lasso(ElasticNet):
         max_iter: The most sweeps of coordinate descent.
         positive: Whether the coefficients must not be negative.
         tol: Changes nothing: it always runs to full precision.
-        precompute, copy_X, warm_start, random_state, selection: These choose a route to the same
-            answer, so they change nothing.
+        warm_start: Whether `fit` starts from the last coefficients.
+        precompute, copy_X, random_state, selection: These choose a route to the same answer, so
+            they change nothing.
     """
 
     _parameter_constraints: ClassVar = linear_model.Lasso._parameter_constraints

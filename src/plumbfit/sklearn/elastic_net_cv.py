@@ -1,19 +1,19 @@
 """ElasticNetCV and LassoCV."""
 
 import operator
+from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import linear_model
 
-from plumbfit.arrays import Floats
 from plumbfit.checks import finite_vector
 from plumbfit.core.threads import fold
 from plumbfit.design.array_rows import MatrixLike
 from plumbfit.errors import InputError
-from plumbfit.sklearn.data import Data, alone
-from plumbfit.sklearn.elastic_net import MAX_ITER, Penalised, arguments
+from plumbfit.sklearn.data import Data
+from plumbfit.sklearn.elastic_net import MAX_ITER, Penalised, alpha_grid, arguments, penalty_of
 from plumbfit.sklearn.ridge_cv import routed, splitter_routing
 from plumbfit.sklearn.types import (
     Folds,
@@ -22,9 +22,7 @@ from plumbfit.sklearn.types import (
     Seed,
     Selection,
 )
-from plumbfit.solvers.paths import largest_l1
 
-_LEAST_ALPHA = 1e-15
 _THREADS_FROM = 200  # columns
 
 
@@ -105,9 +103,11 @@ class ElasticNetCV(Penalised):
         if ratios.min() < 0 or ratios.max() > 1:
             raise InputError(f"l1_ratio must lie between 0 and 1, not {self.l1_ratio!r}.")
         folds = data.folds(self.cv, routed(self, params, "splitter", "split"))
-        grids = np.array([self._grid(data, ratio) for ratio in ratios])
+        grids = np.array(
+            [alpha_grid(data, self.alphas, ratio, self.eps, self.positive) for ratio in ratios]
+        )
         paths = [
-            [self._penalty(alpha, ratio) for alpha in grid]
+            [penalty_of(alpha, ratio, self.positive) for alpha in grid]
             for ratio, grid in zip(ratios, grids, strict=True)
         ]
         # Many columns keep a fold in compiled loops, where other threads can run beside it.
@@ -125,17 +125,6 @@ class ElasticNetCV(Penalised):
         if "l1_ratio" in self.get_params():
             self.l1_ratio_ = ratios[ratio]
         self._solve(data, [data.objective(paths[ratio][alpha], 0)])
-
-    def _grid(self, data: Data, ratio: float) -> Floats:
-        if not isinstance(self.alphas, int | np.integer):
-            return np.sort(finite_vector("alphas", self.alphas))[::-1]
-        if not ratio:
-            raise InputError(
-                "With l1_ratio=0 there is no natural range of alpha. Give alphas as a list."
-            )
-        top = largest_l1(alone(data.problems, 0), self.positive) / (2 * ratio)
-        count = int(self.alphas)
-        return np.geomspace(top, top * self.eps, count) if top > 0 else np.full(count, _LEAST_ALPHA)
 
     def get_metadata_routing(self) -> FromSklearn:
         return splitter_routing(self)
@@ -158,6 +147,7 @@ class LassoCV(ElasticNetCV):
     """
 
     _parameter_constraints: ClassVar = linear_model.LassoCV._parameter_constraints
+    path = staticmethod(partial(Penalised.path, l1_ratio=1.0))
 
     def __init__(
         self,

@@ -30,8 +30,10 @@ _TOL = {"tol": [Interval(Real, 0, None, closed="left"), None]}
 _KEEPS_MOMENTS_BELOW = 500  # columns
 
 
-def ridge_coefs(data: Data, alphas: Floats, positive: bool, iterative: LSMR) -> tuple[Floats, int]:
-    """targets × terms, each at its alpha, and the most iterations that any took."""
+def ridge_coefs(
+    data: Data, alphas: Floats, positive: bool, iterative: LSMR
+) -> tuple[Floats, ArrayLike]:
+    """targets × terms, each at its alpha, and the iterations: of each, or one count for all."""
     first = next(iter(data.batches.values()))
     l2s = alphas / (data.total_weight if first.wide else first.moments.total_weight)
     if len(l2s) > 1 and (l2s == l2s[0]).all() and not (first.wide or positive):
@@ -43,7 +45,7 @@ def ridge_coefs(data: Data, alphas: Floats, positive: bool, iterative: LSMR) -> 
         solutions.append(solved(problem, iterative if isinstance(solver, LSMR) else solver))
         if target == weakest:
             data.warn_of_dependence(problem)
-    return np.array([solution.coef for solution in solutions]), max(map(epochs, solutions))
+    return np.array([solution.coef for solution in solutions]), list(map(epochs, solutions))
 
 
 def _factoring_once(data: Data, l2: float) -> Iterator[Floats]:
@@ -111,7 +113,7 @@ class _Exact(LinearModel):
         """One for each target, once the parameters are checked."""
         raise NotImplementedError
 
-    def _finish(self, data: Data, coefs: Floats, iterations: int, rounded: bool) -> None:
+    def _finish(self, data: Data, coefs: Floats, iterations: ArrayLike, rounded: bool) -> None:
         """Set the fitted attributes. With `rounded`, no moments were summed."""
         raise NotImplementedError
 
@@ -152,7 +154,7 @@ class LinearRegression(_Exact):
             )
         return np.zeros(data.targets)
 
-    def _finish(self, data: Data, coefs: Floats, iterations: int, rounded: bool) -> None:
+    def _finish(self, data: Data, coefs: Floats, iterations: ArrayLike, rounded: bool) -> None:
         self._keep(coefs, data.y.ndim == 1)
         problems, self._rank = data.problems, None
         if problems.wide or problems.width < _KEEPS_MOMENTS_BELOW:
@@ -192,7 +194,7 @@ class Ridge(_Exact):
         copy_X: Changes nothing, as X is never written to.
         max_iter: Of the iteration on very wide data.
         tol: Of the same.
-        solver: Changes nothing: each gives the same, exact, answer.
+        solver: Only names `solver_`: each gives the same, exact, answer.
         positive: Whether the coefficients must not be negative.
         random_state: Changes nothing.
     """
@@ -222,17 +224,20 @@ class Ridge(_Exact):
 
     def _alphas(self, data: Data) -> Floats:
         alphas = finite_vector("alpha", self.alpha)
-        if len(alphas) not in (1, data.targets) or alphas.min() < 0:
+        if len(alphas) not in (1, data.targets):
             raise InputError(
-                "alpha must be zero or more, with one value or one for each of the "
-                f"{data.targets} targets."
+                "Number of targets and number of penalties do not correspond: "
+                f"{len(alphas)} != {data.targets}. Give one alpha, or one for each target."
             )
+        if alphas.min() < 0:
+            raise InputError(f"alpha must be zero or more, not {alphas.min():g}.")
         return np.full(data.targets, alphas)
 
-    def _finish(self, data: Data, coefs: Floats, iterations: int, rounded: bool) -> None:
+    def _finish(self, data: Data, coefs: Floats, iterations: ArrayLike, rounded: bool) -> None:
         keep_ridge(self, coefs, data.y)
-        self.n_iter_ = np.array([iterations])
-        self.solver_ = "cholesky" if iterations == 1 else "lsqr"
+        self.n_iter_ = np.full(len(coefs), iterations)
+        nearest = "lbfgs" if self.positive else "lsqr" if self.n_iter_.max() > 1 else "cholesky"
+        self.solver_ = nearest if self.solver == "auto" else self.solver
 
 
 def keep_ridge(estimator: LinearModel, coefs: Floats, y: Array) -> None:

@@ -1,6 +1,7 @@
 """RidgeCV."""
 
 from dataclasses import replace
+from functools import reduce
 from typing import ClassVar, Literal, Self
 
 import numpy as np
@@ -12,9 +13,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from plumbfit.arrays import Floats
-from plumbfit.checks import finite_vector
 from plumbfit.core.blas import serial_blas
-from plumbfit.core.moments import TERM_LIMIT
+from plumbfit.core.moments import TERM_LIMIT, Moments
 from plumbfit.core.objective import Penalty
 from plumbfit.core.ridge_systems import RidgeSystem
 from plumbfit.core.row_products import in_row_space, row_space_error
@@ -23,7 +23,7 @@ from plumbfit.core.wide import moments_in, on_rows, target_variance
 from plumbfit.design.array_rows import MatrixLike
 from plumbfit.errors import InputError
 from plumbfit.fitting.array_problems import ArrayProblems
-from plumbfit.sklearn.base import LinearModel
+from plumbfit.sklearn.base import LinearModel, checked_alphas
 from plumbfit.sklearn.data import Data
 from plumbfit.sklearn.least_squares import Ridge, keep_ridge, ridge_coefs
 from plumbfit.sklearn.types import (
@@ -90,18 +90,19 @@ class RidgeCV(LinearModel):
         return self
 
     def _choose(self, data: Data, params: dict[str, FromSklearn]) -> None:
-        alphas = finite_vector("alphas", self.alphas)
-        if alphas.min() < 0 or (self.cv is None and alphas.min() == 0):
-            raise InputError("alphas must be above zero; with cv, they may also be zero.")
-        if self.cv is not None and (self.store_cv_results or self.alpha_per_target):
-            raise InputError("store_cv_results and alpha_per_target need leave-one-out: cv=None.")
+        alphas = checked_alphas(self.alphas, zero_allowed=self.cv is not None)
+        for name in ("store_cv_results", "alpha_per_target"):
+            if self.cv is not None and getattr(self, name):
+                raise InputError(
+                    f"cv!=None and {name}=True are incompatible. It needs leave-one-out: cv=None."
+                )
         params |= {} if data.weights is None else {"sample_weight": data.weights}
         system = data.system(alphas.min(), once=False)
         if self.cv is None:
             scores = self._leave_one_out(data, system, alphas, params)
         elif self.scoring is None:
             folds = data.folds(self.cv, routed(self, params, "splitter", "split"))
-            scores = np.mean([_r2(fold, alphas) for targets in folds for fold in targets], axis=0)
+            scores = np.mean([_r2(ones, alphas) for ones in zip(*folds, strict=True)], axis=0)
         else:
             scores = self._grid_search(data, alphas, params)
         best = np.nan_to_num(scores, nan=-np.inf).argmax(axis=-1)
@@ -203,13 +204,19 @@ class _Echo(RegressorMixin, BaseEstimator):
         return predictions
 
 
-def _r2(fold: Fold, alphas: Floats) -> Floats:
-    train, test = moments_in(fold.train), moments_in(fold.test)
-    if test.n < 2:
-        raise InputError("R² needs two rows or more in each fold. For leave-one-out, use cv=None.")
-    errors = fold.errors([Penalty(alpha / train.total_weight) for alpha in alphas.tolist()])
-    variance = target_variance(fold.test)
-    return 1 - errors / variance if variance else np.asarray(errors == 0, float)
+def _r2(folds: tuple[Fold, ...], alphas: Floats) -> Floats:
+    """The mean over one target's folds. One row has no R², so then the folds are pooled."""
+    tests = [moments_in(fold.test) for fold in folds]
+    l2s = (alphas / moments_in(fold.train).total_weight for fold in folds)
+    errors = np.array(
+        [fold.errors(list(map(Penalty, l2))) for fold, l2 in zip(folds, l2s, strict=True)]
+    )
+    if min(test.n for test in tests) < 2:
+        errors = np.average(errors, 0, [test.total_weight for test in tests])[None]
+        tests = [reduce(Moments.__add__, tests)]
+    variances = np.array([[target_variance(test)] for test in tests])
+    shares = np.divide(errors, variances, out=np.sign(errors), where=variances > 0)
+    return np.asarray(1 - shares.mean(axis=0))
 
 
 def splitter_routing(estimator: LinearModel) -> FromSklearn:
@@ -229,7 +236,7 @@ def routed(
         return dict(process_routing(estimator, "fit", **params)[child][method]) if params else {}
     if extra := set(params) - {"sample_weight"}:
         raise InputError(
-            f"Passing {', '.join(extra)} to fit needs "
-            "sklearn.set_config(enable_metadata_routing=True)."
+            f"Passing {', '.join(extra)} to fit is only supported if enable_metadata_routing=True. "
+            "Call sklearn.set_config(enable_metadata_routing=True)."
         )
     return {}

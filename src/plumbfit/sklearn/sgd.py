@@ -1,8 +1,9 @@
 """SGDRegressor."""
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import ClassVar, Literal, Self
+from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,20 +13,46 @@ from sklearn.utils._param_validation import Interval
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import finite_vector
-from plumbfit.core.moments import TERM_LIMIT, Moments
+from plumbfit.core.coordinates import Coordinates
 from plumbfit.core.objective import Penalty
+from plumbfit.core.rows import InMemory
+from plumbfit.core.wide import AnyLeastSquares
 from plumbfit.design.array_rows import MatrixLike
 from plumbfit.errors import InputError
 from plumbfit.sklearn.base import LinearModel, accepted, epochs
 from plumbfit.sklearn.data import Data
-from plumbfit.sklearn.least_squares import ridge_coefs
-from plumbfit.sklearn.types import (
-    Seed,
-)
-from plumbfit.solvers.choice import solution_of
-from plumbfit.solvers.lsmr import LSMR
-from plumbfit.solvers.sgd import SGD
-from plumbfit.solvers.solution import DivergenceError, Solution
+from plumbfit.sklearn.online import MOST_COLUMNS_FOR_MOMENTS, Scaling, Stream
+from plumbfit.sklearn.types import Seed
+from plumbfit.solvers.sgd import SGD, Sampling
+from plumbfit.solvers.sgd_buffers import Buffers
+from plumbfit.solvers.sgd_walkers import RowWalker
+from plumbfit.solvers.solution import DivergenceError, Solution, Step
+
+_SPARSE_INTERCEPT_PACE = 0.01  # scikit-learn's
+
+
+class _Average(NamedTuple):
+    """With averaging, `coef_` is the mean of so many iterates, and steps go on from the last."""
+
+    updates: int
+    iterate: Floats
+
+
+@dataclass
+class _Slowing:
+    """The "adaptive" schedule: a fifth of the rate after each run of epochs with no gain."""
+
+    patience: int
+    tol: float
+    factor: float = 1.0
+    best: float = math.inf
+    idle: int = 0
+
+    def see(self, step: Step) -> None:
+        self.idle = 0 if step.mse < self.best * (1 - self.tol) else self.idle + 1
+        self.best = min(self.best, step.mse)
+        if self.idle == self.patience:
+            self.factor, self.idle = self.factor / 5, 0
 
 
 class SGDRegressor(LinearModel):
@@ -41,13 +68,14 @@ class SGDRegressor(LinearModel):
         tol: The fraction by which the loss may exceed its minimum. None runs every epoch.
         shuffle: Whether each epoch takes the rows in a fresh order.
         random_state: Seeds that order.
-        learning_rate: The schedule. "adaptive" is only for a run that tunes itself.
+        learning_rate: The schedule.
         eta0: The first rate, for scikit-learn's own steps on the raw columns.
-        power_t: With `eta0`, "invscaling" divides it by the count of updates to this power.
+        power_t: "invscaling" divides the rate by the count of updates to this power.
         early_stopping: Must be false.
         warm_start: Whether `fit` starts from the last coefficients.
-        average: Whether to give the mean of the iterates.
-        verbose, epsilon, validation_fraction, n_iter_no_change: These change nothing.
+        average: Whether to give the mean of the iterates, or the update at which that starts.
+        n_iter_no_change: With `eta0`, the epochs with no gain after which "adaptive" slows down.
+        verbose, epsilon, validation_fraction: These change nothing.
     """
 
     _parameter_constraints: ClassVar = linear_model.SGDRegressor._parameter_constraints | {
@@ -55,7 +83,8 @@ class SGDRegressor(LinearModel):
         "max_iter": [Interval(Integral, 1, None, closed="left"), None],
     }
     _several_targets = False
-    _moments: list[Moments] | None
+    _memory: Stream | Scaling | None  # for a partial_fit that tunes itself
+    _average: _Average | None
 
     def __init__(
         self,
@@ -78,7 +107,7 @@ class SGDRegressor(LinearModel):
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 5,
         warm_start: bool = False,
-        average: bool = False,
+        average: bool | int = False,
     ) -> None:
         self.loss = loss
         self.penalty = penalty
@@ -120,60 +149,98 @@ class SGDRegressor(LinearModel):
         if self.warm_start and hasattr(self, "coef_"):
             coef_init = self.coef_ if coef_init is None else coef_init
             intercept_init = self.intercept_ if intercept_init is None else intercept_init
-        self.t_, self._moments = 1.0, None
         most = self.max_iter or (1000 if self.tol is None or self.eta0 else None)
         with self._reading(X, y, sample_weight) as data:
-            solution = self._run(data, self._start(coef_init, intercept_init), most, self.tol)
-        self._finish(
-            accepted(solution).coef if self.tol is not None else solution.coef, epochs(solution)
-        )
+            self._refuse_unsupported()
+            self.t_, self._memory, self._average = 1.0, None, None
+            problem = data.problems.objective(self._penalty(data))
+            solver = self._solver(data, self._start(coef_init, intercept_init))
+            solution = self._run(data, problem, replace(solver, max_epochs=most, tol=self.tol))
+            data.warn_of_dependence(problem)
+            if data.problems.width <= MOST_COLUMNS_FOR_MOMENTS:
+                self._memory = Stream.of(data.problems.moments)
+            elif not self.eta0:
+                self._memory = Scaling.of(problem, _stored(data), None)
+        if self.tol is not None:
+            accepted(solution)
         return self
 
     def partial_fit(
         self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """With `eta0`, one epoch on these rows. Without, the exact fit of all the rows so far.
+        """Learn from more rows. Unless `average` is set, the fit follows a change in them.
 
         Args:
             X: Rows × columns: dense, sparse, or a table.
             y: One value a row.
             sample_weight: One value a row, each zero or more.
         """
-        started = hasattr(self, "t_")
+        if self.early_stopping:
+            raise InputError("early_stopping should be False with partial_fit.")
+        started = hasattr(self, "n_iter_")
         with self._reading(X, y, sample_weight, reset=not started) as data:
-            self._continue(data, started)
+            self._refuse_unsupported()
+            if not started:
+                self.t_, self._memory, self._average = 1.0, None, None
+            if self.eta0 or data.problems.width > MOST_COLUMNS_FOR_MOMENTS:
+                self._step_through(data)
+            else:
+                self._add_moments(data)
         return self
 
-    def _continue(self, data: Data, started: bool) -> None:
-        self._refuse_unsupported()
-        if not started:
-            self.t_, self._moments = 1.0, None
+    def _add_moments(self, data: Data) -> None:
+        moments, earlier = data.problems.moments, self._memory
+        if isinstance(earlier, Stream):
+            stream = earlier.with_rows(moments, self._power)
+        else:
+            stream = Stream.of(moments)
+        follow = not 0 < self.average <= self.t_
+        self._memory, coef = stream.fitted(data.problems.intercept, self._alpha, follow)
+        self.t_, self._average = self.t_ + len(data.y), None
+        self._finish(coef, 1)
+
+    def _step_through(self, data: Data) -> None:
+        """One epoch, which costs no moments."""
+        problem = replace(data.problems, wide=True).objective(self._penalty(data))
+        start = self._average.iterate if self._average else self._coef()
+        solver = replace(self._solver(data, start), max_epochs=1, tol=None)
         if self.eta0:
-            start = self._start(self.coef_, self.intercept_) if started else None
-            self._finish(self._run(data, start, 1, None).coef, 1)
+            self._run(data, problem, solver)
+            self._memory = None
             return
-        earlier: list[Moments] | None = self._moments
-        if data.problems.width > TERM_LIMIT or (started and earlier is None):
-            raise InputError(f"Past {TERM_LIMIT:,} features, partial_fit needs eta0.")
-        self._moments = data.add_earlier(earlier)
-        alpha = np.array([self._alpha * self._moments[0].n])
-        self.t_ += len(data.y)
-        self._finish(ridge_coefs(data, alpha, False, LSMR())[0][0], 1)
+        earlier = self._memory if isinstance(self._memory, Scaling) else None
+        scaling, intercept = Scaling.of(problem, _stored(data), earlier), problem.intercept
+        if start is None:
+            start = np.zeros(problem.size)
+            start[:intercept] = problem.column_spreads.offset
+        elif earlier:
+            start = scaling.carried(start, earlier, intercept)
+        schedule = lambda epochs: scaling.pace(self.t_ + epochs * len(data.y), self._power)  # noqa: E731
+        solver = replace(solver, start=start, schedule=schedule, average=bool(self.average))
+        self._run(data, problem, solver, scaling.coordinates(intercept, not data.block.sparse))
+        self._memory = scaling
 
     @property
     def _alpha(self) -> float:
         return 0.0 if self.penalty is None else self.alpha
 
+    @property
+    def _power(self) -> float:
+        return 0.0 if self.learning_rate == "constant" else self.power_t
+
+    def _penalty(self, data: Data) -> Penalty:
+        return Penalty(self._alpha / _mean_weight(data))
+
     def _refuse_unsupported(self) -> None:
-        rates = ("constant", "invscaling") if self.eta0 else ("constant", "invscaling", "adaptive")
+        if self.penalty == "elasticnet" and self.l1_ratio is None:
+            raise InputError("l1_ratio must be set when penalty is 'elasticnet'. Pass l1_ratio=0.")
         has_l1 = self.l1_ratio if self.penalty == "elasticnet" else self.penalty not in ("l2", None)
-        other_rate = self.learning_rate not in rates
+        other_rate = self.learning_rate not in ("constant", "invscaling", "adaptive")
         refused = {
             f"loss={self.loss!r}. It fits the squared error only": self.loss != "squared_error",
             f"penalty={self.penalty!r}. Use Lasso or ElasticNet": has_l1,
-            f"learning_rate={self.learning_rate!r} here. Use 'invscaling'": other_rate,
+            f"learning_rate={self.learning_rate!r}. Use 'invscaling'": other_rate,
             "early_stopping. Use alpha to regularise": self.early_stopping,
-            "a number for average. Use True or False": self.average not in (True, False),
         }
         for message, applies in refused.items():
             if applies:
@@ -188,45 +255,68 @@ class SGDRegressor(LinearModel):
         )
         return np.append(0.0 if intercept is None else intercept, slopes)[not self.fit_intercept :]
 
-    def _run(
-        self, data: Data, start: Floats | None, most: int | None, tol: float | None
-    ) -> Solution:
-        self._refuse_unsupported()
-        rows, first = len(data.y), self.t_
-        # scikit-learn halves the squared error, and does not normalise the weights.
-        mean_weight = data.total_weight / (
-            rows if data.weights is None else np.count_nonzero(data.weights)
-        )
+    def _coef(self) -> Floats | None:
+        return self._start(getattr(self, "coef_", None), getattr(self, "intercept_", None))
+
+    def _solver(self, data: Data, start: Floats | None) -> SGD:
         seed = int(check_random_state(self.random_state).randint(2**31))
-        solver = SGD(
-            None,
-            "shuffle" if self.shuffle else "cyclic",
-            average=bool(self.average) or None,
-            start=start,
-            max_epochs=most,
-            tol=tol,
-            seed=seed,
-        )
+        sampling: Sampling = "shuffle" if self.shuffle else "cyclic"
+        solver = SGD(None, sampling, average=bool(self.average) or None, start=start, seed=seed)
         if self.eta0:
-            solver = replace(solver, learning_rate=self.eta0 * mean_weight / 2)
+            # scikit-learn halves the squared error, and does not normalise the weights.
+            solver = replace(solver, learning_rate=self.eta0 * _mean_weight(data) / 2)
         if self.learning_rate == "constant":
-            solver = replace(solver, schedule="constant")
-        elif self.eta0:
-            solver = replace(
-                solver, schedule=lambda epochs: (first + np.round(epochs * rows)) ** -self.power_t
-            )
-        problem = data.problems.objective(Penalty(self._alpha / mean_weight))
-        solution = solution_of(solver, problem)
-        if most != 1:  # one epoch on some of the rows says nothing of them all
-            data.warn_of_dependence(problem)
+            return replace(solver, schedule="constant")
+        if not self.eta0:
+            return solver
+        if self.learning_rate == "invscaling":
+            first, rows, power = self.t_, len(data.y), self.power_t
+            return replace(solver, schedule=lambda done: (first + np.round(done * rows)) ** -power)
+        if self.tol is None:
+            return solver
+        slowing = _Slowing(self.n_iter_no_change, self.tol)
+        return replace(solver, schedule=lambda _: slowing.factor, callback=slowing.see)
+
+    def _run(
+        self,
+        data: Data,
+        problem: AnyLeastSquares,
+        solver: SGD,
+        coordinates: Coordinates | None = None,
+    ) -> Solution:
+        """Take the steps, and keep their result."""
+        problem.require_sound_weights()
+        source = Buffers(problem.rows or InMemory(data.block), solver.buffer_bytes)
+        walker = RowWalker(problem, not self.eta0, 1, source, coordinates)
+        if self.eta0 or coordinates:  # a whole fit that tunes itself restarts its own average
+            walker.unaveraged = max(int(self.average - self.t_), 0)
+        if self.eta0 and source.sparse:
+            walker.slow_intercept(_SPARSE_INTERCEPT_PACE)
+        solution = solver.run_with(problem, walker)
         if solution.status == "diverged":
             raise DivergenceError(
                 f"{solution.message} In this message a rate is half of eta0: leave eta0 out."
             )
-        self.t_ += epochs(solution) * rows
-        self._moments = None if data.problems.wide else data.moments
+        coef, updates = solution.coef, walker.averaged
+        if self.average and self._average and self._average.updates:
+            updates += self._average.updates
+            coef = coef + (np.asarray(self._coef()) - coef) * (self._average.updates / updates)
+        self._average = _Average(updates, walker.coef()) if self.average else None
+        self.t_ += epochs(solution) * len(data.y)
+        self._finish(coef, epochs(solution))
         return solution
 
     def _finish(self, coef: Floats, count: int) -> None:
         self._keep([coef], flat=True)
         self.intercept_, self.n_iter_ = np.atleast_1d(self.intercept_), count
+
+
+def _mean_weight(data: Data) -> float:
+    return 1.0 if data.weights is None else data.total_weight / np.count_nonzero(data.weights)
+
+
+def _stored(data: Data) -> Floats | None:
+    """Each column's count of entries, if X is sparse."""
+    if not data.block.sparse:
+        return None
+    return np.bincount(data.X.indices, minlength=data.X.shape[1]).astype(float)

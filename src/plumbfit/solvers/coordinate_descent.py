@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from plumbfit.checks import check_count, check_number
 from plumbfit.core.objective import LeastSquares, Objective, Penalty
@@ -25,12 +26,14 @@ class CoordinateDescent:
         max_epochs: The most sweeps.
         tol: The largest move that counts as none, as above.
         callback: Sees each `Step`. Returning true stops the run.
+        start: One value a term. By default, the slopes start at zero.
     """
 
     name: ClassVar[str] = "coordinate descent"
     max_epochs: int = 100_000
     tol: float = 1e-14
     callback: driver.Callback | None = None
+    start: ArrayLike | None = None
 
     def __post_init__(self) -> None:
         check_count("max_epochs", self.max_epochs)
@@ -48,6 +51,8 @@ class CoordinateDescent:
 
     def _steps(self, objective: AnyLeastSquares) -> driver.Steps:
         state = descent_on(objective)
+        if self.start is not None:
+            state.move_to(driver.starting_point(self.start, objective)[objective.intercept :])
         moves = len(state.u) if isinstance(state, ActiveSet) else 1  # in a sweep
         yield Step(0, 0, state.coef, objective.mse(state.coef))
         for _ in state.rounds(objective.penalty, self.tol, self.max_epochs):

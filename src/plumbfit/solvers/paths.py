@@ -37,7 +37,13 @@ def solve_path(
         scaled, units = problem.standardized()
         plain = [replace(penalty, standardize=False) for penalty in penalties]
         return solve_path(scaled, plain, descent) / units
-    descent, path, converged = descent or CoordinateDescent(), [], True
+    return path_and_sweeps(problem, penalties, descent or CoordinateDescent())[0]
+
+
+def path_and_sweeps(
+    problem: AnyLeastSquares, penalties: Sequence[Penalty], descent: CoordinateDescent
+) -> tuple[Floats, list[int]]:
+    path, sweeps, converged = [], [], True
     with serial_blas_for(problem.size):
         state = descent_on(problem)
         for penalty in penalties:
@@ -49,13 +55,14 @@ def solve_path(
                 list(state.rounds(penalty, descent.tol, descent.max_epochs))
                 coef, done = state.coef, state.converged
             path.append(coef)
+            sweeps.append(state.sweeps if not penalty.smooth else 1)
             converged &= done
     if not converged:
         warn(
             "The solver did not converge at some penalties. Leave out the weakest.",
             ConvergenceWarning,
         )
-    return np.array(path)
+    return np.array(path), sweeps
 
 
 @dataclass(frozen=True)

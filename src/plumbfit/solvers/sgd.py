@@ -83,10 +83,15 @@ class SGD:
 
     def solve(self, objective: Objective) -> Solution:
         needs.require_smooth("SGD", objective)
-        start = driver.starting_point(self.start, objective)
-        ceiling = driver.loss_ceiling(objective, start)
         tuned = self.learning_rate is None
-        walker = walker_for(objective, tuned, self.batch_size, self.buffer_bytes)
+        return self.run_with(
+            objective, walker_for(objective, tuned, self.batch_size, self.buffer_bytes)
+        )
+
+    def run_with(self, objective: Objective, walker: Walker) -> Solution:
+        """`solve`, for a caller that sets up the walker, and reads its last iterate."""
+        start, tuned = driver.starting_point(self.start, objective), self.learning_rate is None
+        ceiling = driver.loss_ceiling(objective, start)
         if self.start is not None or not tuned:
             walker.move_to(start)
         advice = "Raise max_epochs." if tuned else "Leave out learning_rate, or add a schedule."

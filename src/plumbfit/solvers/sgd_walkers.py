@@ -70,24 +70,29 @@ def walker_for(objective: Objective, tuned: bool, batch_size: int, buffer_bytes:
         "minimize a function f(point, example) and examples=.",
     )
     assert problem.rows is not None
-    return _RowWalker(problem, tuned, batch_size, Buffers(problem.rows, buffer_bytes))
+    return RowWalker(problem, tuned, batch_size, Buffers(problem.rows, buffer_bytes))
 
 
-class _RowWalker(Walker):
+class RowWalker(Walker):
+    """A `tuned` one works in `coordinates`, or else in the best that the objective shows."""
+
+    unaveraged = 0  # rows still to visit before the average starts
+
     def __init__(
         self,
         objective: AnyLeastSquares,
         tuned: bool,
         batch_size: int,
         source: Buffers,
+        coordinates: Coordinates | None = None,
     ) -> None:
         moments = moments_in(objective)
         self.rows, self.batch_size, self._clip = moments.n, batch_size, tuned
         self._mean_weight = moments.total_weight / moments.n
         self._source, self._l2 = source, objective.penalty.l2
         self.streams = not source.holds(self.rows, objective.size)
-        self._coordinates = Coordinates.raw(objective.size, objective.intercept)
-        if tuned:
+        self._coordinates = coordinates or Coordinates.raw(objective.size, objective.intercept)
+        if tuned and not coordinates:
             self._precondition(objective)
         self._width = self._coordinates.size
         if source.sparse:  # a column's state shares a cache line
@@ -119,7 +124,19 @@ class _RowWalker(Walker):
             self.state[sgd.SCALE, 1 : self._width] = buffer.scales
             yield len(buffer.targets)
 
+    def slow_intercept(self, factor: float) -> None:
+        self.state[sgd.SCALE, 0] *= factor
+
     def walk(self, order: Integers, rates: Floats) -> None:
+        if early := min(self.unaveraged, len(order)):
+            self._walk(order[:early], rates[:early])
+            self.restart_average()
+            self.unaveraged -= early
+            order, rates = order[early:], rates[early:] if len(rates) > 1 else rates
+        if len(order):
+            self._walk(order, rates)
+
+    def _walk(self, order: Integers, rates: Floats) -> None:
         rows = self._buffer.rows
         common = self._buffer.targets, order, rates, self.batch_size, self._clip, self.state
         if isinstance(rows, np.ndarray):

@@ -51,6 +51,9 @@ class WorkingSet:
     def coef(self) -> Floats:
         return self._objective.with_intercept(self._slopes.copy())
 
+    def move_to(self, slopes: Floats) -> None:
+        self._slopes, self._inner = slopes.copy(), None
+
     def rounds(self, penalty: Penalty, tol: float, most_sweeps: int) -> Iterator[None]:
         """Move to the minimiser, pausing after each solution on the working columns."""
         self.sweeps, self.converged = 0, False
