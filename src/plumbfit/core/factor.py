@@ -10,6 +10,7 @@ from plumbfit.arrays import Flags, Floats, Integers
 from plumbfit.core.doubles import two_sum
 from plumbfit.core.moments import Grade, Moments
 from plumbfit.core.rows import Block
+from plumbfit.core.threads import for_each
 from plumbfit.errors import InputError
 from plumbfit.kernels.factor import (
     DEPENDENT_BELOW,
@@ -17,14 +18,16 @@ from plumbfit.kernels.factor import (
     PIVOT,
     SPREAD,
     factorise,
-    regress_all,
+    regress,
 )
 from plumbfit.kernels.frames import SCALE, SHIFT
+from plumbfit.kernels.shortcuts import BAND, shortcuts_for
 
 NEARLY_DEPENDENT_BELOW = 2.0**-18
 """A remainder this small beside the column's own spread earns a warning."""
 
 _ROUGH_DIGITS = 10
+_COLUMNS_A_TASK = 8 * BAND
 _MOMENT_ERROR = 6e-29  # of one entry beside its two columns' lengths; see docs/accuracy.md
 
 
@@ -80,6 +83,7 @@ class Factorisation:
             self._places = np.append(np.argsort(order), np.arange(self.features, size))
             self._taken = self.moments.arranged(self._places, size)
         self._factor, norms = np.empty((2, size, size)), np.zeros((4, size))
+        self._shortcuts = shortcuts_for(self._taken.sums, self.features)
         self.rank, least, self._scaled = factorise(
             self._taken.sums,
             self._taken.frame,
@@ -89,6 +93,7 @@ class Factorisation:
             self._factor,
             norms,
             np.empty((2, 1, size)),
+            self._shortcuts,
         )
         norms = self._in_place(norms)
         self.full_rank = self.rank == self.features - (not intercept)
@@ -177,9 +182,16 @@ class Factorisation:
         return fits[:, :-1]
 
     def _regress(self, columns: Integers) -> Floats:
-        fits, work = np.empty((len(columns), self.features + 1)), np.empty((2, 1, self.features))
+        fits = np.empty((len(columns), self.features + 1))
         columns = columns if self._places is None else self._places[columns]
-        regress_all(self._factor, self._taken.frame, columns, self.features, fits, work)
+
+        def fill(start: int) -> None:
+            chosen = slice(start, start + _COLUMNS_A_TASK)
+            work = np.empty((2, min(len(columns), BAND), self.features))
+            frame = self._taken.frame
+            regress(self._factor, self._shortcuts, frame, columns[chosen], fits[chosen], work)
+
+        for_each(fill, list(range(0, len(columns), _COLUMNS_A_TASK)))
         return self._in_place(fits)
 
     def line(self, target: int = -1) -> Line:
@@ -205,30 +217,32 @@ class Factorisation:
 
         The first array applies to shifted columns, and the second to unshifted ones.
         """
-        fits = -self._regress(columns)
-        shifted, unshifted = fits[:, :-1], fits[:, :-1].copy()
-        unshifted[:, 0] = fits[:, -1]
-        rows = np.arange(len(columns))
-        shifted[rows, columns] = unshifted[rows, columns] = 1.0
-        return shifted, unshifted
+        rows = self._remainders(columns)
+        return rows[:, :-1], _unshifted(rows)
+
+    def _remainders(self, columns: Integers) -> Floats:
+        """Laid out as `regress` gives its fits."""
+        rows = self._regress(columns)
+        rows *= -1
+        rows[np.arange(len(columns)), columns] = 1.0
+        rows[columns == 0, -1] = 1.0
+        return rows
 
     @cached_property
     def _roots(self) -> Floats:
-        rows = np.array(self.remainders(self.independent))
+        rows = self._remainders(self.independent)
         rows /= np.sqrt(self.pivots[self.independent])[:, None]
         return rows
 
     @property
     def whitener(self) -> Floats:
         """W (rank × features) such that the columns W·z are orthonormal, for shifted z."""
-        whitener: Floats = self._roots[0]
-        return whitener
+        return self._roots[:, :-1]
 
-    @property
+    @cached_property
     def inverse_root(self) -> Floats:
         """R (rank × features) with RᵀR = (XᵀX)⁻¹, for unshifted X."""
-        root: Floats = self._roots[1]
-        return root
+        return _unshifted(self._roots)
 
     @cached_property
     def lengths(self) -> Floats:
@@ -292,6 +306,12 @@ class Factorisation:
         return float(np.clip(-math.log10(error / largest), 0, most)) if largest else 0.0
 
 
+def _unshifted(fits: Floats) -> Floats:
+    rows = fits[:, :-1].copy()
+    rows[:, 0] = fits[:, -1]
+    return rows
+
+
 def rescaled(values: Floats, scales: Floats, target_scale: float) -> Floats:
     """Coefficients, or their errors, from the frame's units to the user's."""
     if target_scale == 1.0 and not np.count_nonzero(scales - 1.0):
@@ -299,3 +319,11 @@ def rescaled(values: Floats, scales: Floats, target_scale: float) -> Floats:
     with np.errstate(over="ignore", under="ignore"):
         result: Floats = np.ldexp(values, np.frexp(scales)[1] - np.frexp(target_scale)[1])
     return result
+
+
+def column_lengths(matrix: Floats) -> Floats:
+    """Also where their squares are out of range. Only such columns are copied."""
+    lengths: Floats = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
+    if (far := (lengths < 1e-140) | (lengths > 1e140)).any():
+        lengths[far] = np.hypot.reduce(matrix[:, far], axis=0, initial=0.0)
+    return lengths

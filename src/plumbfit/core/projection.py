@@ -243,7 +243,8 @@ class Projection:
     def root(self, whitened_root: Floats | float) -> Floats:
         """R with RᵀR the coefficients' covariance, from the same for the whitened coefficients."""
         scale = self.factorisation.moments.scale
-        root = np.dot(whitened_root, self.factorisation.inverse_root)
+        times = np.multiply if isinstance(whitened_root, float) else np.matmul
+        root = times(whitened_root, self.factorisation.inverse_root)
         return rescaled(root, scale[:-1], scale[-1])
 
 

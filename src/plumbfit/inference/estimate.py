@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plumbfit.arrays import Flags, Floats
-from plumbfit.core.factor import Line
+from plumbfit.core.factor import Line, column_lengths
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.projection import Projection, Totals
 from plumbfit.design.inputs import Inputs
@@ -252,8 +252,7 @@ class Estimate:
 
     @cached_property
     def se(self) -> Floats:
-        unit = np.ldexp(1.0, np.frexp(np.abs(self.root).max(axis=0, initial=0.0))[1])
-        errors = np.linalg.norm(self.root / unit, axis=0) * unit
+        errors = column_lengths(self.root)
         return _frozen(self.terms_of(np.where(self.has_error, errors, np.nan)))
 
     @property

@@ -128,6 +128,18 @@ def gather(_: Any, address: Any, step: Any) -> Signed:
 
 
 @intrinsic
+def repeated(_: Any, address: Any, step: Any) -> Signed:
+    """LANES registers, each filled with one of the values that lie `step` bytes apart."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        addresses = _stepped(builder, args[0], args[1], range(LANES))
+        values = (builder.load(_pointer(builder, a, ir.DoubleType()), align=1) for a in addresses)
+        return join(builder, [splat(builder, value) for value in values])
+
+    return VectorType(LANES)(types.intp, types.intp), emit
+
+
+@intrinsic
 def scatter(_: Any, address: Any, step: Any, vector: Any, count: Any) -> Signed:
     """Store at most `count` registers, `step` bytes apart."""
 
