@@ -9,12 +9,13 @@ from typing import Protocol
 
 import numpy as np
 
-from plumbfit.arrays import Floats
+from plumbfit.arrays import Floats, Integers
 from plumbfit.core.factor import Factorisation, Line
 from plumbfit.core.moments import Moments
 from plumbfit.core.projection import Projection
 from plumbfit.core.rows import Block, InMemory, RowSource
 from plumbfit.core.sampling import SAMPLE_ROWS, WHOLE_UP_TO, Sample, sample_size, spread_over
+from plumbfit.core.threads import fold
 from plumbfit.inference.distributions import chi_square_tail
 from plumbfit.inference.spread import FEWEST_ROWS, Spread
 
@@ -101,11 +102,15 @@ def condensed(line: Line, block: Block) -> Sample[Block]:
     """A sample of a block's fitted values and residuals, with nothing else of its rows."""
     block, seen = replace(block, clusters=(), panel=None, times=None, groups=None), block.rows
     step = (1 << 17) // block.lines + 1  # so that wide rows are never copied all at once
-    positions, parts = spread_over(seen, sample_size(seen, block.lines)), []
-    for chosen in np.split(positions, range(step, len(positions), step)):
+    positions = spread_over(seen, sample_size(seen, block.lines))
+
+    def of_run(chosen: Integers) -> list[Floats]:
         part = (block if len(chosen) == seen else block.take(chosen)).counted()
-        parts.append([line.predictions(part), line.residuals(part), weights_of(part)])
-    fitted, residuals, weights = np.concatenate(parts, axis=1)
+        residuals = line.residuals(part)
+        return [np.array([sum(part.target_parts(), -residuals), residuals, weights_of(part)])]
+
+    runs = np.split(positions, range(step, len(positions), step))
+    fitted, residuals, weights = np.hstack(fold(of_run, runs, operator.add, len(runs)))
     return Sample(((Block(len(fitted), 3, (fitted, residuals), weights), seen),))
 
 
