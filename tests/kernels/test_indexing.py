@@ -53,3 +53,11 @@ def test_groups_and_windows(rows):
     )
     assert_allclose(groups["Intercept", "x"].row(-1), least_squares(x[last], y[last]))
     assert_allclose(windows["Intercept", "x"].row(-1), least_squares(x[-9:], y[-9:]))
+
+
+def test_many_levels_and_columns(rng):
+    g, X = np.arange(400) % 75, rng.normal(size=(400, 21))
+    X, y = np.c_[X[:, :2], np.eye(75)[g, 1:], X[:, 2:]], rng.normal(size=400)
+    model = plumbfit.fit_arrays(X, y)
+    assert_allclose(model.coef, least_squares(X, y))
+    assert np.isfinite(model.se).all()
