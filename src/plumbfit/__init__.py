@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from plumbfit.model import Model, load
     from plumbfit.solvers.minimize import minimize
     from plumbfit.solvers.solution import DivergenceError
-    from plumbfit.sources.options import Files
+    from plumbfit.sources.options import Files, Query
     from plumbfit.views.lab import lab as lab
     from plumbfit.views.report import report as report
 
@@ -46,6 +46,7 @@ _HOMES = {
     "Files": "sources.options",
     "Model": "model",
     "NeweyWest": "inference.covariance",
+    "Query": "sources.options",
     "anova": "fitting.nested",
     "compare": "fitting.comparison",
     "cross_validate": "fitting.cross_validation",
@@ -77,6 +78,7 @@ __all__ = [
     "OutputError",
     "PlumbfitError",
     "PlumbfitWarning",
+    "Query",
     "UnavailableError",
     "anova",
     "calculus",

@@ -10,10 +10,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
+from urllib.parse import unquote
 
 from plumbfit.errors import OutputError
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_PASSWORDS = (
+    re.compile(r"(\w\w:[/\\]{1,2}[^\s:/]*:)(.{1,300})(?=@)"),  # as a path, a URL loses a slash
+    re.compile(r"""(?i)((?:password|passwd|pwd)\s*(?:=|%3D)\s*)('[^']*'|\{[^}]*\}|[^\s&;'"]+)"""),
+)
 
 
 def printable(text: str) -> str:
@@ -21,11 +26,33 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def scratch_file(owner: object) -> IO[bytes]:
-    """A named temporary file that lasts as long as its owner."""
-    file = tempfile.NamedTemporaryFile()  # noqa: SIM115
-    weakref.finalize(owner, file.close)
-    return file
+def without_passwords(text: str, address: str = "") -> str:
+    """Text with no password of a URL or a connection string in it, nor any part of `address`'s.
+
+    A driver splits a password with a bare @ or / in the wrong place, and may quote the pieces.
+    """
+    passwords = [match[2] for pattern in _PASSWORDS for match in pattern.finditer(address)]
+    pieces = {piece for word in passwords for piece in (word, *re.split("[@/:?#&]", word))}
+    for piece in sorted(filter(None, {*pieces, *map(unquote, pieces)}), key=len, reverse=True):
+        text = re.sub(rf"(?<!\w){re.escape(piece)}(?!\w)", "***", text, flags=re.IGNORECASE)
+    for pattern in _PASSWORDS:
+        text = pattern.sub(r"\1***", text)
+    return text
+
+
+def scratch_copy(stream: IO[bytes], owner: object) -> Path:
+    """A temporary file that lasts as long as its owner. It is closed, so Windows can reopen it."""
+    descriptor, name = tempfile.mkstemp(prefix="plumbfit-")
+    weakref.finalize(owner, _remove, name, os.getpid())
+    with open(descriptor, "wb") as file:
+        shutil.copyfileobj(stream, file)
+    return Path(name)
+
+
+def _remove(name: str, process: int) -> None:
+    if process == os.getpid():  # and not a fork of it
+        with suppress(OSError):
+            os.unlink(name)
 
 
 @contextmanager

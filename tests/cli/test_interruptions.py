@@ -50,6 +50,23 @@ def test_an_update_cut_short_keeps_the_model(saved, setup, code):
     assert not list(saved.parent.glob("*.lock"))
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_leaves_no_copy_of_the_data(saved, number):
+    setup = f"""
+import sys, tempfile
+from plumbfit.export import writing
+tempfile.tempdir, sys.stdin = {str(saved.parent)!r}, open({str(CARS)!r})
+def write(*_):
+    print(len(os.listdir(tempfile.tempdir)))
+    signal.raise_signal({int(number)})
+writing._PieceWriter.write = write
+"""
+    process = start(setup, "predict", saved, "-", "-o", saved.with_name("scored.parquet"))
+    files, message = process.communicate(timeout=120)
+    assert (files, "Interrupted" in message, process.returncode) == ("4\n", True, 128 + number)
+    assert list(saved.parent.iterdir()) == [saved]
+
+
 def test_updates_at_once_all_count(saved, tmp_path):
     slow_disk = "import time; os.fsync = lambda _: time.sleep(0.5)"
     (link := tmp_path / "link.json").symlink_to(saved)
@@ -117,7 +134,8 @@ for formula, options in [
 ]:
     with pytest.raises(plumbfit.InputError, match="limit|fewer lags"):
         plumbfit.fit(formula, table, **options)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+status = open("/proc/self/status").read()  # as getrusage counts the parent's peak too
+print(int(status.partition("VmHWM:")[2].split()[0]) // 1024)
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

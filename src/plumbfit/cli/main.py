@@ -14,7 +14,7 @@ import typer
 import plumbfit
 from plumbfit.cli import fitting, lab, saved
 from plumbfit.cli.options import Command, with_file_options
-from plumbfit.cli.terminal import speaking
+from plumbfit.cli.terminal import speaking, terminate
 
 app = typer.Typer(
     add_completion=False,
@@ -68,8 +68,7 @@ def _defer_numpy_tools() -> None:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console may not have every symbol
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Unwind, so that no draft, lock or copy of the data is left behind.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, terminate)
     # Most of a short run is imports, which make many lasting objects and little garbage.
     gc.set_threshold(1_000_000)
     _defer_numpy_tools()

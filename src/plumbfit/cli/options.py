@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import inspect
+import os
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -14,17 +15,18 @@ from typer.core import TyperCommand, TyperOption
 
 from plumbfit.cli.terminal import refuse
 from plumbfit.errors import InputError, import_extra
-from plumbfit.sources.options import Files
+from plumbfit.sources.options import Files, HeldQuery
 
 if TYPE_CHECKING:
     from plumbfit.inference.covariance import Cov
 
 Formula = Annotated[str, Argument(help='Such as "log(price) ~ mileage + make".', metavar="FORMULA")]
 Paths = Annotated[
-    list[str],
+    list[str] | None,
     Argument(
-        help="CSV, TSV, Parquet, Arrow or Excel files, globs or folders; - for standard input.",
-        metavar="FILE...",
+        help="CSV, TSV, Parquet, Arrow, Excel, JSON Lines, Stata, SPSS or SAS files, globs or "
+        "folders; - for standard input. Or use --query.",
+        metavar="[FILE...]",
     ),
 ]
 ModelPath = Annotated[Path, Argument(help="A saved model.", metavar="MODEL")]
@@ -68,6 +70,19 @@ _FILE_OPTIONS = {
         Option(help="Name the columns of a file with no header. Repeat for more.", metavar="A,B"),
     ],
 }
+_DATABASE_VARIABLE = "PLUMBFIT_DATABASE"
+_QUERY_OPTIONS = {
+    "query": Annotated[str | None, Option(help="A SELECT, in place of files.", metavar="SQL")],
+    "database": Annotated[
+        str | None,
+        Option(
+            help="For --query: an SQLite or DuckDB file, or a URL such as "
+            f"postgresql://user@host/name. By default, ${_DATABASE_VARIABLE}, which keeps a "
+            "password out of the list of processes.",
+            metavar="URL",
+        ),
+    ],
+}
 
 # The sections of --help, in order. A command's other options come first, under "Options".
 _SECTIONS = {
@@ -81,6 +96,7 @@ _SECTIONS = {
     "Solvers": "solver minimum_norm learning_rate momentum max_epochs tol batch_size sampling "
     "seed bounds points samples",
     "Reading files": " ".join(["na", *_FILE_OPTIONS]),
+    "Reading a database": " ".join(_QUERY_OPTIONS),
     "Output": "as_json output save moments report",
     "Running": "threads scheduler",
 }
@@ -114,29 +130,43 @@ class Command(TyperCommand):
 
 
 def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show a command's `files` parameter as paths and the options for reading them."""
+    """Show a command's `files` parameter as paths and the options for reading them, or a query."""
     parameters = dict(inspect.signature(command).parameters)
     if "files" not in parameters:
         return command
-    parameters["files"] = parameters["files"].replace(annotation=Paths)
-    for name, annotation in _FILE_OPTIONS.items():
+    parameters["files"] = parameters["files"].replace(annotation=Paths, default=None)
+    for name, annotation in (_FILE_OPTIONS | _QUERY_OPTIONS).items():
         parameters[name] = inspect.Parameter(
             name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
         )
 
-    def run(files: list[str], **given: Any) -> None:
+    def run(files: list[str] | None, query: str | None, database: str | None, **given: Any) -> None:
         settings = {name: given.pop(name) for name in _FILE_OPTIONS}
+        if query is not None:
+            return command(files=_query(query, database, {"FILE": files, **settings}), **given)
+        if database is not None or not files:
+            raise InputError("Give the data: either FILE, or --query with --database.")
         if settings["separator"] == r"\t":
             settings["separator"] = "\t"
         if settings["names"]:  # as a line of CSV, so that a name in quotes may hold a comma
             lines = csv.reader(settings["names"], skipinitialspace=True)
             settings["names"] = [name for line in lines for name in line]
-        command(files=Files(files, **settings), **given)
+        return command(files=Files(files, **settings), **given)
 
     run.__name__, run.__doc__ = command.__name__, command.__doc__
     run.__annotations__ = {name: parameter.annotation for name, parameter in parameters.items()}
     vars(run)["__signature__"] = inspect.Signature(list(parameters.values()))
     return run
+
+
+def _query(sql: str, database: str | None, for_files: dict[str, Any]) -> HeldQuery:
+    for name, value in for_files.items():
+        if value not in (None, []):
+            given = name if name == "FILE" else f"--{name.replace('_', '-')}"
+            raise InputError(f"{given} does not apply with --query. Leave one out.")
+    if not (database := database or os.environ.get(_DATABASE_VARIABLE)):
+        raise InputError(f"--query needs --database, or {_DATABASE_VARIABLE} in the environment.")
+    return HeldQuery(sql, database)
 
 
 def solver_from(name: str, **settings: Any) -> Any:

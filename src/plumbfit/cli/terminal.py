@@ -15,7 +15,7 @@ from typing import IO, TYPE_CHECKING, NoReturn, ParamSpec
 import typer
 
 from plumbfit.errors import InputError, PlumbfitError, PlumbfitWarning
-from plumbfit.output import printable, replacing
+from plumbfit.output import printable, replacing, without_passwords
 
 if TYPE_CHECKING:
     import polars as pl
@@ -24,7 +24,15 @@ if TYPE_CHECKING:
 
 Options = ParamSpec("Options")
 
-_BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
+_BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 2, 130, 141, 143
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which unwinds as Ctrl-C does, so that no draft, lock or copy of the data is left."""
+
+
+def terminate(*_: object) -> NoReturn:
+    raise Terminated
 
 
 def speaking(command: Callable[Options, None]) -> Callable[Options, None]:
@@ -42,9 +50,9 @@ def speaking(command: Callable[Options, None]) -> Callable[Options, None]:
             if not isinstance(error, PlumbfitError):
                 _abandon_stdout()
             refuse(str(error) or "Out of memory. Use fewer terms, or a larger machine.")
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as stop:
             _say("stopped", "Interrupted. No file was left half written.")
-            raise typer.Exit(_INTERRUPTED) from None
+            raise typer.Exit(_TERMINATED if type(stop) is Terminated else _INTERRUPTED) from None
         for message in dict.fromkeys(str(warning.message) for warning in caught):
             _say("warning", message)
 
@@ -57,7 +65,7 @@ def refuse(message: str) -> NoReturn:
 
 
 def _say(kind: str, message: str) -> None:
-    print(f"plumbfit: {kind}: {printable(message)}", file=sys.stderr)
+    print(f"plumbfit: {kind}: {printable(without_passwords(message))}", file=sys.stderr)
 
 
 def _abandon_stdout() -> None:

@@ -1,7 +1,8 @@
 """X as a table: pandas, Polars, Arrow, Dask, a dict or a structured array."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, TypeAlias
+from functools import cache
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -19,6 +20,11 @@ _MOST_ROWS_TO_COPY = 10_000  # past it, fetching each column costs less than cop
 def as_table(X: Foreign) -> Foreign:
     """Rows that name their own values, as a dict of columns; anything else as it is."""
     if not (isinstance(X, list | tuple) and X):
+        if type(X) is not np.ndarray and _is_streamed(cast(Hashable, type(X))):
+            raise InputError(
+                f"X must be in memory, not a {type(X).__name__}, whose rows may not line up with "
+                "others. Read it into a table first, or use plumbfit.fit with a formula."
+            )
         return X
     if not (isinstance(X[0], Mapping) or is_pandas(X[0], "Series")):
         return X
@@ -29,6 +35,13 @@ def as_table(X: Foreign) -> Foreign:
         return {name: [row[name] for row in X] for name in names}
     except (LookupError, TypeError):
         raise InputError("The rows of X must all have the same names.") from None
+
+
+@cache
+def _is_streamed(kind: type) -> bool:
+    is_stream = hasattr(kind, "__arrow_c_stream__") and not hasattr(kind, "__len__")
+    is_query = hasattr(kind, "sql_query") or "sql" in getattr(kind, "__dataclass_fields__", ())
+    return is_stream or is_query or hasattr(kind, "count_rows")
 
 
 def labels_of(X: Foreign) -> tuple[Hashable, ...]:
@@ -52,6 +65,8 @@ def column_names(X: Foreign) -> tuple[str, ...] | None:
 
 def by_name(X: Foreign, names: Sequence[str]) -> Foreign:
     """These columns, in this order. Without any names of its own, X is taken as it stands."""
+    if is_pandas(X, "Series") and X.name not in names and all(name in X.index for name in names):
+        X = [X]  # one row
     labels = labels_of(X := as_table(X))
     if labels == tuple(names) or not any(isinstance(label, str) for label in labels):
         return X

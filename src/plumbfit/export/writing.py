@@ -13,9 +13,10 @@ import polars as pl
 
 from plumbfit.errors import InputError
 from plumbfit.sources.columns.numbers import looks_numeric
-from plumbfit.sources.paths import ARROW, PARQUET, WORKBOOK
+from plumbfit.sources.paths import DATA_SUFFIXES, PARQUET
 
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
+_UNWRITTEN = {*DATA_SUFFIXES, ".gz", ".json"} - {*PARQUET, ".csv", ".tsv", ".tab"}
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Layout:
     separator: str | None = None
 
     def __post_init__(self) -> None:
-        if self._suffix in (*WORKBOOK, *ARROW, ".gz", ".json"):
+        if self._suffix in _UNWRITTEN:
             raise InputError(
                 f"Cannot write {self._suffix} files. Name the output .csv, .tsv or .parquet."
             )
@@ -70,7 +71,8 @@ class Layout:
             writer.writerow(header if self.separator else _guarded(header))
             yield _TextWriter(output, line.getvalue().encode())
             return
-        with tempfile.TemporaryDirectory() as folder:  # Polars streams from files alone
+        # Polars streams from files alone, and on Windows may still have them mapped at the end.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             yield (pieces := _PieceWriter(Path(folder)))
             with _named_errors():
                 whole = pl.concat(map(pl.scan_ipc, pieces.paths), how="vertical_relaxed")

@@ -6,7 +6,7 @@ import numbers
 import sys
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -226,10 +226,18 @@ def _of_numbers(values: list[Any]) -> Cells:
             if max(map(abs, whole)) < 2**bits:
                 return Cells(pl.Series(whole, dtype=dtype))
     if _all(values, Decimal | int):
-        exact = pl.Series(list(map(Decimal, values)), dtype=pl.Decimal, strict=False)
-        if exact.to_list() == values:
-            return Cells(exact)
+        return Cells(decimals_of(pl.Series([f"{Decimal(value):f}" for value in values])))
     return Cells(pl.Series([float(Decimal(v) if isinstance(v, int) else v) for v in values]))
+
+
+def decimals_of(texts: pl.Series) -> pl.Series:
+    """Numbers in plain digits: exactly if 38 digits hold them all, and otherwise as floats."""
+    lengths = texts.str.len_bytes()
+    before = texts.str.find(".", literal=True).fill_null(lengths)
+    whole, places = (cast(int, n.max() or 0) for n in (before, lengths - before))
+    if whole + places > 38 or not texts.str.contains(r"\d$").all():  # as NaN does not
+        return texts.cast(pl.Float64, strict=False)
+    return texts.cast(pl.Decimal(38, max(places - 1, 0)))
 
 
 def _of_dates(name: str, values: list[Any]) -> Cells:

@@ -50,7 +50,8 @@ class DaskTable(Table):
     def _partitions(self, request: Request) -> list[Any]:
         if self._frame is None:
             return self._files
-        positions = sorted(set(self.header.find(request).values())) or [0]
+        found = set(self.header.find(request).values())  # the index's levels come last
+        positions = sorted(k for k in found if k < len(self._frame.columns)) or [0]
         return list(self._frame[[self._frame.columns[k] for k in positions]].to_delayed())
 
     @cached_property

@@ -1,5 +1,6 @@
 """One file, of any format, as a part of a table."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -18,8 +19,11 @@ from plumbfit.sources.parts import Chunk, Part, Request
 from plumbfit.sources.text.file import TextFile
 from plumbfit.sources.text.stream import Stream
 
+_JSON_OBJECT = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"')
 _OTHER_FORMATS = {
-    b"SQLite format 3": "an SQLite database. Read the table with a query, and pass the result",
+    b"SQLite format 3": "an SQLite database. Use plumbfit.Query, or --query and --database",
+    b"<stata_dta>": "a Stata file, which must be on disk with a name that ends in .dta",
+    b"$FL2@(#)": "an SPSS file, which must be on disk with a name that ends in .sav",
     b"BZh91AY": "compressed with bzip2. Unpack it, or use gzip",
     b"\xfd7zXZ": "compressed with xz. Unpack it, or use gzip",
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it, or use gzip",
@@ -45,6 +49,18 @@ def _by_format(place: paths.Location, wanted: Collection[str]) -> Part:
         raise InputError(f"Cannot read {place.name}: {error.strerror}.") from error
     suffix, options = place.path.suffix.lower(), place.options
     origin = Origin(place.name, decimal=options.decimal, day_first=options.day_first)
+    if suffix in paths.LABELLED:
+        from plumbfit.sources.labelled import LabelledFile
+
+        return LabelledFile(place.path, origin)
+    if start.startswith(b"\xff\xff\xff\xff") or suffix in paths.ARROW_STREAM:
+        from plumbfit.sources.streams.arrow import stream_file
+
+        return stream_file(place.path, origin)
+    if _JSON_OBJECT.match(start) or place.path.name.lower().endswith(paths.JSON_LINES):
+        from plumbfit.sources.streams.json_lines import json_lines_part
+
+        return json_lines_part(Stream(place.path, place.name, options.encoding), origin)
     is_parquet = start.startswith(b"PAR1\x15") or suffix in paths.PARQUET
     if is_parquet or start.startswith(b"ARROW1") or suffix in paths.ARROW:
         return ColumnarFile(place.path, origin, is_parquet)

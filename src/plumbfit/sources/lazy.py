@@ -22,6 +22,12 @@ _SHUFFLING_EXPRESSION = re.compile(
 
 
 class LazyPart(Part):
+    _errors: tuple[type[BaseException], ...] = (
+        pl.exceptions.PolarsError,
+        pl.exceptions.PanicException,
+        OSError,
+    )
+
     def __init__(self, query: pl.LazyFrame, origin: Origin | None = None) -> None:
         require_working_polars()
         self._query, self.header = query, Header([], origin or Origin())
@@ -40,7 +46,7 @@ class LazyPart(Part):
     def _named_errors(self) -> Iterator[None]:
         try:
             yield
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        except self._errors as error:
             name, cause = self.header.origin.name, str(error).partition("\n")[0]
             advice = " It may be damaged or cut short; write it again." if name else ""
             raise InputError(f"Cannot read {name or 'the lazy frame'}: {cause}.{advice}") from error

@@ -1,4 +1,4 @@
-"""Tables in memory: pandas, Polars, Arrow, a dict of columns or a structured array."""
+"""Tables in memory: pandas, Polars, Arrow, a dict of columns, a structured array or one row."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -35,13 +35,25 @@ class InMemoryPart(Part):
                 table.index if is_pandas(table, "DataFrame") else None,
             )
         columns = list(map(str, self._keys))
-        self.header = Header(columns, indexes=stored_indexes(columns, self._from_pandas))
+        indexes = stored_indexes(columns, self._from_pandas)
+        if self.index is not None and not isinstance(table, Mapping):
+            # Each named level of a pandas index is a column, unless there is one of that name.
+            self._levels = [n for n in table.index.names if n is not None and str(n) not in columns]
+            columns += map(str, self._levels)
+            indexes += map(str, self._levels)
+        self.header = Header(columns, indexes=indexes)
+
+    def _values(self, position: int) -> Any:
+        if position < len(self._keys):
+            return self._table[self._keys[position]]
+        index = self._table.index
+        return index.get_level_values(self._levels[position - len(self._keys)])
 
     def _cells(self, request: Request) -> dict[str, Cells]:
         found = self.header.find(request)
         for name, position in found.items():
             if position not in self._converted:
-                values = self._table[self._keys[position]]
+                values = self._values(position)
                 self._converted[position] = cells_of(name, values, bool(self._from_pandas))
         return {name: self._converted[position] for name, position in found.items()}
 
@@ -64,7 +76,38 @@ def part_in_memory(table: Any) -> InMemoryPart | None:
     if isinstance(table, np.ndarray) and table.dtype.names:
         return InMemoryPart({name: table[name] for name in table.dtype.names})
     is_frame = isinstance(table, pl.DataFrame) or is_pandas(table, "DataFrame") or _is_arrow(table)
-    return InMemoryPart(table) if is_frame or isinstance(table, Mapping) else None
+    if is_frame:
+        return InMemoryPart(table)
+    if (record := as_record(table)) is not None:
+        return InMemoryPart({name: _one_cell(value) for name, value in record.items()})
+    return InMemoryPart(table) if isinstance(table, Mapping) else None
+
+
+def as_record(row: Any) -> Mapping[Any, Any] | None:
+    """One row by its names: a dict of single values, a pandas Series or a named tuple."""
+    if isinstance(row, Mapping):
+        is_row = False
+        for value in row.values():
+            if getattr(value, "ndim", 0):  # an array shows that columns were meant
+                return None
+            is_row = is_row or _is_single(value)  # a row may have lists that no model uses
+        return row if is_row else None
+    if is_pandas(row, "Series"):
+        names = row.index.tolist()
+        is_row = len(set(names)) == len(names) and any(isinstance(name, str) for name in names)
+        return dict(zip(names, row.tolist(), strict=True)) if is_row else None
+    return row._asdict() if hasattr(type(row), "_asdict") else None
+
+
+def _is_single(value: object) -> bool:
+    return isinstance(value, str | bytes) or not (
+        hasattr(value, "__len__") or isinstance(value, Iterator)
+    )
+
+
+def _one_cell(value: object) -> object:
+    is_plain = type(value) in (float, bool) or (type(value) is int and abs(value) < 2**63)
+    return np.array([value]) if is_plain else [value]
 
 
 def stored_indexes(columns: list[str], from_pandas: Mapping[str, Any] | None) -> list[str]:
@@ -82,8 +125,8 @@ def _common_length(table: Mapping[Any, Any]) -> int:
     for name, values in table.items():
         if isinstance(values, str | bytes | Mapping | set) or not hasattr(values, "__len__"):
             raise InputError(
-                f"Column {name!r} must be a list or an array of values, one a row: data must be a "
-                "table, not rows one by one. For those, pass pl.DataFrame(rows)."
+                f"Column {name!r} must be a list or an array of values, one a row, as the others "
+                "are. For one row, give every column a single value."
             )
         lengths[len(values)] = name
         if is_pandas(values, "Series"):

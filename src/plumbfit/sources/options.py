@@ -1,24 +1,46 @@
 """What the user may say about the data, and how files are read."""
 
 import os
-from collections.abc import Iterable, Sequence, Sized
+import re
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
-from typing import IO, TYPE_CHECKING, Literal, TypeAlias, Union
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, Union
 
 from plumbfit.checks import check_choice, check_count
 from plumbfit.errors import InputError
+from plumbfit.output import without_passwords
 
 if TYPE_CHECKING:
     import polars as pl
 
+    from plumbfit.sources.parts import Part
+
 PathName: TypeAlias = str | os.PathLike[str]
-Data: TypeAlias = Union[PathName, "Files", "pl.LazyFrame", Iterable[object], Sized]
-"""A table in memory or on Dask, a path, `Files`, or a list or iterator of those."""
+Data: TypeAlias = Union[
+    PathName,
+    "Files",
+    "Query",
+    "pl.LazyFrame",
+    "ArrowStream",
+    "ArrowDataset",
+    Iterable[object],
+    Sized,
+]
+"""A table, a row, a stream, a path, `Files`, a `Query`, or a list or iterator of those."""
 
 Missing: TypeAlias = str | float | Iterable[str | float]
 """The cell, or cells, that mean missing."""
 
 Mark: TypeAlias = Literal[".", ","]
+
+
+class ArrowStream(Protocol):
+    def __arrow_c_stream__(self) -> object: ...
+
+
+class ArrowDataset(Protocol):
+    def count_rows(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -47,9 +69,7 @@ class Files:
     sheet: str | None = None
     names: Sequence[str] | None = None
     # Copies of standard input and of pipes, so that these files can be read again.
-    spools: dict[str, IO[bytes]] = field(
-        default_factory=dict, init=False, repr=False, compare=False
-    )
+    spools: dict[str, Path] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def listed(self) -> list[PathName]:
@@ -70,6 +90,49 @@ class Files:
             if isinstance(self.names, str) or {type(name) for name in names} - {str} or not names:
                 raise InputError(f'names must be a list such as ["y", "x"], not {self.names!r}.')
             object.__setattr__(self, "names", names)
+
+
+@dataclass(repr=False, eq=False)
+class Query:
+    """A database's rows. Use it wherever `data` goes; each call that takes it runs it once.
+
+    Args:
+        sql: A SELECT, as text or as a SQLAlchemy statement. End it with ORDER BY a unique key
+            where the rows' order matters, as for `predict`.
+        connection: A DB-API, ADBC or DuckDB connection; a SQLAlchemy engine, connection or
+            session; a SQLAlchemy URL; or the path of an SQLite or DuckDB file. A connection is
+            left open, and nothing is committed.
+        parameters: The values for the placeholders in `sql`, in the driver's own style.
+
+    Example:
+        >>> import sqlite3
+        >>> query = Query("select 1 as x, 2 as y", sqlite3.connect(":memory:"))
+    """
+
+    sql: object
+    connection: object
+    parameters: Sequence[object] | Mapping[str, object] | None = None
+
+    def __repr__(self) -> str:
+        return f"Query({without_passwords(str(self.sql))!r}, ...)"
+
+    @property
+    def file(self) -> Path | None:
+        """The database, if it was given as a file."""
+        if not isinstance(self.connection, str | os.PathLike):
+            return None
+        path = re.sub("^(sqlite|duckdb):///", "", os.fspath(self.connection))
+        return None if "://" in path else Path(os.path.expanduser(path))
+
+
+class HeldQuery(Query):
+    """The command's, which keeps its rows so that a fit and its report have the same ones."""
+
+    part: "Part | None" = None
+
+    @property
+    def listed(self) -> list[PathName]:
+        return [self.file] if self.file and os.path.isfile(self.file) else []
 
 
 def option_hint(name: str, example: str, flag: str) -> str:

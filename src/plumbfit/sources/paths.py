@@ -3,39 +3,33 @@
 import glob
 import os
 import re
-import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
-from typing import IO
 from urllib.parse import unquote
 
 from plumbfit.errors import InputError, warn
-from plumbfit.output import scratch_file
+from plumbfit.output import scratch_copy, without_passwords
 from plumbfit.sources.names import listing
 from plumbfit.sources.options import Files, PathName
 
 PARQUET = (".parquet", ".pq", ".parq")
 ARROW = (".arrow", ".ipc", ".feather")
 WORKBOOK = (".xlsx", ".xlsm", ".xlsb", ".xltx", ".xltm", ".xls", ".ods")
-DATA_SUFFIXES = (
-    *PARQUET,
-    *ARROW,
-    *WORKBOOK,
-    ".csv",
-    ".tsv",
-    ".tab",
-    ".csv.gz",
-    ".tsv.gz",
-    ".tab.gz",
-)
+ARROW_STREAM = (".arrows",)
+JSON_LINES = (".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz")
+LABELLED = (".dta", ".sav", ".zsav", ".sas7bdat", ".xpt")
+
+_USUAL = (*PARQUET, *ARROW, *WORKBOOK, ".csv", ".tsv", ".tab", ".csv.gz", ".tsv.gz", ".tab.gz")
+_RARER = (*ARROW_STREAM, *JSON_LINES, *LABELLED)  # which often lie beside an export of themselves
+DATA_SUFFIXES = (*_USUAL, *_RARER)
 
 _HIDDEN = (".", "_", "~$")
 _UNFINISHED = (".tmp", ".temp", ".part", ".partial", ".crdownload", ".crc", ".inprogress", "~")
 _MAY_BE_DATA = re.compile(
-    r"(?!readme|licen[cs]e|notes|changelog).*\.(txt|dat|psv|jsonl|ndjson|gz|bz2|xz|zst|zip)|part-[^.]*"
+    r"(?!readme|licen[cs]e|notes|changelog).*\.(txt|dat|psv|gz|bz2|xz|zst|zip)|part-[^.]*"
 )
 _TABLE_FORMATS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 
@@ -91,7 +85,12 @@ def _expand(name: str, files: Files) -> list[Location]:
     if path.is_dir():
         top, found = path, _in_folder(path)
         if not found:
-            raise InputError(f"The folder {name} holds no Parquet, Arrow, CSV or Excel files.")
+            raise InputError(f"The folder {name} holds no Parquet, Arrow, CSV or other data files.")
+    elif "://" in name:
+        raise InputError(
+            f"{without_passwords(name)} is a URL, not a file. Download it or, for a database, use "
+            "plumbfit.Query(sql, url), or --query and --database on the command line."
+        )
     else:
         top = Path(*takewhile(lambda part: not glob.has_magic(part), path.parts))
         if not (found := _matching(path, top)):
@@ -116,15 +115,17 @@ def _in_folder(top: Path) -> list[Path]:
         seen.add(real)
         below[:] = sorted(name for name in below if not name.startswith(_HIDDEN))
         for name in (name for name in names if not name.startswith(_HIDDEN)):
-            if name.lower().endswith(DATA_SUFFIXES):
+            if name.lower().endswith(_USUAL):
                 found.append(Path(folder, name))
-            elif _MAY_BE_DATA.fullmatch(name.lower()):
+            elif name.lower().endswith(_RARER) or _MAY_BE_DATA.fullmatch(name.lower()):
                 others.append(Path(folder, name))
+    found = found or [file for file in others if file.name.lower().endswith(_RARER)]
     stems = {file.with_suffix("") for file in found}  # another form of one of these is no loss
     if found and (skipped := {file.name for file in others if file.with_suffix("") not in stems}):
         warn(
-            f"Left out {listing(sorted(skipped), 3)} in {top}: a folder gives only its Parquet, "
-            "Arrow, CSV and Excel files. To read others, name them or use a glob."
+            f"Left out {listing(sorted(skipped), 3)} in {top}: a folder gives its Parquet, Arrow, "
+            "CSV and Excel files, or else its JSON Lines, Stata, SPSS and SAS files. To read "
+            "others, name them or use a glob."
         )
     return found
 
@@ -168,16 +169,9 @@ def _keys(file: Path, top: Path) -> tuple[tuple[str, str | None], ...]:
 def _spooled(name: str, files: Files) -> Location:
     """A pipe cannot be read twice, so it is copied."""
     if name == "-" and name not in files.spools:
-        files.spools[name] = _copy(sys.stdin.buffer, files)
+        files.spools[name] = scratch_copy(sys.stdin.buffer, files)
     elif name not in files.spools:
         with open(os.path.expanduser(name), "rb") as pipe:
-            files.spools[name] = _copy(pipe, files)
+            files.spools[name] = scratch_copy(pipe, files)
     shown = "standard input" if name == "-" else name
-    return Location(Path(files.spools[name].name), shown, files, is_spool=True)
-
-
-def _copy(stream: IO[bytes], owner: Files) -> IO[bytes]:
-    copy = scratch_file(owner)
-    shutil.copyfileobj(stream, copy)
-    copy.flush()
-    return copy
+    return Location(files.spools[name], shown, files, is_spool=True)

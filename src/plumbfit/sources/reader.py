@@ -213,8 +213,9 @@ def column_of(name: str, values: Sized, need: Need) -> Any:
 def _require_fixed_order(table: Table, purpose: str) -> None:
     if not table.has_fixed_order():
         raise InputError(
-            f"{purpose} needs the rows in a fixed order, but this lazy query gives them in any, as "
-            "it groups, joins or drops repeats. Call .collect() first, or sort it by a unique key."
+            f"{purpose} needs the rows in a fixed order, but this query gives them in any, as it "
+            "groups, joins or drops repeats. Sort it by a unique key (ORDER BY) or, for a lazy "
+            "frame, call .collect() first."
         )
 
 

@@ -4,18 +4,19 @@ import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
-from itertools import chain
-from typing import NamedTuple, TypeVar
+from itertools import chain, islice
+from typing import Any, NamedTuple, TypeVar
 
 import polars as pl
 
+from plumbfit.checks import is_pandas
 from plumbfit.core import threads
 from plumbfit.core.progress import Progress
 from plumbfit.errors import InputError
 from plumbfit.sources.columns.cells import Cells
 from plumbfit.sources.lazy import LazyPart
-from plumbfit.sources.memory import part_in_memory
-from plumbfit.sources.options import Files
+from plumbfit.sources.memory import as_record, part_in_memory
+from plumbfit.sources.options import Files, Query
 from plumbfit.sources.parts import Chunk, Header, Part, Request
 from plumbfit.sources.paths import Location, is_path, locate
 
@@ -143,7 +144,14 @@ def local_source(data: object, wanted: Collection[str]) -> Source:
     if not _is_stream(data):
         return Source(LocalTable(pieces_of(data), wanted))
     assert isinstance(data, Iterable)
-    tables = (LocalTable(pieces_of(item), wanted) for item in data)
+    items = iter(data)
+    head = list(islice(items, 1))
+    if head and as_record(head[0]) is not None:
+        from plumbfit.sources.streams.records import streamed_records
+
+        return Source(LocalTable([streamed_records(head[0], items)], wanted))
+    tables = (LocalTable(pieces_of(item), wanted) for item in chain(iter(head), items))
+    del head  # or the first table would stay in memory to the end
     first = None
     for first in tables:  # an empty table shows nothing of its columns
         if first.rows != 0:
@@ -155,10 +163,10 @@ def local_source(data: object, wanted: Collection[str]) -> Source:
 
 def _is_stream(data: object) -> bool:
     if isinstance(data, Iterator):
-        return not isinstance(data, io.IOBase)
+        return not (isinstance(data, io.IOBase) or hasattr(data, "__arrow_c_stream__"))
     is_known = isinstance(data, str | bytes | list | tuple | dict | pl.LazyFrame)
     return isinstance(data, Iterable) and not (
-        is_known or hasattr(data, "shape") or hasattr(data, "keys")
+        is_known or any(hasattr(data, name) for name in ("shape", "keys", "__arrow_c_stream__"))
     )
 
 
@@ -167,14 +175,33 @@ def pieces_of(data: object) -> list[Part | Location]:
         return list(locate(data if isinstance(data, Files) else Files(data)))  # type: ignore[arg-type]
     if isinstance(data, io.IOBase):
         raise InputError("data is an open file. Pass its path, or read it into a table first.")
-    if isinstance(data, list | tuple):
-        if not data:
-            raise InputError("The list of files or tables is empty.")
-        return [piece for item in data for piece in pieces_of(item)]
     if part := LazyPart(data) if isinstance(data, pl.LazyFrame) else part_in_memory(data):
         return [part]
+    if not isinstance(data, list | tuple):
+        return [_streamed(data)]
+    if not data:
+        raise InputError("The list of files, tables or rows is empty.")
+    if as_record(data[0]) is not None:
+        from plumbfit.sources.streams.records import records_in_memory
+
+        return [records_in_memory(data)]
+    return [piece for item in data for piece in pieces_of(item)]
+
+
+def _streamed(data: Any) -> Part:
+    from plumbfit.sources.streams import arrow, database, spool
+
+    if isinstance(data, Query):
+        return database.query_part(data)
+    if hasattr(type(data), "scanner"):
+        return arrow.DatasetPart(data)
+    stream = data.to_reader() if hasattr(type(data), "projected_schema") else data  # a scanner
+    if hasattr(type(stream), "sql_query"):
+        return database.RelationPart(stream)
+    if hasattr(stream, "__arrow_c_stream__") and not is_pandas(stream, "Series"):
+        return spool.SpooledPart(arrow.stream_batches(stream))
     raise InputError(
-        "data must be a table (pandas, Polars, Arrow, Dask or a dict of columns), a path, or a "
-        f"list or iterator of those, but it holds a {type(data).__name__}. For arrays, use "
-        "fit_arrays."
+        "data must be a table (pandas, Polars, Arrow, Dask or a dict of columns), a row, a path, "
+        f"a Query, or a list or iterator of those, but it holds a {type(data).__name__}. For "
+        "arrays, use fit_arrays."
     )

@@ -42,6 +42,7 @@ class Cells:
     written: bool = False  # in a file of cells, where the text is all that there is to go by
     parsed: Literal["whole", ".", ",", "three places"] | None = None  # from text of this form
     periods: Periods | None = None  # whose starts the values are
+    value_labels: pl.Series | None = None  # for each value, which is a code, its label or null
 
     def __len__(self) -> int:
         return len(self.values if self.codes is None else self.codes)

@@ -94,10 +94,17 @@ class Conversion:
         if not self._fits():
             return np.full(len(cells.values), np.nan)
         if cells.kind in (Kind.NUMBER, Kind.FLAG):
-            return self._without_codes(cells.values)
+            return self._without_codes(self._known_codes())
         if kind is Kind.NUMBER:
             return self._without_codes(self._parsed_numbers())
         return self._flags() if kind is Kind.FLAG else self._instants().in_days()
+
+    def _known_codes(self) -> pl.Series | Array:
+        """The values, less those whose labels `na` lists."""
+        values, labels = self.cells.values, self.cells.value_labels
+        if labels is None or not self.na:
+            return values
+        return np.where(labels.is_in(self.na).fill_null(False).to_numpy(), np.nan, values)
 
     def _without_codes(self, values: pl.Series | Array) -> Array:
         """As kernels read them, with NaN for numbers such as -999 that `na` lists."""
@@ -199,6 +206,7 @@ class Conversion:
         assert cells.codes is not None
         levels = self._levels()
         listed = cells.category is not None and cells.category >= Category.LISTED
+        listed |= cells.value_labels is not None and self.reading.kind is Kind.TEXT
         if isinstance(levels, np.ndarray):
             labels = Labels(cells.codes, levels, listed)
             return (
@@ -245,6 +253,10 @@ class Conversion:
         cells = self.cells
         if cells.kind is Kind.TEXT:
             words = list(map(_tidy, cells.words)) if cells.written else cells.words
+        elif cells.value_labels is not None:
+            codes = self._without_codes(cells.values).tolist()
+            pairs = zip(codes, cells.value_labels, strict=True)
+            words = [None if math.isnan(code) else text or as_word(code) for code, text in pairs]
         else:
             assert cells.kind is not None
             typed = Conversion(cells, Reading(cells.kind, category=True), self.style, self.na)

@@ -11,6 +11,7 @@ import polars as pl
 from plumbfit.arrays import Flags, Integers
 from plumbfit.sources.columns import dates, numbers, periods
 from plumbfit.sources.columns.cells import Category, Cells, missing_numbers, present
+from plumbfit.sources.columns.conversion import missing_codes
 from plumbfit.sources.columns.kinds import Kind, Origin
 
 MOST_EXAMPLES = 50
@@ -29,6 +30,7 @@ class Look(IntEnum):
     WRITTEN = auto()  # in a file of cells
     CATEGORICAL = auto()
     MISSING = auto()  # text such as NA
+    LABELLED = auto()  # a code, in a column that has value labels
 
     # What the text is. Each cell is one of these.
     NUMBER = auto()
@@ -135,6 +137,8 @@ def observe(cells: Cells, na: tuple[str, ...] | None, as_labels: bool) -> Eviden
     """`as_labels` adds what only a category needs to know."""
     if cells.parsed:
         return _PARSED[cells.parsed] if cells.has_values else NO_EVIDENCE
+    if cells.value_labels is not None:
+        return _of_codes(cells, cells.value_labels, na)
     if cells.kind is Kind.NUMBER and not cells.category:
         return NUMBERS
     if cells.kind is None or (cells.kind is Kind.TEXT and not len(cells)):
@@ -146,6 +150,14 @@ def observe(cells: Cells, na: tuple[str, ...] | None, as_labels: bool) -> Eviden
     order = tuple(cells.values) if cells.category is Category.ORDERED else None
     counts = evidence.counts + Counter([Look.CATEGORICAL]) if cells.category else evidence.counts
     return replace(evidence, counts=counts, orders=frozenset([order]), is_shared=False)
+
+
+def _of_codes(cells: Cells, labels: pl.Series, na: tuple[str, ...] | None) -> Evidence:
+    """Its cells have an order only if every one has a label."""
+    unlabelled = np.asarray(cells.values)[(cells.counts > 0) & _flags(labels.is_null())]
+    is_whole = np.isin(unlabelled, missing_codes(na or ())).all()
+    orders = frozenset([() if is_whole else None])
+    return Evidence(Counter([Look.LABELLED]), types=NUMBERS.types, orders=orders)
 
 
 def _of_typed(cells: Cells) -> Evidence:

@@ -126,6 +126,9 @@ def _reading(
 
 def _decided(use: Use, evidence: Evidence, survey: Survey, computed_on: bool) -> Reading:
     need, typed = use.need, _typed_kind(use, evidence)
+    if evidence.counts[Look.LABELLED]:
+        named = need is Need.LABEL or (need is Need.TERM and None not in evidence.orders)
+        return Reading(Kind.TEXT, category=True) if named else _NUMBER
     if need is Need.TIME and evidence.orders and None not in evidence.orders:
         return Reading(typed or Kind.TEXT, category=True)
     if need is Need.LABEL or (need is Need.TERM and evidence.counts[Look.CATEGORICAL]):

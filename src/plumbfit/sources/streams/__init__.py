@@ -1,0 +1,1 @@
+"""Rows that arrive in batches: from Arrow streams, databases, records and JSON Lines."""
