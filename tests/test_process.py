@@ -2,13 +2,14 @@
 
 import multiprocessing
 import os
+import platform
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from oracles import ROOT
+from oracles import CARS, ROOT
 
 import plumbfit
 
@@ -72,6 +73,59 @@ def test_the_first_run_says_that_it_compiles_and_the_second_does_not(tmp_path):
     assert first.stdout == second.stdout == "[0. 2.]\n"
 
 
+def test_a_damaged_cache_is_never_loaded(tmp_path):
+    code = """
+import numpy as np
+from plumbfit.core.labels import count
+print([count(np.array([0, 2, 2], kind), 3)[0].tolist() for kind in (np.int32, np.int64)])
+"""
+
+    def compiles():
+        done = run_python(code, NUMBA_CACHE_DIR=str(tmp_path))
+        assert done.stdout == "[[1, 0, 2], [1, 0, 2]]\n"
+        return "compiling" in done.stderr
+
+    assert compiles()
+    files = sorted(tmp_path.rglob("*.nbc"))
+    first, second = (file.read_bytes() for file in files)
+    flipped = bytearray(first)
+    flipped[first.index(b"ELF" if sys.platform == "linux" else b"count_codes") + 100] ^= 1
+    for damaged in [(flipped, second[:-100]), (second, first)]:
+        for file, contents in zip(files, damaged, strict=True):
+            file.write_bytes(contents)
+        assert compiles()
+        assert all(f.read_bytes() != contents for f, contents in zip(files, damaged, strict=True))
+    assert not compiles()
+
+
+def test_fits_in_a_thread_that_outlives_the_main_one(tmp_path):
+    code = f"""
+import threading, plumbfit
+def job():
+    threading.main_thread().join()
+    import numpy as np
+    x = np.arange(600_000.0)
+    print(plumbfit.fit_arrays(x, x % 7).n, plumbfit.fit("price ~ make", {str(CARS)!r}, cov="HC1").n)
+threading.Thread(target=job).start()
+"""
+    assert run_python(code).stdout == "600000 240\n"
+
+
+def test_what_windows_lacks_is_not_needed(tmp_path):
+    code = f"""
+import os, sys
+import numba, polars, scipy.linalg, filelock, typer, sqlglot
+for name in ("uname", "fork", "register_at_fork", "sched_getaffinity", "getuid"):
+    vars(os).pop(name, None)
+sys.modules.update(fcntl=None, resource=None, pwd=None)
+import plumbfit.cli.main, plumbfit
+model = plumbfit.fit("price ~ make", {str(CARS)!r})
+model.save({str(tmp_path / "model.json")!r})
+print(model.n)
+"""
+    assert run_python(code).stdout == "240\n"
+
+
 def test_with_no_writable_cache_folder():
     code = """
 from numba.core import caching
@@ -85,7 +139,7 @@ print(plumbfit.fit_arrays([1, 2, 3], [2, 4, 6]).coef)
     assert "NUMBA_CACHE_DIR" in done.stderr
 
 
-@pytest.mark.skipif(os.uname().machine != "x86_64", reason="needs an x86 processor")
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs an x86 processor")
 def test_the_kernels_with_four_lanes(tmp_path):
     variables = {
         "NUMBA_CPU_NAME": "haswell",

@@ -1,5 +1,6 @@
 """What this process inherited. It loads with the package, so that it sees every fork."""
 
+import concurrent.futures.thread  # noqa: F401 (it cannot load once the main thread has ended)
 import os
 import sys
 

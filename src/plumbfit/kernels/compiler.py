@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import config
 from numba.core.caching import FunctionCache, NullCache
+from numba.core.serialize import dumps
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -41,24 +42,39 @@ def inlined(function: Function) -> Function:
 
 
 class _DiskCache(FunctionCache):
+    """One file for each signature and processor, which starts with a checksum.
+
+    Numba's own files have none, so damaged machine code would run, and their index can point to
+    another signature's code when two processes compile at once.
+    """
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        # The base class first imports the whole compiler, which loading does not need.
-        try:
-            if (compiled := self._load_overload(sig, target_context)) is not None:
-                return compiled
-        except (OSError, EOFError, pickle.UnpicklingError):  # a damaged cache starts afresh
-            with contextlib.suppress(OSError):
-                self.flush()
+        path = self._path(sig, target_context.codegen())
+        with contextlib.suppress(OSError):
+            checksum, _, code = path.read_bytes().partition(b"\n")
+            if checksum == _checksum(path, code):
+                return self._impl.rebuild(target_context, pickle.loads(code))
         _announce_compiling()
         return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
+        if not self._impl.check_cachable(data):
+            return
+        path, code = self._path(sig, data.codegen), dumps(self._impl.reduce(data))
         with contextlib.suppress(OSError):  # a full disk costs the cache, not the fit
-            super().save_overload(sig, data)
+            self._impl.locator.ensure_cache_path()
+            with self._cache_file._open_for_write(path) as file:
+                file.write(_checksum(path, code) + b"\n" + code)
 
-    def _index_key(self, sig: Any, codegen: Any) -> Any:
-        # Numba alone would miss an edit to a callee in another file, or a change to bounds checks.
-        return super()._index_key(sig, codegen), _source_digest(), config.BOUNDSCHECK
+    def _path(self, sig: Any, codegen: Any) -> Path:
+        key = repr((sig, codegen.magic_tuple(), config.BOUNDSCHECK, numba.__version__))
+        digest = hashlib.sha256(key.encode()).hexdigest()[:16]
+        return Path(self.cache_path, f"{self._impl.filename_base}.{digest}.nbc")
+
+
+def _checksum(path: Path, code: bytes) -> bytes:
+    """Of every kernel's source too, as Numba would miss an edit to a callee in another file."""
+    return hashlib.sha256(f"{_source_digest()}{path.name}".encode() + code).hexdigest().encode()
 
 
 class _NoCache(NullCache):
