@@ -3,6 +3,7 @@
 from plumbfit.views.coefficients import coefficients, penalty_path
 from plumbfit.views.convergence import convergence
 from plumbfit.views.diagnostics import diagnostics
+from plumbfit.views.events import event_study
 from plumbfit.views.fit import fit
 from plumbfit.views.geometry import chord, hyperplane
 from plumbfit.views.objective import objective
@@ -12,6 +13,7 @@ __all__ = [
     "coefficients",
     "convergence",
     "diagnostics",
+    "event_study",
     "fit",
     "hyperplane",
     "objective",

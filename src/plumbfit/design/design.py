@@ -14,6 +14,7 @@ from plumbfit.core.labels import Labels
 from plumbfit.core.moments import TERM_LIMIT
 from plumbfit.core.rows import Block
 from plumbfit.core.sparse import SparseColumns
+from plumbfit.design.references import possible_references
 from plumbfit.design.role_columns import RoleColumns
 from plumbfit.errors import InputError
 from plumbfit.formula.coding import ONES, TARGET, Coding, Key, Numbers, TermColumn, coding_of
@@ -21,7 +22,7 @@ from plumbfit.formula.terms import Factor, Formula
 from plumbfit.formula.transform import Scope, States, Transform
 from plumbfit.sources.batch import Batch, missing_cells
 from plumbfit.sources.columns.conversion import high_part, level_for
-from plumbfit.sources.columns.kinds import Kind, Level, Reading, Use
+from plumbfit.sources.columns.kinds import Kind, Level, Need, Reading, Use
 from plumbfit.sources.names import in_formula, listing
 
 Levels: TypeAlias = Mapping[str, Sequence[Level]]
@@ -49,21 +50,18 @@ class Design:
     readings: Mapping[Use, Reading]
     states: States
     flags: frozenset[str]  # true/false columns, which may be coded as categories
+    references: frozenset[str]  # categories whose baseline is left out, even where R would keep it
 
     @classmethod
     def of(cls, formula: Formula, readings: Mapping[Use, Reading], states: States) -> Self:
         own = {use: readings[use] for use in formula.uses()}
-        return cls(formula, own, states, flags_of(formula, own))
+        return cls(formula, own, states, flags_of(formula, own), references_of(formula, own))
 
     @cached_property
     def coding(self) -> Coding:
         formula = self.formula
-        categories = (
-            name
-            for name, f in formula.factors.items()
-            if f.is_marked or (f.use and self.readings[f.use].category)
-        )
-        return coding_of(formula.terms, formula.intercept, frozenset(categories), self.flags)
+        categories = _categories_of(formula, self.readings)
+        return coding_of(formula.terms, formula.intercept, categories, self.flags, self.references)
 
     @property
     def categories(self) -> dict[str, Factor]:
@@ -82,7 +80,20 @@ class Design:
     @cached_property
     def _sources(self) -> dict[str, list[Use]]:
         """For each number factor, the columns whose rounding it inherits. A test inherits none."""
-        return {name: t.uses() for name, t in self._number_factors.items() if not t.is_test}
+        return {name: t.row_uses() for name, t in self._number_factors.items() if not t.is_test}
+
+    @cached_property
+    def feature_row_uses(self) -> list[Use]:
+        """The cells that a row needs for a prediction, its lags among them."""
+        if not self.formula.lags:
+            return self.formula.feature_uses
+        factors = self.formula.factors.values()
+        return list(dict.fromkeys(use for f in factors for use in f.transform.row_uses()))
+
+    @cached_property
+    def _row_uses(self) -> list[Use]:
+        target = self.formula.target.transform.row_uses()
+        return list(dict.fromkeys([*target, *self.feature_row_uses]))
 
     @cached_property
     def _trusted(self) -> set[Use]:
@@ -148,7 +159,7 @@ class Design:
 
         Unless `checked`, plain number columns are taken on trust.
         """
-        uses = self.readings if with_target else self.formula.feature_uses
+        uses = self._row_uses if with_target else self.feature_row_uses
         masks = _missing(
             [*(u for u in uses if checked or u not in self._trusted), *roles.uses], batch
         )
@@ -242,6 +253,22 @@ class Design:
         columns = codes[0] if len(codes) == 1 else np.stack(codes, axis=1, dtype=np.int32).ravel()
         entries = None if ones else np.stack(values, axis=1, dtype=float).ravel()
         return SparseColumns(len(keys) - first, columns, entries, None, len(families))
+
+
+def _categories_of(formula: Formula, readings: Mapping[Use, Reading]) -> frozenset[str]:
+    """Those in C(), and columns of text or their lags."""
+    texts = {use for use, r in readings.items() if r.category and use.need is Need.TERM}
+    return frozenset(
+        name
+        for name, f in formula.factors.items()
+        if f.is_marked or (texts and texts.intersection(f.transform.uses()))
+    )
+
+
+def references_of(formula: Formula, readings: Mapping[Use, Reading]) -> frozenset[str]:
+    return possible_references(
+        formula, _categories_of(formula, readings), flags_of(formula, readings)
+    )
 
 
 def flags_of(formula: Formula, readings: Mapping[Use, Reading]) -> frozenset[str]:

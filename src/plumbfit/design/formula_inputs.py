@@ -11,9 +11,11 @@ from plumbfit.core.pile import Pile
 from plumbfit.core.sampling import Sample
 from plumbfit.design.design import Design
 from plumbfit.design.encoder import Encoder, FormulaRows, SampledRows, spellings_of
+from plumbfit.design.history import Timeline
 from plumbfit.design.inputs import Cell, widened
 from plumbfit.design.level_checks import refuse_twins
 from plumbfit.design.opening import Demand, open_source
+from plumbfit.design.references import borne_out
 from plumbfit.design.role_columns import Binding, RoleColumns, named_columns
 from plumbfit.design.roles import NO_ROLES, Purpose, Roles, Unseen
 from plumbfit.design.tally import Census, Tally, piled_tally
@@ -26,6 +28,11 @@ from plumbfit.sources.options import Missing, missing_texts
 from plumbfit.sources.parts import Header
 from plumbfit.sources.reader import Reader
 
+_LAGS_NEED_ROWS = (
+    "a lag may reach from one set of rows into the other, and a model keeps no rows. Fit on all of "
+    "them, or make the lags columns first"
+)
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -35,6 +42,7 @@ class Settings:
     where: str | None = None
     na: tuple[str, ...] | None = None
     aliases: Mapping[str, str] = field(default_factory=dict)  # a file's own spelling of a column
+    timeline: Timeline | None = None  # if there are lags
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,9 @@ class FormulaInputs:
             elif settings.where:
                 cause = f"None has {settings.where}, and a weight above zero"
             raise InputError(f"There are no rows to fit. {cause}.")
+        if design.references:
+            kept = borne_out(design.references, design.formula, tally.keys, tally.moments)
+            design = replace(design, references=kept)
         levels = census.levels()
         design.require_within_limit({name: len(found) for name, found in levels.items()})
         bounds = zip(tally.keys, widened(tally.moments.ranges).T.tolist(), strict=True)
@@ -188,6 +199,7 @@ class FormulaInputs:
             self.design.readings,
             settings.aliases,
             stored=stored,
+            timeline=settings.timeline,
         )
         return demand.reader(source, binding), columns
 
@@ -210,6 +222,8 @@ class FormulaInputs:
         self, moments: Moments, data: Any, y: Any, weights: Any, na: Missing | None
     ) -> tuple[Self, Moments, SampledRows]:
         _refuse_target(y)
+        if self.settings.timeline:
+            raise InputError(f"This model cannot be updated, as {_LAGS_NEED_ROWS}.")
         reader, roles = self.read(data, Purpose.FITTED, Roles(weights), na)
         task = partial(piled_tally, self.design, replace(roles, keep_weightless=False))
         tally = reader.fold(task, Pile.absorb).total()
@@ -260,6 +274,8 @@ class FormulaInputs:
         if shapes[0] != shapes[1]:
             titles = f"{self.title!r} and {other.title!r}"
             return f"their formulas differ, {titles}. Fit both with the same one"
+        if self.settings.timeline:
+            return _LAGS_NEED_ROWS
         for use, reading in mine.readings.items():
             if not _are_alike(reading, theirs.readings[use]):
                 held = (_held(r) for r in (reading, theirs.readings[use]))

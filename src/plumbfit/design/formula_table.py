@@ -1,6 +1,6 @@
 """The user's data, opened for a formula that is yet to be fitted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Self, TypeVar
@@ -8,6 +8,7 @@ from typing import Self, TypeVar
 from plumbfit.core.pile import Pile
 from plumbfit.design.design import Design
 from plumbfit.design.formula_inputs import FormulaInputs, Settings
+from plumbfit.design.history import Timeline
 from plumbfit.design.learning import learn_states
 from plumbfit.design.level_checks import check_levels, refuse_twins
 from plumbfit.design.opening import Demand, open_source, with_dot
@@ -43,7 +44,9 @@ class FormulaTable:
         na: Missing | None,
         client: object = None,
         most_rows: int = MOST_ROWS,
+        series: Sequence[str] = (),
     ) -> Self:
+        """Without a panel, lags run within each combination of the columns `series`."""
         formula = parse(text)
         source = open_source(data, [*formula.mentioned, *named_columns(roles)], client)
         header = source.first.header
@@ -57,8 +60,11 @@ class FormulaTable:
             roles.where,
             missing_texts(na),
             {name: header.columns[k] for name, k in found.items() if name != header.columns[k]},
+            Timeline.of(roles, series) if formula.lags else None,
         )
-        demand = Demand(formula, columns, settings.na, most_rows=most_rows)
+        demand = Demand(
+            formula, columns, settings.na, most_rows=most_rows, timeline=settings.timeline
+        )
         return cls(formula, demand.reader(source, binding), columns, settings)
 
     @cached_property

@@ -38,7 +38,7 @@ def _summaries(
     weightless = [high_part(weights.column(Scope(batch, states))) == 0] if weights else []
     summaries = []
     for learner in learners:
-        missing = (missing_cells(batch.columns[use]) for use in learner.uses())
+        missing = (missing_cells(batch.columns[use]) for use in learner.row_uses())
         masks = [*weightless, *(mask for mask in missing if mask is not None)]
         known = batch.take(np.flatnonzero(~reduce(np.logical_or, masks))) if masks else batch
         summaries.append(learner.summarise(Scope(known, states), states.get(learner.key)))

@@ -2,9 +2,11 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from plumbfit.checks import require_same_index
+from plumbfit.design.history import History, Timeline
 from plumbfit.design.role_columns import Binding, RoleColumns, with_pi
 from plumbfit.errors import InputError, import_extra, warn
 from plumbfit.formula.grammar import parse
@@ -60,6 +62,7 @@ class Demand:
     aliases: Mapping[str, str] = field(default_factory=dict)
     most_rows: int = MOST_ROWS
     stored: bool = False
+    timeline: Timeline | None = None
 
     def reader(self, source: Source, binding: Binding) -> Reader:
         formula, roles, extras = self.formula, self.roles, binding.extras
@@ -71,8 +74,14 @@ class Demand:
         where = Filter(roles.where.uses(), roles.verdicts) if roles.where else None
         chosen = [*(where.uses if where else ()), *roles.groups]
         marked = [column for f in formula.factors.values() if f.is_marked for column in f.columns]
+        uses = formula.uses(self.with_target)
+        lags = [reach for reach in formula.lags if reach.use in uses]
+        timeline = self.timeline if lags else None
+        uses += [*roles.uses, *chosen, *(timeline.uses if timeline else ())]
+        if taken := {reach.key.column for reach in lags} & {use.column for use in uses}:
+            raise InputError(f"{min(taken)} is both a column's name and a lag. Rename the column.")
         wanted = Wanted(
-            list(dict.fromkeys([*formula.uses(self.with_target), *roles.uses, *chosen])),
+            list(dict.fromkeys(uses)),
             self.na,
             self.known,
             self.aliases,
@@ -84,4 +93,7 @@ class Demand:
             else self.most_rows,
             self.stored,
         )
-        return Reader(source, wanted)
+        reader = Reader(source, wanted)
+        if timeline:
+            reader.derive(partial(History.of, timeline, lags))
+        return reader

@@ -15,6 +15,7 @@ from plumbfit.errors import InputError
 from plumbfit.formula.expressions import parse_expression, pi_as_column
 from plumbfit.formula.transform import Learner, Scope, Transform
 from plumbfit.formula.transforms.arithmetic import Constant, Variable
+from plumbfit.formula.transforms.lags import Lag
 from plumbfit.formula.transforms.logic import Comparison, Date
 from plumbfit.sources.batch import Batch
 from plumbfit.sources.columns.conversion import high_part
@@ -148,7 +149,7 @@ def expression_for(role: str, text: str) -> Transform:
             f'{role} must be text such as "year >= 2000", not a {type(text).__name__}.'
         )
     name, transform = parse_expression(text)
-    if transform.stands_alone or any(isinstance(part, Learner) for part in transform.walk()):
+    if transform.stands_alone or any(isinstance(part, Learner | Lag) for part in transform.walk()):
         raise InputError(f"{role} cannot be {name}, which is for terms. Compute a column first.")
     return transform
 

@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import cast
 
 from plumbfit.core.moments import Moments
-from plumbfit.design.design import Design, flags_of
+from plumbfit.design.design import Design, flags_of, references_of
 from plumbfit.design.formula_inputs import FormulaInputs, Settings
+from plumbfit.design.history import Timeline
 from plumbfit.design.inputs import Inputs
 from plumbfit.design.tally import Census, Tally
 from plumbfit.errors import InputError
@@ -49,6 +50,8 @@ def saved_formula(given: Inputs, with_moments: bool) -> SavedFormula:
         missing={name: int(count) for name, count in census.missing.items()},
         keys=list(keys) if keys else None,
         counts=[census.counts[key] for key in keys] if keys else None,
+        references=tuple(sorted(design.references)),
+        timeline=settings.timeline,
     )
 
 
@@ -66,7 +69,9 @@ def formula_inputs(saved: SavedFormula, moments: Moments | None) -> tuple[Inputs
         if factor.is_marked and isinstance(cut := factor.transform.arguments[0], Cut):
             orders[name] = tuple(cut.names(design.states))
     census = Census(Counter(), orders, Counter(saved.missing), saved.dropped)
-    settings = Settings(saved.weights, saved.where, saved.na, saved.aliases)
+    require(bool(saved.timeline) == bool(design.formula.lags), "its timeline is not its formula's")
+    timeline = Timeline(*saved.timeline) if saved.timeline else None
+    settings = Settings(saved.weights, saved.where, saved.na, saved.aliases, timeline)
     inputs = FormulaInputs(design, levels, ranges, census, settings)
     if not moments:
         return inputs, None
@@ -95,6 +100,8 @@ def _design(saved: SavedFormula) -> Design:
             Kind(found.kind), found.category, found.unit, found.zoned, found.currency
         )
         require(readings[use].suits(use.need), f"{use.column} has an impossible reading")
-    design = Design(formula, readings, states, frozenset(saved.flags))
+    design = Design(formula, readings, states, frozenset(saved.flags), frozenset(saved.references))
+    possible = references_of(formula, readings)
+    require(design.references <= possible, "its references are not its formula's")
     require(design.flags <= flags_of(formula, readings), "its flags are not its formula's")
     return design

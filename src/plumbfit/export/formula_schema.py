@@ -33,3 +33,5 @@ class SavedFormula(Fields, tag="formula", tag_field="kind"):
     missing: dict[str, Count]
     keys: list[SavedKey] | None
     counts: list[Count] | None
+    references: tuple[str, ...] = ()
+    timeline: tuple[str, tuple[str, ...]] | None = None

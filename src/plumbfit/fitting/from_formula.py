@@ -71,6 +71,8 @@ def objective(
     *,
     weights: Role | None = None,
     where: str | None = None,
+    order: str | None = None,
+    panel: str | None = None,
     l2: float = 0.0,
     l1: float = 0.0,
     na: Missing | None = None,
@@ -82,11 +84,14 @@ def objective(
         data: The table, in any form that `fit` takes.
         weights: A column's name, an expression, or one value a row.
         where: The rows to use.
+        order: Each row's time, for lags.
+        panel: Each row's unit, for lags.
         l2: The ridge penalty.
         l1: The lasso penalty.
         na: The cells that mean missing, in place of the defaults.
     """
-    inputs, tally = FormulaTable.open(formula, data, Roles(weights, where=where), na).tallied()
+    roles = Roles(weights, order=order, panel=panel, where=where)
+    inputs, tally = FormulaTable.open(formula, data, roles, na).tallied()
     return LeastSquares(tally.arranged(inputs.keys), inputs.intercept, Penalty(l2, l1))
 
 

@@ -80,7 +80,7 @@ class Many:
             raise InputError("by must be a column's name, or a list of names.")
         require_working_polars()
         table = FormulaTable.open(
-            formula, data, replace(roles, groups=tuple(names)), na, client, most_rows
+            formula, data, replace(roles, groups=tuple(names)), na, client, most_rows, names
         )
         if learners := table.formula.learners:
             raise InputError(

@@ -125,14 +125,21 @@ def _choices(
 
 @functools.lru_cache(64)
 def coding_of(
-    terms: tuple[Term, ...], intercept: bool, categories: frozenset[str], flags: frozenset[str]
+    terms: tuple[Term, ...],
+    intercept: bool,
+    categories: frozenset[str],
+    flags: frozenset[str],
+    references: frozenset[str],
 ) -> Coding:
-    """A flag is a category whose one contrast is the flag itself, as a number."""
+    """A flag is a category whose one contrast is the flag itself, as a number.
+
+    A term with one of `references` has only contrasts, whatever the other terms span.
+    """
     spanned, pieces = {frozenset[Coded]()} if intercept else set(), []
     for term in terms:
-        new = [
-            piece for piece in _span(term, categories | flags) if frozenset(piece) not in spanned
-        ]
+        span = _span(term, categories | flags)
+        span = span if references.isdisjoint(factor.name for factor in term) else span[:1]
+        new = [piece for piece in span if frozenset(piece) not in spanned]
         spanned.update(map(frozenset, new))
         name = ":".join(factor.name for factor in term)
         pieces += [

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from plumbfit.formula.transform import Learner, Transform
+from plumbfit.formula.transform import Learner, Reach, Transform
 from plumbfit.formula.transforms.arithmetic import Variable
 from plumbfit.formula.transforms.categories import Category
+from plumbfit.formula.transforms.lags import Lag
 from plumbfit.sources.columns.kinds import Level, Need, Use
 
 
@@ -79,6 +80,13 @@ class Formula:
     @cached_property
     def learners(self) -> list[Learner[Any]]:
         return list({t.key: t for t in self.transforms if isinstance(t, Learner)}.values())
+
+    @cached_property
+    def lags(self) -> list[Reach]:
+        """What it reads of other rows."""
+        is_lagged = any(isinstance(transform, Lag) for transform in self.transforms)
+        whole = (f.transform for f in (self.target, *self.factors.values()) if is_lagged)
+        return list(dict.fromkeys(reach for t in whole for reach in t.reaches() if reach.back))
 
     @cached_property
     def computed_columns(self) -> int:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -30,6 +30,22 @@ class Scope:
 
     batch: Batch
     states: States
+
+
+class Reach(NamedTuple):
+    """A column, some steps of time before the row."""
+
+    use: Use
+    back: int = 0
+
+    @property
+    def key(self) -> Use:
+        """Under which a batch holds it."""
+        if not self.back:
+            return self.use
+        steps = f", {abs(self.back)}" if abs(self.back) > 1 else ""
+        name = f"{'lag' if self.back > 0 else 'lead'}({self.use.column}{steps})"
+        return Use(name, self.use.need)
 
 
 class SqlWriter(Protocol):
@@ -119,6 +135,10 @@ class Transform(ABC):
     def sql_label(self, writer: SqlWriter) -> Sql:
         return self.sql(writer)
 
+    def as_labels(self) -> "Transform":
+        """Itself inside C(), where a column need not hold numbers."""
+        return self
+
     def column(self, scope: Scope) -> Array:
         with np.errstate(all="ignore"):
             value = self.evaluate(scope)
@@ -132,6 +152,14 @@ class Transform(ABC):
 
     def uses(self) -> list[Use]:
         return list(dict.fromkeys(use for part in self.walk() for use in part.own_uses()))
+
+    def reaches(self) -> list[Reach]:
+        inner = (reach for argument in self.arguments for reach in argument.reaches())
+        return list(dict.fromkeys([*inner, *map(Reach, self.own_uses())]))
+
+    def row_uses(self) -> list[Use]:
+        """The cells that a row needs. Of a column that it only lags, that is not the row's own."""
+        return [reach.key for reach in self.reaches()]
 
 
 class Unary(Transform):

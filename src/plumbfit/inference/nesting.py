@@ -79,9 +79,7 @@ def _spans(large: Estimate, small: Estimate) -> bool | None:
         return None
     encoder, total = inputs.encoder(RoleColumns(), target=False), None
     for batch in sample.sample.blocks():
-        columns = {
-            use: _column_for(use, inputs, batch) for use in inputs.design.formula.feature_uses
-        }
+        columns = {use: _column_for(use, inputs, batch) for use in inputs.design.feature_row_uses}
         found = {use: column for use, column in columns.items() if column is not None}
         if len(found) < len(columns):
             return (
@@ -100,7 +98,8 @@ def _spans(large: Estimate, small: Estimate) -> bool | None:
 
 def _column_for(use: Use, inputs: FormulaInputs, batch: Batch) -> Column | None:
     """From a batch that was read for another formula, which may take numbers as levels."""
-    wants_levels = inputs.design.readings[use].category
+    lagged = {reach.key: reach.use for reach in inputs.design.formula.lags}
+    wants_levels = inputs.design.readings[lagged.get(use, use)].category
     held = {batch.readings[u].category: u for u in batch.columns if u.column == use.column}
     if wants_levels in held:
         return batch.columns[held[wants_levels]]

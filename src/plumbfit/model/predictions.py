@@ -1,5 +1,6 @@
 """What a model says of each row."""
 
+from operator import methodcaller
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -77,6 +78,14 @@ class Predictions(Holder):
         results = prediction.Predictor.of(self._estimate).finish(np.asarray(rows.map(task)), 4)
         names = "residual", "studentized", "leverage", "cooks_distance"
         return figures.frame(dict(zip(names, results, strict=True)))
+
+    def design(self, data: object) -> "pl.DataFrame":
+        """The design matrix of `data`: a column for each term, and NaN in an incomplete row."""
+        inputs = self._estimate.inputs
+        features = np.arange(len(inputs.terms)) + (not inputs.intercept)
+        rows = inputs.rows(data, None, Purpose.PREDICTIONS)
+        matrix = np.asarray(rows.map(methodcaller("matrix", features.tolist())))
+        return figures.frame(dict(zip(inputs.terms, matrix, strict=True)))
 
     def to_sql(self, dialect: str = "duckdb") -> str:
         """An expression that scores a table's rows, in any `dialect` that SQLGlot writes."""

@@ -44,6 +44,8 @@ class Wanted:
     vouched_for: Collection[str] | None = None  # whose "Total" is a level; None: every column's
     most_rows: int = MOST_ROWS
     stored: bool = False
+    filtered: bool = True  # if not, `where` only says whose stray cells do no harm
+    extend: Callable[[Batch], Batch] | None = None  # adds columns that come from other rows
 
     @cached_property
     def labelled(self) -> set[str]:
@@ -110,7 +112,8 @@ class Interpreter:
             for stray in conversion.strays:
                 if (rows := stray.rows & matters).any():
                     raise _stray_error(chunk, batch, use, conversion, stray, int(rows.argmax()))
-        return self._filtered(batch, verdicts) if wanted.where else batch
+        batch = self._filtered(batch, verdicts) if wanted.where and wanted.filtered else batch
+        return wanted.extend(batch) if wanted.extend else batch
 
     def _filtered(self, batch: Batch, verdicts: Floats) -> Batch:
         assert self.wanted.where is not None

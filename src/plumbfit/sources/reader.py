@@ -74,6 +74,12 @@ class Reader:
     def require_fixed_order(self, purpose: str) -> None:
         _require_fixed_order(self.source.first, purpose)
 
+    def derive(self, learn: "Callable[[Reader], Callable[[Batch], Batch]]") -> None:
+        """`learn` reads all the rows, whatever `where` says. Its result then extends each batch."""
+        wanted = self._wanted
+        self._wanted = replace(wanted, filtered=False, stored=False)
+        self._wanted = replace(wanted, extend=learn(self))
+
     def scan(
         self,
         prepare: Callable[[Readings], Callable[[Batch], Result]],

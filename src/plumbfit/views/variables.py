@@ -123,14 +123,15 @@ class _Table(Variables):
         self.terms, formula = {}, inputs.design.formula
         for feature, column in enumerate(inputs.columns, 1):
             for factor, _ in (*column.key.numbers, *column.key.levels):
-                for name in formula.factors[factor].columns:
+                for name in dict(formula.factors[factor].transform.row_uses()):
                     self.terms.setdefault(name, []).append(feature)
         batches, shown = list[Batch](), sample.positions[sample.shown]
         for batch in rows.batches:
             batches.append(
                 batch.take(np.flatnonzero(np.isin(batch.rows_before + batch.input_rows(), shown)))
             )
-        columns = {use: _joined([b.columns[use] for b in batches]) for use in formula.feature_uses}
+        uses = inputs.design.feature_row_uses
+        columns = {use: _joined([b.columns[use] for b in batches]) for use in uses}
         self._batch = Batch(columns, batches[0].readings, len(shown), header=batches[0].header)
 
     def _uses(self, name: str) -> list[Use]:

@@ -4,7 +4,15 @@ import difflib
 from collections.abc import Callable, Mapping
 
 from plumbfit.formula.transform import Call, Transform
-from plumbfit.formula.transforms import arithmetic, bins, categories, polynomials, seasons, splines
+from plumbfit.formula.transforms import (
+    arithmetic,
+    bins,
+    categories,
+    lags,
+    polynomials,
+    seasons,
+    splines,
+)
 
 FUNCTIONS: Mapping[str, Callable[[Call], Transform]] = {
     **arithmetic.FUNCTIONS,
@@ -13,6 +21,7 @@ FUNCTIONS: Mapping[str, Callable[[Call], Transform]] = {
     **splines.FUNCTIONS,
     **bins.FUNCTIONS,
     **seasons.FUNCTIONS,
+    **lags.FUNCTIONS,
 }
 
 _ELSEWHERE = {
@@ -24,6 +33,9 @@ _ELSEWHERE = {
     "C": "as.factor categorical category relevel i",
     "scale": "standardize standardise zscore",
     "ns": "cr rcs s spline",
+    "lag": "l shift",
+    "lead": "f",
+    "diff": "d",
     "weekday": "dayofweek dow wday",
 }
 """What other tools call each function."""

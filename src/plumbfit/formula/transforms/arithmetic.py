@@ -48,6 +48,9 @@ class Variable(Transform):
     def own_uses(self) -> list[Use]:
         return [self.use]
 
+    def as_labels(self) -> Transform:
+        return Variable(Use(self.use.column, Need.LABEL))
+
     def evaluate(self, scope: Scope) -> Array:
         return split_integers(scope.batch.numbers(self.use)).astype(np.float64, copy=False)
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from plumbfit.core.labels import Labels
 from plumbfit.errors import InputError
 from plumbfit.formula.transform import Call, Scope, Sql, SqlWriter, Transform, Unary
-from plumbfit.formula.transforms.arithmetic import Variable
-from plumbfit.sources.columns.kinds import Level, Need, Use
+from plumbfit.sources.columns.kinds import Level
 
 
 @dataclass(frozen=True)
@@ -24,9 +23,8 @@ class Category(Unary):
             argument = argument.argument
         elif argument.stands_alone:
             raise InputError(f"In {call.text}, the levels must come from one column of values.")
-        if isinstance(argument, Variable):
-            argument = Variable(Use(argument.use.column, Need.LABEL))
-        return cls(argument, _baseline(call.inner("contrasts")) if call.has("contrasts") else None)
+        baseline = _baseline(call.inner("contrasts")) if call.has("contrasts") else None
+        return cls(argument.as_labels(), baseline)
 
     def labels(self, scope: Scope) -> Labels:
         return self.argument.labels(scope)

@@ -1,0 +1,54 @@
+"""Event studies: in treated:C(period, contr.treatment(-1)) the baseline period is left out.
+
+R would keep a column for every period, so that naming a baseline would do nothing. It still does
+where the other factor is any number but an indicator, as those are slopes, one for each level.
+"""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from plumbfit.core.moments import Moments
+from plumbfit.formula.coding import Key
+from plumbfit.formula.terms import Formula
+
+
+def possible_references(
+    formula: Formula, categories: Collection[str], flags: frozenset[str]
+) -> frozenset[str]:
+    """Categories with a named baseline that are only ever multiplied: by numbers, or by flags."""
+
+    def suits(others: set[str]) -> bool:
+        return (
+            bool(others)
+            and others.isdisjoint(categories)
+            and (others <= flags or not others & flags)
+        )
+
+    named = (name for name, factor in formula.factors.items() if factor.baseline is not None)
+    return frozenset(name for name in named if all(map(suits, _multipliers(formula, name))))
+
+
+def borne_out(
+    references: frozenset[str], formula: Formula, keys: Sequence[Key], moments: Moments
+) -> frozenset[str]:
+    """Those with a term in which the rest is only ever 0 or 1."""
+
+    def is_indicator(others: set[str]) -> bool:
+        column = keys.index(Key(tuple((name, 0) for name in sorted(others))))
+        low, high = moments.ranges[:, column]
+        if low < 0 or high > 1:
+            return False
+        sums, scale = moments.sums[0, column, [0, column]] / moments.weight, moments.scale[column]
+        mean, variance = (
+            sums[0] / scale + moments.shift[column],
+            (sums[1] - sums[0] ** 2) / scale**2,
+        )
+        return bool(np.isclose(variance, mean * (1 - mean), rtol=1e-9, atol=1e-15 * high))
+
+    return frozenset(n for n in references if any(map(is_indicator, _multipliers(formula, n))))
+
+
+def _multipliers(formula: Formula, category: str) -> list[set[str]]:
+    terms = ({factor.name for factor in term} for term in formula.terms)
+    return [names - {category} for names in terms if category in names]

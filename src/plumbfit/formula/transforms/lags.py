@@ -1,0 +1,82 @@
+"""lag, lead and diff.
+
+The lag of an expression is that expression on the lags of its columns. A reader adds those to each
+batch, so from then on they are cells of the row like any other.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+from plumbfit.arrays import Array, Flags
+from plumbfit.core.labels import Labels
+from plumbfit.errors import InputError
+from plumbfit.formula.transform import Call, Reach, Scope, SqlWriter, Transform, Unary
+from plumbfit.formula.transforms.arithmetic import Operation, Variable
+from plumbfit.formula.transforms.categories import Category
+from plumbfit.sources.columns.kinds import Need, Use
+
+MOST_STEPS = 10**15
+
+
+@dataclass(frozen=True)
+class Lag(Unary):
+    argument: Transform
+    back: int  # steps of time; negative for a lead
+
+    @classmethod
+    def of(cls, call: Call) -> Transform:
+        call.expect("x", "k")
+        steps = call.whole_number("k", int(call.function == "diff"), MOST_STEPS)
+        if call.function == "diff":
+            return Operation("-", x := call.transform("x"), cls(x, steps))
+        x, back = call.transform("x", call.is_whole), steps if call.function == "lag" else -steps
+        if isinstance(x, Category):
+            return replace(x, argument=cls(x.argument, back))
+        is_term = call.is_whole and isinstance(x, Variable)  # so that text is a category
+        return cls(Variable(Use(x.uses()[0].column, Need.TERM)) if is_term else x, back)
+
+    def __post_init__(self) -> None:
+        for trait in ("is_test", "stands_alone", "knows_range"):
+            object.__setattr__(self, trait, getattr(self.argument, trait))
+
+    @property
+    def suffixes(self) -> list[str]:
+        return list(self.argument.suffixes)
+
+    def reaches(self) -> list[Reach]:
+        return [Reach(use, back + self.back) for use, back in self.argument.reaches()]
+
+    def as_labels(self) -> Transform:
+        return Lag(self.argument.as_labels(), self.back)
+
+    def _then(self, scope: Scope) -> Scope:
+        pairs = zip(self.argument.reaches(), self.reaches(), strict=True)
+        columns = {seen.key: scope.batch.columns[held.key] for seen, held in pairs}
+        return replace(scope, batch=replace(scope.batch, columns=columns))
+
+    def evaluate(self, scope: Scope) -> Array:
+        return self.argument.evaluate(self._then(scope))
+
+    def columns(self, scope: Scope) -> list[Array]:
+        for use in self.uses():
+            if use.need is Need.TERM and scope.batch.readings[use].category:
+                raise InputError(f"The target must be numbers, but {use.column} is a category.")
+        return self.argument.columns(self._then(scope))
+
+    def labels(self, scope: Scope) -> Labels:
+        return self.argument.labels(self._then(scope))
+
+    def undefined(self, scope: Scope) -> Flags | None:
+        return self.argument.undefined(self._then(scope))
+
+    def beyond(self, scope: Scope) -> Flags | None:
+        return self.argument.beyond(self._then(scope))
+
+    def sql(self, writer: SqlWriter) -> NoReturn:
+        raise InputError(
+            "lag, lead and diff read other rows, which an expression on one row cannot. Use "
+            "predict, or make them columns first and fit on those."
+        )
+
+
+FUNCTIONS = dict.fromkeys(("lag", "lead", "diff"), Lag.of)
