@@ -28,8 +28,15 @@ def polars_ds_groups(table):
     return fits.sort("g")["b"].list.to_array(len(names) + 1).to_numpy()
 
 
-def our_windows(formula, table):
-    fits = plumbfit.fit_rolling(formula, table, WINDOW)
+def fresh_fading_fit(formula, table):
+    """For the last window that is checked."""
+    rows = table[: range(len(table))[CHECKED][-1] + 1].tail(100 * WINDOW)
+    weights = 0.5 ** (np.arange(len(rows))[::-1] / WINDOW)
+    return np.roll(plumbfit.fit(formula, rows, weights=weights).coef, -1)
+
+
+def our_windows(formula, table, window=WINDOW, **options):
+    fits = plumbfit.fit_rolling(formula, table, window, **options)
     return fits[[*features_of(table), "Intercept"]][CHECKED].to_numpy()
 
 
@@ -88,6 +95,23 @@ def many():
             target,
             close(1e-6),
         )
+    table, formula = frame_of(1_000_000, 5)
+    table = table.with_columns(t=pl.int_range(pl.len()).cast(pl.Date))
+    by_rows = {"Windows of rows": partial(our_windows, formula, table, order="t")}
+    yield Race(
+        f"1,000,000×5, windows of {WINDOW} days",
+        partial(our_windows, formula, table, window=f"{WINDOW}d", order="t"),
+        by_rows,
+        0.667,
+    )
+    fresh = fresh_fading_fit(formula, table)
+    yield Race(
+        f"1,000,000×5, a half-life of {WINDOW} days",
+        partial(our_windows, formula, table, window=None, half_life=f"{WINDOW}d", order="t"),
+        by_rows,
+        0.667,
+        lambda ours, _: close(1e-10)(ours[-1], fresh),
+    )
     table, formula = frame_of(1_000_000, 1)
     yield Race(
         f"1,000,000×1, windows of {WINDOW}",

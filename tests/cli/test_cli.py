@@ -154,9 +154,10 @@ def check_refused(message, *arguments):
         ("--solver grid --bounds a:b", "bounds must hold only numbers"),
         ("--save absent/model.json", "there is no folder absent"),
         ("--encoding klingon", "klingon"),
-        ("--by body --cov HC1", "--cov does not apply with --by"),
+        ("--by body --l1 1", "--l1 does not apply with --by"),
+        ("--by body --half-life 9 --cov HC1", "--cov does not apply with --half-life"),
         ("--folds 3", "--folds goes with --cv"),
-        ("--window wide", "whole number of 1 or more, not 'wide'"),
+        ("--window wide", "'wide', but must be a number of rows, or a time"),
         ("--cov HC1 --cluster body", "Choose one of --cov"),
         ("--newey-west 1 --driscoll-kraay 1", "Choose one of --cov"),
         ("--cluster age --cluster body --cluster make --cluster sold", "at most three ways"),
@@ -192,6 +193,28 @@ def test_no_option_given_twice_keeps_the_last(name):
         spellings = [*option.opts, *option.secondary_opts]
         first, last = ([] if option.is_flag else [value] for value in "12")
         check_refused("is given 2 times", name, spellings[0], *first, spellings[-1], *last)
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("--by body --cov HC1 --se", {"cov": "HC1", "r2": True}),
+        ("--by body --l2 0.5", {"l2": 0.5}),
+        (
+            "--window 90d --min-rows 9 --order sold",
+            {"window": "90d", "min_rows": 9, "order": "sold"},
+        ),
+        ("--half-life 7.5 --predictions", {"half_life": 7.5, "predictions": True}),
+        ("--half-life 2w --order sold", {"half_life": "2w", "order": "sold"}),
+    ],
+)
+def test_the_options_of_groups_and_windows(flags, options):
+    found = pl.read_csv(io.StringIO(run("fit", "price ~ age", CARS, *flags.split()).stdout))
+    if "--by" in flags:
+        expected = plumbfit.fit_groups("price ~ age", CARS, "body", **options)
+    else:
+        expected = plumbfit.fit_rolling("price ~ age", CARS, **options)
+    assert found.fill_nan(None).equals(expected.fill_nan(None))
 
 
 def test_groups_windows_and_cross_validation():

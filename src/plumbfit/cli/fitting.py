@@ -12,21 +12,25 @@ from plumbfit.cli.terminal import check_model_path, print_model, print_preface, 
 from plumbfit.errors import InputError
 from plumbfit.sources.options import Files
 
-_INFERENCE = {"cov", "cluster", "newey_west", "driscoll_kraay", "solver", "minimum_norm"}
+_ERRORS = {"cov", "cluster", "newey_west", "driscoll_kraay"}
+_INFERENCE = _ERRORS | {"solver", "minimum_norm"}
 _ONE_MODEL = {"save", "report", "l2", "l1", "positive", "cv"} | _INFERENCE
 _UNUSED = {
-    "by": _ONE_MODEL,
+    "by": _ONE_MODEL - _ERRORS - {"l2"},
     "window": _ONE_MODEL | {"scheduler"},
+    "half_life": _ONE_MODEL | {"scheduler"},
     "cv": _INFERENCE,
     "scheduler": {"report"},
 }
 _NEEDS = {
     "folds": ["cv"],
-    "se": ["by", "window"],
+    "se": ["by", "window", "half_life"],
+    "predictions": ["window", "half_life"],
+    "min_rows": ["window", "half_life"],
     "moments": ["save"],
     "jackknife": ["cluster"],
-    "order": ["newey_west", "driscoll_kraay", "window"],
-    "panel": ["newey_west", "driscoll_kraay", "window"],
+    "order": ["newey_west", "driscoll_kraay", "window", "half_life"],
+    "panel": ["newey_west", "driscoll_kraay", "window", "half_life"],
 }
 
 
@@ -93,8 +97,21 @@ def fit(
         Option(help="Print a fit for each group. Repeat for more keys.", metavar="COLUMN"),
     ] = None,
     window: Annotated[
-        str | None, Option(help="Print a fit for each window of this many rows, or expanding.")
+        str | None,
+        Option(
+            help="Print a fit for each window: of so many rows, a time such as 90d, or expanding."
+        ),
     ] = None,
+    half_life: Annotated[
+        str | None,
+        Option(
+            help="Print a fit for each row, with weights that halve every so many rows, or time."
+        ),
+    ] = None,
+    min_rows: Annotated[int | None, Option(help="The complete rows that a window needs.")] = None,
+    predictions: Annotated[
+        bool, Option("--predictions", help="For windows: predict each row from earlier ones.")
+    ] = False,
     se: Annotated[
         bool, Option("--se", help="For --by and --window: add standard errors and R².")
     ] = False,
@@ -131,11 +148,14 @@ def fit(
     penalties: dict[str, Any] = {"l2": l2, "l1": l1, "positive": positive}
     with options.client_at(scheduler) as client:
         common: dict[str, Any] = {"weights": weights, "where": where, "na": na}
-        if window is not None:
+        if window is not None or half_life is not None:
             table = plumbfit.fit_rolling(
                 formula,
                 files,
-                _count_or_name(window),
+                None if window is None else _count_or_name(window),
+                half_life=None if half_life is None else _number_or_name(half_life),
+                min_rows=min_rows,
+                predictions=predictions,
                 by=by,
                 order=order,
                 panel=panel,
@@ -145,10 +165,12 @@ def fit(
             )
             return print_table(table, as_json)
         if by:
-            return print_table(
-                plumbfit.fit_groups(formula, files, by, se=se, r2=se, client=client, **common),
-                as_json,
+            common |= {"order": order, "panel": panel, "client": client}
+            with_r2 = se or errors != "classical"
+            table = plumbfit.fit_groups(
+                formula, files, by, cov=errors, l2=l2, se=se, r2=with_r2, **common
             )
+            return print_table(table, as_json)
         if cv:
             path = plumbfit.cross_validate(
                 formula,
@@ -182,6 +204,13 @@ def fit(
 
 def _count_or_name(text: str) -> Any:
     return int(text) if text.isdecimal() else text
+
+
+def _number_or_name(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
 
 
 def _refuse_unused(given: dict[str, Any]) -> None:

@@ -90,7 +90,7 @@ _SECTIONS = {
     "Standard errors": "cov cluster jackknife newey_west driscoll_kraay",
     "Penalties": "l2 l1 positive",
     "Choosing a model": "cv folds",
-    "Many fits": "by window se",
+    "Many fits": "by window half_life min_rows predictions se",
     "Thresholds": "min_r2 max_rmse min_coverage",
     "Intervals": "interval level noise",
     "Solvers": "solver minimum_norm learning_rate momentum max_epochs tol batch_size sampling "

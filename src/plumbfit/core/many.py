@@ -14,11 +14,15 @@ from plumbfit.core.threads import for_each
 from plumbfit.core.weights import are_drowned, are_uneven, may_be_uneven, require_no_underflow
 from plumbfit.kernels import many
 from plumbfit.kernels.frames import HIGH, LOW
+from plumbfit.kernels.lanes import OUT_OF_RANGE as OUT_OF_RANGE
 from plumbfit.kernels.lanes import Fits as Fits
 from plumbfit.kernels.lanes import new_lanes
 
 DROWNED = -1
 """In place of the rank of a fit whose light rows are lost beside its heavy ones."""
+
+UNLEARNED = -3
+"""The same, for a fit with too few distinct values for a term that learns from them."""
 
 FITS_A_TASK = 4096
 _ROWS_A_TASK = 1 << 17
@@ -31,11 +35,12 @@ class Wanted:
     intercept: bool
     errors: bool
     r2: bool
+    predicted: bool = False
 
     def new_fits(self, count: int, size: int, pivots: bool) -> Fits:
         return Fits(
             np.empty(count, np.int16),
-            np.empty((1 if self.r2 else 0, count)),
+            *(np.empty((int(kept), count)) for kept in (self.r2, self.predicted)),
             *(np.empty((size - 1 if kept else 0, count)) for kept in (True, self.errors, pivots)),
         )
 
@@ -84,6 +89,24 @@ class Stack:
     def of_groups(cls, block: Block) -> Self:
         assert block.groups is not None
         return cls.of_ranges(*block.by_group(), block.groups.levels)
+
+    @classmethod
+    def of_each(cls, ids: Array, each: list[Moments], size: int) -> Self:
+        stack = cls.empty(ids, size, len(ids))
+        for k, moments in enumerate(each):
+            stack.sums[k], stack.frames[k] = moments.sums, moments.frame
+            stack.tallies[k] = moments.n, moments.log_weights
+            stack.float32 |= moments.float32
+        return stack
+
+    @property
+    def counts(self) -> Integers:
+        return self.tallies[: len(self.ids), 0].astype(np.int64)
+
+    def moments(self, k: int) -> Moments:
+        count, log_weights = self.tallies[k].tolist()
+        sums, frame = self.sums[k].copy(), self.frames[k].copy()
+        return Moments(sums, frame, int(count), log_weights, float32=self.float32)
 
     def part(self, span: slice) -> many.Stack:
         return self.sums[span], self.frames[span], self.tallies[span]

@@ -5,12 +5,13 @@ import math
 import numpy as np
 
 from plumbfit.arrays import Floats, Integers
-from plumbfit.core.many import FITS_A_TASK, Wanted, even_spans, refuse_drowned
+from plumbfit.core.many import DROWNED, FITS_A_TASK, Wanted, even_spans, refuse_drowned
 from plumbfit.core.moments import Moments, tolerances_of
-from plumbfit.core.threads import for_each
-from plumbfit.core.weights import may_be_uneven, require_no_underflow
+from plumbfit.core.threads import for_each, thread_count
+from plumbfit.core.weights import are_drowned, may_be_uneven, require_no_underflow
+from plumbfit.kernels import decay
 from plumbfit.kernels import windows as kernels
-from plumbfit.kernels.frames import SCALE, SHIFT
+from plumbfit.kernels.frames import HIGH, SCALE, SHIFT
 from plumbfit.kernels.lanes import Fits, new_lanes
 from plumbfit.kernels.packing import aligned_zeros
 from plumbfit.kernels.tiles import padded
@@ -22,13 +23,13 @@ _TAIL_BYTES = 1 << 19  # so that they stay in the cache
 
 def solve_windows(windows: Windows, wanted: Wanted, float32: frozenset[int]) -> Fits:
     """The rows have the ones first, and positive weights. `float32` is as in `Moments`."""
-    rows, weights, starts, stops = windows
+    rows, weights, starts, stops, _ = windows
     size, longest = rows.shape[-1], _longest(starts, stops)
     uneven = len(weights) > 0 and bool(may_be_uneven(weights.min(), weights.max()))
     fits = wanted.new_fits(len(starts), size, uneven)
 
     def solve(span: slice) -> None:
-        part = Windows(rows, weights, starts[span], stops[span])
+        part = windows._replace(starts=starts[span], stops=stops[span])
         covered = slice(part.starts[0], part.stops[-1])
         is_plain = not uneven and not any(
             kernels.needs_scaling(values.ravel()) for values in (rows[0, covered], weights[covered])
@@ -46,6 +47,31 @@ def solve_windows(windows: Windows, wanted: Wanted, float32: frozenset[int]) -> 
 
     # Each span sums its first window afresh, so it should be much longer than one.
     for_each(solve, even_spans(len(starts), 8 * max(FITS_A_TASK, longest)))
+    return fits
+
+
+def solve_fading(
+    windows: Windows, half_lives: Floats, wanted: Wanted, float32: frozenset[int]
+) -> Fits:
+    """For windows that reach back to their series' start. See `kernels.decay`."""
+    size, count = windows.rows.shape[-1], len(windows.starts)
+    fits = wanted.new_fits(count, size, pivots=True)
+
+    def solve(span: slice) -> None:
+        part = windows._replace(starts=windows.starts[span], stops=windows.stops[span])
+        squares, extremes = (np.empty((len(part.starts), width)) for width in (size, 2))
+        sums, lanes = _new_sums(size, 1), new_lanes(wanted.intercept, tolerances_of(size, float32))
+        work = sums, sums.frame.copy(), lanes
+        decay.solve_fading(part, half_lives, squares, extremes, *work, fits, span.start)
+        few = np.flatnonzero(squares[:, 0] < size * extremes[:, 1])  # rows that have much weight
+        few = few[may_be_uneven(*extremes[few].T)]
+        frames = np.ones((len(few), HIGH + 1, 1))
+        frames[:, HIGH, 0], counts = extremes[few, 1], part.stops[few] - part.starts[few]
+        drowned = are_drowned(squares[few], fits.pivots[:, span][:, few].T, frames, counts)
+        fits.ranks[span][few[drowned]] = DROWNED
+
+    # Each span adds up its series from the start, so any cuts give the same bits, and few are best.
+    for_each(solve, even_spans(count, max(count // thread_count() + 1, FITS_A_TASK)))
     return fits
 
 

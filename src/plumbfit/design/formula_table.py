@@ -69,6 +69,8 @@ class FormulaTable:
 
     @cached_property
     def _states(self) -> States:
+        if self.formula.learners:
+            self.reader.require_rereadable(self.formula.learners[0].key)
         return learn_states(self.formula, self.reader, self.roles.weights)
 
     def design(self) -> Design:

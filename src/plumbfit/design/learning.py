@@ -1,8 +1,9 @@
 """The states of a formula's transforms, from all the rows."""
 
 import operator
+from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -10,14 +11,21 @@ from plumbfit.formula.terms import Formula
 from plumbfit.formula.transform import Learner, Scope, State, States, Transform
 from plumbfit.sources.batch import Batch, missing_cells
 from plumbfit.sources.columns.conversion import high_part
-from plumbfit.sources.reader import Reader
+
+Result = TypeVar("Result")
 
 
-def learn_states(formula: Formula, reader: Reader, weights: Transform | None) -> States:
+class Batches(Protocol):
+    """Rows that can be read again and again."""
+
+    def fold(
+        self, task: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result: ...
+
+
+def learn_states(formula: Formula, reader: Batches, weights: Transform | None) -> States:
     """Each pass serves every learner whose own arguments are ready."""
     states: dict[str, State] = {}
-    if formula.learners:
-        reader.require_rereadable(formula.learners[0].key)
 
     def is_waiting(part: Transform) -> bool:
         return isinstance(part, Learner) and not part.is_learned(states.get(part.key))

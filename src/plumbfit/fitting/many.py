@@ -11,9 +11,9 @@ import polars as pl
 
 from plumbfit.arrays import Array, Flags, Integers
 from plumbfit.core.labels import objects
-from plumbfit.core.many import DROWNED, Fits
+from plumbfit.core.many import DROWNED, OUT_OF_RANGE, Fits
 from plumbfit.core.pile import Pile
-from plumbfit.design.design import Design, Encoded
+from plumbfit.design.design import Design, Encoded, Levels
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.formula_table import FormulaTable
 from plumbfit.design.level_checks import refuse_twins
@@ -22,6 +22,7 @@ from plumbfit.design.roles import Roles
 from plumbfit.design.tally import piled_tally, placed
 from plumbfit.errors import InputError
 from plumbfit.formula.coding import ONES, TARGET, Coding, Key, TermColumn
+from plumbfit.formula.terms import Formula
 from plumbfit.inference.dependencies import claim_order
 from plumbfit.sources.batch import Batch
 from plumbfit.sources.columns import dates
@@ -33,8 +34,8 @@ Result = TypeVar("Result")
 
 MOST_TERMS = 200
 
-_STATUSES = ["ok", "too_few_rows", "rank_deficient", "uneven_weights"]
-_OK, _TOO_FEW_ROWS, _RANK_DEFICIENT, _UNEVEN_WEIGHTS = range(len(_STATUSES))
+_STATUSES = ["ok", "too_few_rows", "rank_deficient", "uneven_weights", "out_of_range"]
+_OK, _TOO_FEW_ROWS, _RANK_DEFICIENT, _UNEVEN_WEIGHTS, _OUT_OF_RANGE = range(len(_STATUSES))
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Columns:
     coding: Coding
     written: list[TermColumn]
     turns: Integers  # the ones and those columns, in the order in which they claim their place
+    levels: Levels
 
     @property
     def keys(self) -> list[Key]:
@@ -74,7 +76,9 @@ class Many:
         na: Missing | None,
         client: object,
         most_rows: int,
+        learns: bool = False,
     ) -> Self:
+        """`learns` says whether each fit will learn the states of its own terms."""
         names = [by] if isinstance(by, str) else by or []
         if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
             raise InputError("by must be a column's name, or a list of names.")
@@ -82,11 +86,7 @@ class Many:
         table = FormulaTable.open(
             formula, data, replace(roles, groups=tuple(names)), na, client, most_rows, names
         )
-        if learners := table.formula.learners:
-            raise InputError(
-                f"{learners[0].key} is learned from all the rows, so each fit would depend on rows "
-                "outside it. Use a fixed transformation, such as I(x - 10) or poly(x, 2, raw=True)."
-            )
+        _refuse_shared_learning(table.formula, learns)
         return cls(table, _columns(table))
 
     def scan(
@@ -131,21 +131,24 @@ class Many:
         is_exact = column.dtype != pl.Object and column.to_list() == values
         return column if is_exact else pl.Series(list(map(str, values)))
 
-    def frame(self, counts: Integers, fits: Fits, short: Flags | bool = False) -> pl.DataFrame:
+    def frame(
+        self, counts: Integers, fits: Fits, short: Flags | bool = False, penalised: bool = False
+    ) -> pl.DataFrame:
         """`short` flags fits that lack rows for a reason of their own."""
         names = ["Intercept", *(column.name for column in self.columns.written)]
         terms = list(zip(names, np.argsort(self.columns.turns), strict=True))
         terms = terms if self.table.formula.intercept else terms[1:]
         status = np.full(len(counts), _OK, np.uint32)
         status[fits.ranks < len(terms)] = _RANK_DEFICIENT
-        status[drowned := fits.ranks == DROWNED] = _UNEVEN_WEIGHTS
-        status[too_few := (counts < len(terms)) | short] = _TOO_FEW_ROWS
+        status[fits.ranks == DROWNED] = _UNEVEN_WEIGHTS
+        status[fits.ranks == OUT_OF_RANGE] = _OUT_OF_RANGE
+        status[too_few := (counts < (1 if penalised else len(terms))) | short] = _TOO_FEW_ROWS
         figures = [(term, fits.coef[place]) for term, place in terms]
         if len(fits.errors):
             figures += [(f"se_{term}", fits.errors[place]) for term, place in terms]
         if len(fits.r2):
             figures.append(("fit_r2", fits.r2[0]))
-        withheld = np.flatnonzero(too_few | drowned)
+        withheld = np.flatnonzero(too_few | (fits.ranks < 0))
         for _, values in figures:
             values[withheld] = np.nan
         columns = [
@@ -153,6 +156,10 @@ class Many:
             pl.Series("fit_n", counts),
             *(pl.Series(name, values) for name, values in figures),
         ]
+        return self.table_of(columns)
+
+    def table_of(self, columns: list[pl.Series]) -> pl.DataFrame:
+        """Which the keys will join."""
         keys = [use.column for use in self.table.roles.groups]
         ((name, count),) = Counter([*keys, *(column.name for column in columns)]).most_common(1)
         if count > 1:
@@ -160,6 +167,18 @@ class Many:
                 f"The result would have two columns named {name!r}. Rename or copy that column."
             )
         return pl.DataFrame(columns)
+
+
+def _refuse_shared_learning(formula: Formula, each_learns: bool) -> None:
+    # A category must have the same levels in every fit.
+    shared = [f for f in formula.factors.values() if f.is_marked] if each_learns else []
+    within = [part for f in shared for part in f.transform.walk()]
+    for learner in formula.learners:
+        if not each_learns or learner in within:
+            raise InputError(
+                f"{learner.key} is learned from all the rows, so each fit would depend on rows "
+                "outside it. Use a fixed transformation, such as I(x - 10) or poly(x, 2, raw=True)."
+            )
 
 
 def _columns(table: FormulaTable) -> Columns:
@@ -171,6 +190,6 @@ def _columns(table: FormulaTable) -> Columns:
         if (tally := pile.total()).moments.n:
             inputs = FormulaInputs.of(design, tally, table.settings)
             refuse_twins(design, inputs.levels, table.reader.is_written)
-            return Columns(design.coding, inputs.columns, claim_order(inputs))
+            return Columns(design.coding, inputs.columns, claim_order(inputs), inputs.levels)
     written = design.coding.columns(dict.fromkeys(design.categories, ()), {})
-    return Columns(design.coding, written, np.arange(len(written) + 1))
+    return Columns(design.coding, written, np.arange(len(written) + 1), {})

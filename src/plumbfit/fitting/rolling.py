@@ -1,27 +1,25 @@
 """A model for the window of rows that ends at each row."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
-from typing import Literal
+from datetime import timedelta
+from functools import partial, reduce
+from numbers import Real
 
 import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Flags, Floats, Integers
 from plumbfit.checks import check_count
-from plumbfit.core.labels import Labels, inverse
+from plumbfit.core.labels import inverse
 from plumbfit.core.many import Wanted
-from plumbfit.core.rows import Block, placed
 from plumbfit.core.times import Times
-from plumbfit.core.windows import Windows, solve_windows
-from plumbfit.design.design import Design, groups_of
-from plumbfit.design.role_columns import RoleColumns
+from plumbfit.core.windows import Windows, solve_fading, solve_windows
 from plumbfit.design.roles import Role, Roles
 from plumbfit.design.tally import Census
 from plumbfit.errors import InputError
-from plumbfit.fitting.many import Columns, Many
-from plumbfit.sources.batch import Batch, missing_cells
+from plumbfit.fitting.durations import Duration
+from plumbfit.fitting.many import Many
+from plumbfit.fitting.series import Series
 from plumbfit.sources.options import Data, Missing
 from plumbfit.sources.parts import MOST_ROWS
 
@@ -29,8 +27,9 @@ from plumbfit.sources.parts import MOST_ROWS
 def fit_rolling(
     formula: str,
     data: Data,
-    window: int | Literal["expanding"] | None,
+    window: int | str | timedelta | None = None,
     *,
+    half_life: float | str | timedelta | None = None,
     by: str | Sequence[str] | None = None,
     order: Role | None = None,
     panel: str | None = None,
@@ -39,6 +38,7 @@ def fit_rolling(
     weights: Role | None = None,
     se: bool = False,
     r2: bool = False,
+    predictions: bool = False,
     na: Missing | None = None,
 ) -> pl.DataFrame:
     """One row for each input row, in input order, with the columns of `fit_groups`.
@@ -48,19 +48,30 @@ def fit_rolling(
     Args:
         formula: Such as "log(price) ~ mileage".
         data: The table, in any form that `fit` takes but Dask's.
-        window: Each fit is of its row and this many, less one, before it. "expanding" or None
-            reaches back to the first row.
+        window: Each fit is of its row and this many, less one, before it. Or a time, such as "90d":
+            the rows that are less than this long before it in `order`, and those of its own time.
+            "expanding" or None reaches back to the first row.
+        half_life: In place of a window, a weight that halves with every so many rows back, or with
+            every such time.
         by: The column, or the columns, within whose groups the windows run.
         order: Each row's time, which sorts the rows; by default, they are taken as they come.
         panel: Each row's unit. No window spans two units, so it serves as one more key in `by`.
         where: The rows to use. The others are in no window, and have the status "left_out".
-        min_rows: How many complete rows a window needs for a fit; by default, it must be full.
+        min_rows: How many complete rows a window needs for a fit; by default, a window of rows
+            must be full.
         weights: A column's name, an expression, or one value a row.
         se: Whether to add a column se_<term> for each term.
         r2: Whether to add the column fit_r2.
+        predictions: Whether to add the column fit_predicted: each row's target by the fit before
+            its own, which has only earlier rows. The row's own target may be missing.
         na: The cells that mean missing, in place of the defaults.
     """
-    length = _length(window, min_rows)
+    length, fading = _length(window, min_rows), _half_life(half_life)
+    if length and fading:
+        raise InputError("Give a window or a half_life, not both.")
+    duration = next((d for d in (length, fading) if isinstance(d, Duration)), None)
+    if duration and order is None:
+        raise InputError(f"{duration.text} is a time, so give each row's time as order (--order).")
     if hasattr(type(data), "dask"):
         raise InputError(
             "A rolling fit needs its rows in one process. Compute the Dask DataFrame first."
@@ -71,43 +82,106 @@ def fit_rolling(
         formula, data, by, Roles(weights, order=order, where=where), na, None, MOST_ROWS
     )
     many.table.reader.require_fixed_order("A rolling fit")
-    parts = many.scan(_Part.of, list.__iadd__)
+    parts = many.scan(partial(Series.of, predictions), list.__iadd__)
+    if duration and many.table.roles.order:
+        duration.require_fitting(many.table.reader.readings[many.table.roles.order])
     reduce(Census.__add__, (part.census for part in parts)).report()
-    whole = _Part.joined(parts)
+    whole = Series.joined(parts)
     sequence, runs = whole.sequence()
-    starts, stops, unfilled = _row_windows(runs, length)
-    if not whole.complete.all():
-        before = np.append(0, np.cumsum(whole.complete[sequence]))
+    times = whole.times[sequence] if duration and whole.times is not None else None
+    starts, stops, unfilled = _bounds(runs, length, times)
+    earlier = _earlier(stops) if predictions else None
+    complete = None if whole.complete.all() else whole.complete[sequence]
+    if complete is not None:
+        before = np.append(0, np.cumsum(complete))
         starts, stops = before[starts], before[stops]
-    windows = Windows(*whole.take_complete(sequence), starts, stops)
-    solved = solve_windows(windows, Wanted(many.table.formula.intercept, se, r2), whole.float32)
-    counts = stops - starts
+    solve = partial(solve_windows, float32=whole.float32)
+    if fading:
+        gaps = _half_lives(fading, times, complete, len(stops))
+        solve = partial(solve_fading, half_lives=gaps, float32=whole.float32)
+    windows = Windows(*whole.take_complete(sequence), starts, stops, np.empty((0, 0, 0)))
+    intercept, counts = many.table.formula.intercept, stops - starts
+    solved = solve(windows, wanted=Wanted(intercept, se, r2))
     fits = many.frame(counts, solved, counts < min_rows if min_rows else unfilled)
+    if earlier is not None:
+        probes = np.ascontiguousarray(whole.probes[:, sequence])
+        taken = np.maximum(earlier, 0)
+        windows = windows._replace(starts=starts[taken], stops=stops[taken], probes=probes)
+        values = solve(windows, wanted=Wanted(intercept, False, False, True)).predicted[0]
+        is_fitted = fits["fit_status"].is_in(["ok", "rank_deficient"]).to_numpy()
+        values[(earlier < _firsts(runs)) | ~is_fitted[taken]] = np.nan
+        fits = many.table_of([*fits, pl.Series("fit_predicted", values)])
     fits = fits if isinstance(sequence, slice) else fits[inverse(sequence)]
     return _for_each_input_row(pl.DataFrame([*whole.key_columns(many), *fits]), whole.used)
 
 
-def _length(window: int | str | None, min_rows: int | None) -> int | None:
+def _length(window: int | str | timedelta | None, min_rows: int | None) -> int | Duration | None:
     if min_rows is not None:
         check_count("min_rows", min_rows)
     if window is None or window == "expanding":
         return None
-    check_count('window, unless it is "expanding",', window)
-    if min_rows is not None and min_rows > int(window):
+    if isinstance(window, str | timedelta):
+        return Duration.of("window", window)
+    check_count('window, unless it is "expanding" or a time,', window)
+    if min_rows is not None and min_rows > window:
         raise InputError(f"min_rows is {min_rows}, which a window of {window} rows never reaches.")
     return int(window)
 
 
-def _row_windows(runs: Integers, length: int | None) -> tuple[Integers, Integers, Flags]:
-    """Each row's window within its run of rows: the start, the stop, and whether it is unfilled."""
-    sizes = runs[:, 1] - runs[:, 0]
-    stops = np.arange(1, sizes.sum() + 1)
-    if length is None:
-        return np.repeat(runs[:, 0], sizes), stops, np.zeros(len(stops), bool)
-    firsts = runs[0, 0] if len(runs) == 1 else np.repeat(runs[:, 0], sizes)
-    starts = stops - length
-    unfilled = starts < firsts
-    return np.maximum(starts, firsts, out=starts), stops, unfilled
+def _half_life(given: float | str | timedelta | None) -> float | Duration | None:
+    if isinstance(given, str | timedelta):
+        return Duration.of("half_life", given)
+    if given is not None and not (isinstance(given, Real) and 0 < float(given) < np.inf):
+        raise InputError(f'half_life must be above zero, or a time such as "30d", not {given!r}.')
+    return None if given is None else float(given)
+
+
+def _firsts(runs: Integers) -> Integers:
+    """For each row, the first of its run."""
+    return np.repeat(runs[:, 0], runs[:, 1] - runs[:, 0])
+
+
+def _bounds(
+    runs: Integers, length: int | Duration | None, times: Times | None
+) -> tuple[Integers, Integers, Flags | bool]:
+    """Each row's window within its run of rows: the start, the stop, and whether it is unfilled.
+
+    With `times`, the rows of one time share their window.
+    """
+    stops = np.arange(1, (runs[:, 1] - runs[:, 0]).sum() + 1)
+    if isinstance(length, int):
+        firsts = runs[0, 0] if len(runs) == 1 else _firsts(runs)
+        starts = stops - length
+        unfilled = starts < firsts
+        return np.maximum(starts, firsts, out=starts), stops, unfilled
+    firsts = _firsts(runs)
+    if times is None:
+        return firsts, stops, False
+    is_last = np.ones(len(stops), bool)
+    is_last[:-1] = times.high[1:] != times.high[:-1]
+    if times.low is not None:
+        is_last[:-1] |= times.low[1:] != times.low[:-1]
+    is_last[runs[runs[:, 1] > 0, 1] - 1] = True
+    if not is_last.all():
+        stops = np.repeat(ends := stops[is_last], np.diff(ends, prepend=0))
+    return length.starts(times, firsts) if length else firsts, stops, False
+
+
+def _earlier(stops: Integers) -> Integers:
+    """For each row, the last whose window stops short of it."""
+    return np.searchsorted(stops, np.arange(len(stops)), "right") - 1
+
+
+def _half_lives(
+    half_life: float | Duration, times: Times | None, complete: Flags | None, rows: int
+) -> Floats:
+    """From each complete row to the one before."""
+    if isinstance(half_life, Duration):
+        assert times is not None
+        return half_life.between(times if complete is None else times[complete])
+    if complete is None:
+        return np.full(rows, 1 / half_life)
+    return np.diff(np.flatnonzero(complete), prepend=0) / half_life
 
 
 def _for_each_input_row(fits: pl.DataFrame, used: Flags) -> pl.DataFrame:
@@ -120,101 +194,3 @@ def _for_each_input_row(fits: pl.DataFrame, used: Flags) -> pl.DataFrame:
         fit_n=pl.lit(0, fits.schema["fit_n"]),
     )
     return pl.concat([fits, left_out])[np.where(used, np.cumsum(used) - 1, len(fits))]
-
-
-@dataclass
-class _Part:
-    """Input rows: the numbers of the complete ones, and the keys of all that are used."""
-
-    used: Flags  # for each input row
-    complete: Flags  # for each that is used
-    rows: Floats
-    weights: Floats  # or empty
-    groups: Labels | None
-    times: Times | None
-    census: Census
-    float32: frozenset[int]
-
-    @classmethod
-    def of(
-        cls, columns: Columns, design: Design, roles: RoleColumns, batch: Batch
-    ) -> "list[_Part]":
-        for use in filter(None, (*roles.groups, roles.order)):
-            if (missing := missing_cells(batch.columns[use])) is not None:
-                raise InputError(
-                    f"{use.column} is missing at {batch.place(missing.argmax())}, so that row has "
-                    "no place in any window. Remove such rows."
-                )
-        encoded = columns.encode(design, replace(roles, groups=()), batch, checked=True)
-        block, (used, complete) = encoded.block, np.zeros((2, batch.span), bool)
-        used[batch.picks], complete[encoded.batch.picks] = True, True
-        part = cls(
-            used,
-            complete[batch.picks],
-            _matrix(block),
-            np.empty(0) if block.weights is None else block.weights.astype(float),
-            groups_of(batch, roles),
-            batch.times(roles.order).copy() if roles.order else None,
-            Census.of_left_out(encoded),
-            placed(block.float32_columns(), block.stored_places()),
-        )
-        return [part]
-
-    @staticmethod
-    def joined(parts: "list[_Part]") -> "_Part":
-        depth, size = max(len(part.rows) for part in parts), parts[0].rows.shape[-1]
-        rows, start = np.zeros((depth, sum(part.rows.shape[1] for part in parts), size)), 0
-        for part in parts:
-            rows[: len(part.rows), start : (start := start + part.rows.shape[1])] = part.rows
-        groups = [part.groups for part in parts if part.groups is not None]
-        times = [part.times for part in parts if part.times is not None]
-        return _Part(
-            np.concatenate([part.used for part in parts]),
-            np.concatenate([part.complete for part in parts]),
-            rows,
-            np.concatenate([part.weights for part in parts]),
-            Labels.joined(groups) if groups else None,
-            Times.joined(times) if times else None,
-            parts[0].census,
-            frozenset[int]().union(*(part.float32 for part in parts)),
-        )
-
-    def sequence(self) -> tuple[Integers | slice, Integers]:
-        """The rows by group and then by time, and each group's (start, stop) among them."""
-        by_time = None if self.times is None else np.argsort(self.times.sortable(), kind="stable")
-        sequence: Integers | slice = slice(None) if by_time is None else by_time
-        if self.groups is None:
-            return sequence, np.array([[0, len(self.complete)]])
-        destinations, runs = self.groups[sequence].runs()
-        if destinations is not None:
-            sequence = inverse(destinations) if by_time is None else by_time[inverse(destinations)]
-        return sequence, runs
-
-    def take_complete(self, sequence: Integers | slice) -> tuple[Floats, Floats]:
-        if isinstance(sequence, slice):
-            return self.rows, self.weights
-        picks = (np.cumsum(self.complete) - 1)[sequence[self.complete[sequence]]]
-        return self.rows.take(picks, axis=1), self.weights[picks] if len(
-            self.weights
-        ) else self.weights
-
-    def key_columns(self, many: Many) -> list[pl.Series]:
-        if self.groups is None:
-            return []
-        return [key.gather(self.groups.codes) for key in many.key_columns(self.groups.levels)]
-
-
-def _matrix(block: Block) -> Floats:
-    """Parts × rows × columns: the values and, if any column has them, their low parts."""
-    blocks = [block := block.with_low_parts()]
-    if block.places is not None:
-        later = np.ones(len(block.places), bool)
-        later[np.unique(block.places, return_index=True)[1]] = False
-        if (later & (block.places >= 0)).any():
-            blocks = [
-                replace(block, places=np.where(side, block.places, -1)) for side in (~later, later)
-            ]
-    matrix = np.empty((len(blocks), block.rows, block.size))
-    for part, values in zip(blocks, matrix, strict=True):
-        part.matrix(out=values.T)
-    return matrix

@@ -68,7 +68,8 @@ def move(sums: Floats, frame: Floats, wanted: Floats) -> None:
                 _scale_entry(sums, j, k, weight_ratio)
     for j in range(1, size):
         ratio = wanted[SCALE, j] / frame[SCALE, j]
-        gap = ((frame[SHIFT, j] - wanted[SHIFT, j]) * wanted[SCALE, j], 0.0)
+        high, low = add((frame[SHIFT, j], 0.0), (-wanted[SHIFT, j], 0.0))
+        gap = high * wanted[SCALE, j], low * wanted[SCALE, j]
         if ratio == 1.0 and gap[0] == 0.0:
             continue
         # z ← ratio·z + gap·1, along row j and then down column j; the diagonal gets both.

@@ -5,6 +5,7 @@ that has a branch. No lane has any part in another's result.
 """
 
 import math
+import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,11 @@ from plumbfit.kernels.packing import aligned_zeros
 from plumbfit.kernels.simd import LANES, Vector, full, highest, if_above, larger, root
 
 # The rows of `Lanes.columns`, after SHIFT and SCALE. The first three are as in `kernels.factor`.
-_PIVOT, _ROUNDING, _BOUND, _VARIANCE = range(2, 6)
+_PIVOT, _ROUNDING, _BOUND, _PROBE, _VARIANCE = range(2, 7)
+_LARGEST = sys.float_info.max
+
+OUT_OF_RANGE = -2
+"""In place of the rank of a fit with a coefficient that float64 cannot hold."""
 
 
 class Fits(NamedTuple):
@@ -27,6 +32,7 @@ class Fits(NamedTuple):
 
     ranks: Array
     r2: Floats  # one row
+    predicted: Floats  # one row, for the probes
     coef: Floats  # a row for each feature, the ones first
     errors: Floats
     pivots: Floats
@@ -89,6 +95,16 @@ def enter(lanes: Lanes, lane: int, sums: Floats, frame: Floats, rows: float) -> 
         columns[SHIFT, place] = frame[SHIFT, j] * frame[SCALE, j]
         columns[SCALE, place] = frame[SCALE, j]
     lanes.counts[lane] = rows
+
+
+@inlined
+def enter_probe(lanes: Lanes, lane: int, probes: Floats, row: int) -> None:
+    """After `enter`, the features of a row to predict. `probes` is parts × rows × features."""
+    columns = lanes.columns
+    for j in range(probes.shape[2]):
+        place = j * LANES + lane
+        scale, low = columns[SCALE, place], probes[1, row, j] if len(probes) > 1 else 0.0
+        columns[_PROBE, place] = (probes[0, row, j] * scale - columns[SHIFT, place]) + low * scale
 
 
 @inlined
@@ -198,21 +214,56 @@ def _reported(lanes: Lanes, j: int, values: Vector) -> Vector:
 
 
 @routine
+def _predict(lanes: Lanes, weight: Vector, result: int, count: int) -> None:
+    """Eliminate the probe as one more row. What is left of a dependent column must be rounding."""
+    matrix, columns, fit = lanes.matrix, lanes.columns, lanes.fit
+    target, zero = matrix.shape[1] - 1, full(0.0, 1)
+    for j in range(target):
+        store_run(fit, 0, j * LANES, (_get(columns, _PROBE, j), zero))
+    store_run(fit, 0, target * LANES, (_get(columns, SHIFT, target) * -1.0, zero))
+    for k in range(target):
+        for j in range(k + 1, target + 1):
+            _subtract(fit, 0, j, _entry(matrix, k, j), _entry(fit, 0, k))
+    value = _entry(fit, 0, target)[0] * -1.0 / _get(columns, SCALE, target)
+    for j in range(1, target):
+        rounding = 64.0 * _get(columns, _BOUND, j) / root(weight)
+        slack = 1e-8 * _size(_get(columns, _PROBE, j)) + rounding
+        if_dependent = if_above(_size(_entry(fit, 0, j)[0]), slack, math.nan, value)
+        value = if_above(_get(columns, _PIVOT, j), 0.0, value, if_dependent)
+    store_first(result, value, count)
+
+
+@inlined
+def _is_out_of_range(lanes: Lanes, j: int, scaled: Vector, coef: Vector, spread: Vector) -> Vector:
+    """One where a coefficient overflows, or underflows although it matters."""
+    matters = if_above(scaled * _get(lanes.columns, _PIVOT, j) * scaled, 1e-24 * spread, 1.0, 0.0)
+    # The smallest size allowed is 1e-312, but arithmetic on such a number is slow.
+    underflows = if_above(1e-300, _size(coef) * 1e12, matters, 0.0)
+    return if_above(_size(coef), _LARGEST, 1.0, underflows)
+
+
+@routine
 def solve(lanes: Lanes, fits: Fits, first: int, count: int) -> None:
     """Solve the first `count` lanes, as the fits from `first` on."""
-    features = lanes.matrix.shape[1] - 1
+    features, weight = lanes.matrix.shape[1] - 1, _entry(lanes.matrix, 0, 0)[0]
     rank, residual, spread = _factorise(lanes)
-    store(at(lanes.ranks, 0), rank)
-    for lane in range(count):
-        fits.ranks[first + lane] = lanes.ranks[lane]
+    if len(fits.predicted):
+        _predict(lanes, weight, at(fits.predicted, (0, first)), count)
     if len(fits.r2):
         store_first(at(fits.r2, (0, first)), _r2(lanes, residual, spread), count)
     for j in range(len(fits.pivots)):
         store_first(at(fits.pivots, (j, first)), _get(lanes.columns, _PIVOT, j), count)
     _regress_unshifted(lanes, features)
+    verdict = rank
     for j in range(features):
-        coef = _reported(lanes, j, _entry(lanes.fit, 0, j)[0])
+        scaled = _entry(lanes.fit, 0, j)[0]
+        coef = _reported(lanes, j, scaled)
         store_first(at(fits.coef, (j, first)), coef, count)
+        lost = _is_out_of_range(lanes, j, scaled, coef, spread)
+        verdict = if_above(lost, 0.0, float(OUT_OF_RANGE), verdict)
+    store(at(lanes.ranks, 0), verdict)
+    for lane in range(count):
+        fits.ranks[first + lane] = lanes.ranks[lane]
     if len(fits.errors):
         _invert(lanes)
         spare = load(at(lanes.counts, 0), 1) - rank

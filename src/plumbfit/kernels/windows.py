@@ -12,7 +12,7 @@ from plumbfit.arrays import Floats, Integers
 from plumbfit.kernels.compiler import inlined, kernel, routine
 from plumbfit.kernels.double_double import add, divide, get, load_run, multiply, store_run
 from plumbfit.kernels.frames import SCALE, SHIFT, fit_range
-from plumbfit.kernels.lanes import Fits, Lanes, enter, solve
+from plumbfit.kernels.lanes import Fits, Lanes, enter, enter_probe, solve
 from plumbfit.kernels.many import clear
 from plumbfit.kernels.memory import at, load, load_first
 from plumbfit.kernels.simd import LANES, larger, smaller
@@ -31,6 +31,7 @@ class Windows(NamedTuple):
     weights: Floats  # or empty
     starts: Integers
     stops: Integers
+    probes: Floats  # parts × windows × features: a row for each to predict, or no parts
 
 
 class Sums(NamedTuple):
@@ -43,6 +44,25 @@ class Sums(NamedTuple):
     window: Floats
     frame: Floats  # its shifts and scales alone
     row: Floats  # one, in that frame
+
+
+@kernel
+def find_starts(
+    high: Floats,
+    low: Floats,
+    edge_high: Floats,
+    edge_low: Floats,
+    unit: float,
+    firsts: Integers,
+    starts: Integers,
+) -> None:
+    """For each row, the first of its series whose time, high·unit + low, is past the row's edge."""
+    row = 0
+    for k in range(len(high)):
+        row = max(row, firsts[k])
+        while row < k and (high[row] - edge_high[k]) * unit + (low[row] - edge_low[k]) <= 0.0:
+            row += 1
+        starts[k] = row
 
 
 @kernel
@@ -80,7 +100,7 @@ def fit_frames(
 
 
 @inlined
-def _add_row(result: Floats, earlier: Floats, windows: Windows, sums: Sums, row: int) -> None:
+def add_row(result: Floats, earlier: Floats, windows: Windows, sums: Sums, row: int) -> None:
     """result = earlier + w·z zᵀ."""
     rows, frame, z, size = windows.rows, sums.frame, sums.row, result.shape[1]
     for j in range(0, size, LANES):
@@ -110,7 +130,7 @@ def _fill_marks(windows: Windows, sums: Sums, pivot: int, last: int) -> None:
     for mark in range(1, last + 1):
         clear(marks[mark])
         for back in range((mark - 1) * stretch, mark * stretch):
-            _add_row(marks[mark], marks[mark], windows, sums, pivot - back)
+            add_row(marks[mark], marks[mark], windows, sums, pivot - back)
         _join(marks[mark], marks[mark], marks[mark - 1])
 
 
@@ -119,7 +139,7 @@ def _fill_tails(windows: Windows, sums: Sums, mark: int, row: int, count: int) -
     """From a mark, add `count` rows, going back from this one."""
     for back in range(count):
         earlier = sums.tails[back - 1] if back else sums.marks[mark]
-        _add_row(sums.tails[back], earlier, windows, sums, row - back)
+        add_row(sums.tails[back], earlier, windows, sums, row - back)
 
 
 @routine
@@ -144,7 +164,7 @@ def _is_off_centre(window: Floats, frame: Floats, j: int, share: float) -> bool:
 
 
 @inlined
-def _needs_centring(window: Floats, frame: Floats) -> bool:
+def needs_centring(window: Floats, frame: Floats) -> bool:
     found = False
     for j in range(1, window.shape[1]):
         found |= _is_off_centre(window, frame, j, _OFF_CENTRE)
@@ -152,7 +172,7 @@ def _needs_centring(window: Floats, frame: Floats) -> bool:
 
 
 @routine
-def _centre(window: Floats, frame: Floats) -> None:
+def centre(window: Floats, frame: Floats) -> None:
     """Move shifts to the means, or to zero where that may be as good."""
     for j in range(1, window.shape[1]):
         if _is_off_centre(window, frame, j, _WORTH_MOVING):
@@ -168,6 +188,19 @@ def _note_squares(squares: Floats, window: Floats, frame: Floats, wanted: Floats
     for j in range(len(squares)):
         gap = frame[SHIFT, j] * frame[SCALE, j] - wanted[SHIFT, j] * frame[SCALE, j]
         squares[j] = window[0, j, j] + gap * (2.0 * window[0, j, 0] + gap * window[0, 0, 0])
+
+
+@inlined
+def finish(
+    windows: Windows, k: int, sums: Sums, rows: float, lanes: Lanes, fits: Fits, first: int
+) -> None:
+    """Put the sums of window k in a lane, and solve once there is no more to wait for."""
+    lane = k % LANES
+    enter(lanes, lane, sums.window, sums.frame, rows)
+    if len(windows.probes):
+        enter_probe(lanes, lane, windows.probes, first + k)
+    if lane == LANES - 1 or k == len(windows.starts) - 1:
+        solve(lanes, fits, first + k - lane, lane + 1)
 
 
 @kernel
@@ -205,7 +238,7 @@ def solve_windows(
                 filled = pivot - mark * stretch
                 _fill_tails(windows, sums, mark, filled, filled - start + 1)
             for row in range(added, stop):
-                _add_row(head, head, windows, sums, row)
+                add_row(head, head, windows, sums, row)
                 if (row - pivot) % _RUN == 0:
                     _join(sums.runs, sums.runs, head)
                     clear(head)
@@ -213,13 +246,10 @@ def solve_windows(
             _join(window, head, sums.tails[filled - start])
             if stop - pivot > _RUN:
                 _join(window, window, sums.runs)
-            if moves == _MOST_MOVES or not (lanes.intercept and _needs_centring(window, frame)):
+            if moves == _MOST_MOVES or not (lanes.intercept and needs_centring(window, frame)):
                 break
-            _centre(window, frame)
+            centre(window, frame)
             pivot = -1
         if len(frames):
             _note_squares(squares[k], window, frame, frames[k])
-        lane = k % LANES
-        enter(lanes, lane, window, frame, float(stop - start))
-        if lane == LANES - 1 or k == len(windows.starts) - 1:
-            solve(lanes, fits, first + k - lane, lane + 1)
+        finish(windows, k, sums, float(stop - start), lanes, fits, first)

@@ -1,0 +1,137 @@
+"""A table's rows in memory, as windows need them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from plumbfit.arrays import Flags, Floats, Integers
+from plumbfit.core.labels import Labels, inverse
+from plumbfit.core.rows import Block, placed
+from plumbfit.core.times import Times
+from plumbfit.design import tally
+from plumbfit.design.design import Design, groups_of
+from plumbfit.design.role_columns import RoleColumns
+from plumbfit.design.tally import Census
+from plumbfit.errors import InputError
+from plumbfit.fitting.many import Columns, Many
+from plumbfit.sources.batch import Batch, missing_cells
+
+
+@dataclass
+class Series:
+    """Input rows: the numbers of the complete ones, and the keys of all that are used."""
+
+    used: Flags  # for each input row
+    complete: Flags  # for each that is used
+    rows: Floats
+    weights: Floats  # or empty
+    probes: Floats  # the features of each row that is used, if it is to be predicted
+    groups: Labels | None
+    times: Times | None
+    census: Census
+    float32: frozenset[int]
+
+    @classmethod
+    def of(
+        cls, predicts: bool, columns: Columns, design: Design, roles: RoleColumns, batch: Batch
+    ) -> "list[Series]":
+        for use in filter(None, (*roles.groups, roles.order)):
+            if (missing := missing_cells(batch.columns[use])) is not None:
+                raise InputError(
+                    f"{use.column} is missing at {batch.place(missing.argmax())}, so that row has "
+                    "no place in any window. Remove such rows."
+                )
+        encoded = columns.encode(design, replace(roles, groups=()), batch, checked=True)
+        block, (used, complete) = encoded.block, np.zeros((2, batch.span), bool)
+        used[batch.picks], complete[encoded.batch.picks] = True, True
+        part = cls(
+            used,
+            complete[batch.picks],
+            _matrix(block),
+            np.empty(0) if block.weights is None else block.weights.astype(float),
+            _features(columns, design, batch) if predicts else np.empty((1, 0, 0)),
+            groups_of(batch, roles),
+            batch.times(roles.order).copy() if roles.order else None,
+            Census.of_left_out(encoded),
+            placed(block.float32_columns(), block.stored_places()),
+        )
+        return [part]
+
+    @staticmethod
+    def joined(parts: "list[Series]") -> "Series":
+        groups = [part.groups for part in parts if part.groups is not None]
+        times = [part.times for part in parts if part.times is not None]
+        return Series(
+            np.concatenate([part.used for part in parts]),
+            np.concatenate([part.complete for part in parts]),
+            _stacked([part.rows for part in parts]),
+            np.concatenate([part.weights for part in parts]),
+            _stacked([part.probes for part in parts]),
+            Labels.joined(groups) if groups else None,
+            Times.joined(times) if times else None,
+            parts[0].census,
+            frozenset[int]().union(*(part.float32 for part in parts)),
+        )
+
+    def sequence(self) -> tuple[Integers | slice, Integers]:
+        """The rows by group and then by time, and each group's (start, stop) among them."""
+        by_time = None if self.times is None else np.argsort(self.times.sortable(), kind="stable")
+        sequence: Integers | slice = slice(None) if by_time is None else by_time
+        if self.groups is None:
+            return sequence, np.array([[0, len(self.complete)]])
+        destinations, runs = self.groups[sequence].runs()
+        if destinations is not None:
+            sequence = inverse(destinations) if by_time is None else by_time[inverse(destinations)]
+        return sequence, runs
+
+    def take_complete(self, sequence: Integers | slice) -> tuple[Floats, Floats]:
+        if isinstance(sequence, slice):
+            return self.rows, self.weights
+        picks = (np.cumsum(self.complete) - 1)[sequence[self.complete[sequence]]]
+        return self.rows.take(picks, axis=1), self.weights[picks] if len(
+            self.weights
+        ) else self.weights
+
+    def key_columns(self, many: Many) -> list[pl.Series]:
+        if self.groups is None:
+            return []
+        return [key.gather(self.groups.codes) for key in many.key_columns(self.groups.levels)]
+
+
+def _stacked(matrices: list[Floats]) -> Floats:
+    """End to end, with zeros for the low parts that some lack."""
+    depth, rows = max(map(len, matrices)), sum(matrix.shape[1] for matrix in matrices)
+    whole, start = np.zeros((depth, rows, matrices[0].shape[-1])), 0
+    for matrix in matrices:
+        whole[: len(matrix), start : (start := start + matrix.shape[1])] = matrix
+    return whole
+
+
+def _features(columns: Columns, design: Design, batch: Batch) -> Floats:
+    """As `_matrix`, with NaN for a row that lacks one, or whose level is in no fit."""
+    encoded = design.encode(batch, RoleColumns(), with_target=False)
+    known = _matrix(tally.placed(encoded, columns.keys[:-1]))
+    for name, labels in encoded.labels.items():
+        levels = set(columns.levels.get(name, ()))
+        is_unseen = np.array([level not in levels for level in labels.levels.tolist()], bool)
+        known[:, is_unseen[labels.codes]] = np.nan
+    features = np.full((len(known), batch.rows, known.shape[-1]), np.nan)
+    features[:, np.searchsorted(batch.input_rows(), encoded.batch.input_rows())] = known
+    return features
+
+
+def _matrix(block: Block) -> Floats:
+    """Parts × rows × columns: the values and, if any column has them, their low parts."""
+    blocks = [block := block.with_low_parts()]
+    if block.places is not None:
+        later = np.ones(len(block.places), bool)
+        later[np.unique(block.places, return_index=True)[1]] = False
+        if (later & (block.places >= 0)).any():
+            blocks = [
+                replace(block, places=np.where(side, block.places, -1)) for side in (~later, later)
+            ]
+    matrix = np.empty((len(blocks), block.rows, block.size))
+    for part, values in zip(blocks, matrix, strict=True):
+        part.matrix(out=values.T)
+    return matrix
