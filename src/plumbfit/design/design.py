@@ -61,7 +61,10 @@ class Design:
     def coding(self) -> Coding:
         formula = self.formula
         categories = _categories_of(formula, self.readings)
-        return coding_of(formula.terms, formula.intercept, categories, self.flags, self.references)
+        coding = coding_of(
+            formula.terms, formula.intercept, categories, self.flags, self.references
+        )
+        return coding.with_sums(self.states) if formula.learners else coding
 
     @property
     def categories(self) -> dict[str, Factor]:
@@ -98,6 +101,8 @@ class Design:
     @cached_property
     def _trusted(self) -> set[Use]:
         """Uses whose NaN is sure to reach the kernel, which checks for it anyway."""
+        if any(learner.learns_from_complete_rows for learner in self.formula.learners):
+            return set()  # as it may not know the level of an incomplete one
         factors = (self.formula.target, *self.formula.factors.values())
         plain = {f.name for f in factors if f.is_plain and f.name not in self.categories}
         others = {use for f in factors if f.name not in plain for use in f.transform.uses()}
@@ -106,9 +111,8 @@ class Design:
     @cached_property
     def _partial(self) -> dict[str, Transform]:
         """The categories whose argument may leave a row without a level."""
-        return {
-            name: f.transform.arguments[0] for name, f in self.categories.items() if f.is_marked
-        }
+        factors = self.formula.factors.items()
+        return {name: f.transform.arguments[0] for name, f in factors if f.is_marked}
 
     def extrapolated(self, encoded: Encoded, ranges: Mapping[Key, tuple[float, float]]) -> Flags:
         """The rows beyond a spline's knots, or the fitted range of any product of numbers."""

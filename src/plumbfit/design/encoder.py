@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from plumbfit.arrays import Floats, Integers
+from plumbfit.arrays import Floats
 from plumbfit.core.labels import Labels
 from plumbfit.core.rows import Block
 from plumbfit.core.sampling import Sample
@@ -16,8 +16,9 @@ from plumbfit.design.design import Design, Encoded, Levels
 from plumbfit.design.role_columns import RoleColumns
 from plumbfit.design.roles import Unseen
 from plumbfit.design.tally import placed
-from plumbfit.errors import InputError, warn
+from plumbfit.errors import warn
 from plumbfit.formula.coding import TARGET, Key
+from plumbfit.formula.transform import UnseenLevelError
 from plumbfit.sources.batch import Batch
 from plumbfit.sources.columns.conversion import level_for
 from plumbfit.sources.columns.instants import Instants
@@ -26,10 +27,6 @@ from plumbfit.sources.names import listing, loose_level, suggestion
 from plumbfit.sources.reader import Reader
 
 Result = TypeVar("Result")
-
-
-class UnseenLevelError(InputError):
-    rows: Integers  # all the batch's rows that have such a level, as `input_rows` numbers them
 
 
 def warn_unseen(rows: int) -> None:

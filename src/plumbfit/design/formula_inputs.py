@@ -280,14 +280,14 @@ class FormulaInputs:
             if not _are_alike(reading, theirs.readings[use]):
                 held = (_held(r) for r in (reading, theirs.readings[use]))
                 return "{} holds {} in one and {} in the other".format(use.column, *held)
+        for key, state in mine.states.items():
+            if state != theirs.states[key]:
+                return f"{key} was learned from different rows in each. Use update, which keeps it"
         if set(mine.coding.families) != set(theirs.coding.families):
             return (
                 "a true/false column is a category in one, and a number in the other, as it always "
                 "was in 0.1.0. Call update on that one with the other's rows, or fit both afresh"
             )
-        for key, state in mine.states.items():
-            if state != theirs.states[key]:
-                return f"{key} was learned from different rows in each. Use update, which keeps it"
         if self.weighted != other.weighted:
             return "one is weighted and the other is not"
         return None

@@ -11,6 +11,7 @@ from plumbfit.formula.terms import Formula
 from plumbfit.formula.transform import Learner, Scope, State, States, Transform
 from plumbfit.sources.batch import Batch, missing_cells
 from plumbfit.sources.columns.conversion import high_part
+from plumbfit.sources.columns.kinds import Use
 
 Result = TypeVar("Result")
 
@@ -27,26 +28,35 @@ def learn_states(formula: Formula, reader: Batches, weights: Transform | None) -
     """Each pass serves every learner whose own arguments are ready."""
     states: dict[str, State] = {}
 
+    factors = (formula.target, *formula.factors.values()) if formula.learners else ()
+    needed = [use for factor in factors for use in factor.transform.row_uses()]
+    needed += weights.uses() if weights else []
+
     def is_waiting(part: Transform) -> bool:
         return isinstance(part, Learner) and not part.is_learned(states.get(part.key))
 
     while ready := [
         t for t in formula.learners if sum(map(is_waiting, t.walk())) == 1 and is_waiting(t)
     ]:
-        summaries = reader.fold(partial(_summaries, ready, dict(states), weights), _added)
+        summaries = reader.fold(partial(_summaries, ready, needed, dict(states), weights), _added)
         for learner, summary in zip(ready, summaries, strict=True):
             states[learner.key] = learner.advanced(states.get(learner.key), summary)
     return states
 
 
 def _summaries(
-    learners: list[Learner[Any]], states: States, weights: Transform | None, batch: Batch
+    learners: list[Learner[Any]],
+    needed: list[Use],
+    states: States,
+    weights: Transform | None,
+    batch: Batch,
 ) -> list[Any]:
     """As in R, every row counts on which the argument is known, unless its weight is zero."""
     weightless = [high_part(weights.column(Scope(batch, states))) == 0] if weights else []
     summaries = []
     for learner in learners:
-        missing = (missing_cells(batch.columns[use]) for use in learner.row_uses())
+        uses = needed if learner.learns_from_complete_rows else learner.row_uses()
+        missing = (missing_cells(batch.columns[use]) for use in uses)
         masks = [*weightless, *(mask for mask in missing if mask is not None)]
         known = batch.take(np.flatnonzero(~reduce(np.logical_or, masks))) if masks else batch
         summaries.append(learner.summarise(Scope(known, states), states.get(learner.key)))

@@ -3,7 +3,6 @@
 import math
 import operator
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -19,7 +18,7 @@ from plumbfit.design.role_columns import RoleColumns
 from plumbfit.errors import warn
 from plumbfit.formula.coding import Key
 from plumbfit.sources.batch import Batch
-from plumbfit.sources.columns.kinds import Level
+from plumbfit.sources.columns.kinds import Level, in_level_order, sorted_levels
 
 
 @dataclass
@@ -43,7 +42,7 @@ class Census:
             keys = encoded.keys[len(encoded.keys) - sparse.width :]
             census.counts = +Counter(dict(zip(keys, counts, strict=True)))
         for name, labels in encoded.labels.items():
-            if labels.ordered and (order := labels.levels.tolist()) != _sorted(order):
+            if labels.ordered and (order := labels.levels.tolist()) != sorted_levels(order):
                 census.orders[name] = tuple(order)
         return census
 
@@ -65,7 +64,9 @@ class Census:
         for key in self.counts:
             for name, level in key.levels:
                 seen.setdefault(name, {})[level] = None
-        return {name: _ordered(found, self.orders.get(name, ())) for name, found in seen.items()}
+        return {
+            name: in_level_order(found, self.orders.get(name, ())) for name, found in seen.items()
+        }
 
     @property
     def by_column(self) -> str:
@@ -79,17 +80,6 @@ class Census:
     def report(self) -> None:
         if self.dropped:
             warn(self.dropped_note)
-
-
-def _sorted(levels: Iterable[Level]) -> list[Level]:
-    return sorted(levels, key=lambda level: (isinstance(level, str), level))
-
-
-def _ordered(found: dict[Level, None], order: tuple[Level, ...]) -> list[Level]:
-    levels = list(dict.fromkeys([*(level for level in order if level in found), *_sorted(found)]))
-    if not any(isinstance(level, float) for level in levels):
-        return levels
-    return [float(v) if type(v) is int and float(v) == v else v for v in levels]
 
 
 @dataclass

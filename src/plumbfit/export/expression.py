@@ -14,6 +14,7 @@ from plumbfit.errors import InputError
 from plumbfit.formula.coding import Key, Numbers
 from plumbfit.formula.terms import Factor
 from plumbfit.formula.transform import Sql, States
+from plumbfit.formula.transforms.categories import SumCoded
 from plumbfit.inference.estimate import Estimate
 from plumbfit.sources.columns import dates
 from plumbfit.sources.columns.conversion import missing_codes
@@ -34,6 +35,7 @@ class Writer(ABC):
     def __init__(self, estimate: Estimate) -> None:
         inputs, self._estimate = estimate.inputs, estimate
         self._formula = inputs if isinstance(inputs, FormulaInputs) else None
+        self._columns: dict[str, list[Sql]] = {}  # of each factor, once it has been written
         if isinstance(inputs, FormulaInputs):
             self._factors, self._keys = inputs.design.formula.factors, inputs.keys[1:-1]
         else:
@@ -176,6 +178,8 @@ class Writer(ABC):
         for name, levels in self._formula.levels.items() if self._formula else ():
             known = self._as_labelled(self._factors[name].use, levels)
             tests.append(self.is_in(self._category(name), known))
+        whole = (factor.transform for factor in self._factors.values())
+        tests += [t.sql_known(self) for t in whole if isinstance(t, SumCoded)]
         # Apart, so that no database takes the logarithm of a cell that means missing.
         for step in filter(None, (self._constraints(), tests)):
             score = self.choice([(self._joined("and", step), score)], None)
@@ -229,8 +233,9 @@ class Writer(ABC):
         )
 
     def _product(self, numbers: Numbers) -> Sql:
-        columns = [self._factors[name].transform.sql_columns(self)[k] for name, k in numbers]
-        return self._joined("*", columns)
+        for name in dict(numbers).keys() - self._columns.keys():
+            self._columns[name] = self._factors[name].transform.sql_columns(self)
+        return self._joined("*", [self._columns[name][k] for name, k in numbers])
 
     def _category(self, name: str) -> Sql:
         return self._factors[name].transform.sql_label(self)

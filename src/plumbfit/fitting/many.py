@@ -177,7 +177,8 @@ def _refuse_shared_learning(formula: Formula, each_learns: bool) -> None:
         if not each_learns or learner in within:
             raise InputError(
                 f"{learner.key} is learned from all the rows, so each fit would depend on rows "
-                "outside it. Use a fixed transformation, such as I(x - 10) or poly(x, 2, raw=True)."
+                "outside it. Use a fixed transformation, such as I(x - 10), C(g) or "
+                "poly(x, 2, raw=True)."
             )
 
 

@@ -14,7 +14,10 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple, TypeAlias
 
+from plumbfit.errors import InputError
 from plumbfit.formula.terms import Factor, Term
+from plumbfit.formula.transform import States
+from plumbfit.formula.transforms.categories import SumCoded
 from plumbfit.sources.columns.kinds import Level
 
 Numbers: TypeAlias = tuple[tuple[str, int], ...]
@@ -80,6 +83,22 @@ class Coding:
             ]
             found += [(tuple(sorted(choice)), categories) for choice in itertools.product(*numbers)]
         return list(dict.fromkeys(found))
+
+    def with_sums(self, states: States) -> "Coding":
+        """With the contrasts of each contr.sum as numbers, which its learned levels decide."""
+
+        def recoded(part: Coded) -> Coded:
+            name, transform = part.factor.name, part.factor.transform
+            if part.code is Code.CONTRASTS and isinstance(transform, SumCoded):
+                if any(Coded(part.factor, Code.FULL) in piece for _, piece in self.pieces):
+                    raise InputError(
+                        f"{name} has contrasts in one term, and a column for every level in "
+                        "another. Leave contr.sum out of the second."
+                    )
+                return Coded(Factor(name, transform.bound(states)), Code.NUMBER)
+            return part
+
+        return Coding(tuple((term, tuple(map(recoded, piece))) for term, piece in self.pieces))
 
     def width(self, levels: Mapping[str, int]) -> int:
         """At least the number of columns, given each category's number of levels."""

@@ -246,6 +246,7 @@ class _Call:
         too_many = len(given) < len(call.args) + len(call.keywords) or set(given) - set(parameters)
         if too_many or not given.keys() >= set(parameters[:required]):
             takes = f"the arguments {', '.join(parameters)}" if parameters[1:] else "one argument"
+            takes = takes if parameters else "no arguments"
             raise InputError(f"In {self.text}, {self.function} takes {takes}.")
         self._given = given
 

@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from plumbfit.arrays import Array, Flags
+from plumbfit.arrays import Array, Flags, Integers
 from plumbfit.core.labels import Labels
 from plumbfit.errors import InputError
 from plumbfit.sources.batch import Batch
@@ -30,6 +30,10 @@ class Scope:
 
     batch: Batch
     states: States
+
+
+class UnseenLevelError(InputError):
+    rows: Integers  # all the batch's rows that have such a level, as `input_rows` numbers them
 
 
 class Reach(NamedTuple):
@@ -182,6 +186,7 @@ class Learner(Unary, Generic[Summary]):
     """A transform with a state, which it learns from all the rows in one pass or more."""
 
     key: str  # the call as written, which names its state
+    learns_from_complete_rows = False  # rather than from all on which its argument is known
 
     @abstractmethod
     def is_learned(self, state: State | None) -> bool: ...

@@ -1,11 +1,32 @@
-"""C(): any values as a category."""
+"""C(): any values as a category, and how its levels are compared."""
 
-from dataclasses import dataclass
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import NamedTuple
 
+import numpy as np
+
+from plumbfit.arrays import Array
 from plumbfit.core.labels import Labels
+from plumbfit.core.moments import TERM_LIMIT
 from plumbfit.errors import InputError
-from plumbfit.formula.transform import Call, Scope, Sql, SqlWriter, Transform, Unary
-from plumbfit.sources.columns.kinds import Level
+from plumbfit.formula.transform import (
+    Call,
+    Learner,
+    Scope,
+    Sql,
+    SqlWriter,
+    State,
+    States,
+    Transform,
+    Unary,
+    UnseenLevelError,
+)
+from plumbfit.formula.transforms.arithmetic import Variable
+from plumbfit.sources.columns.kinds import Level, in_level_order
+from plumbfit.sources.names import listing
 
 
 @dataclass(frozen=True)
@@ -23,8 +44,13 @@ class Category(Unary):
             argument = argument.argument
         elif argument.stands_alone:
             raise InputError(f"In {call.text}, the levels must come from one column of values.")
-        baseline = _baseline(call.inner("contrasts")) if call.has("contrasts") else None
-        return cls(argument.as_labels(), baseline)
+        if not call.has("contrasts"):
+            return cls(argument.as_labels())
+        contrast = call.inner("contrasts")
+        if contrast.function == "contr.sum":
+            contrast.expect(required=0)
+            return SumCoded(argument.as_labels(), key=call.text)
+        return cls(argument.as_labels(), _baseline(contrast))
 
     def labels(self, scope: Scope) -> Labels:
         return self.argument.labels(scope)
@@ -40,8 +66,97 @@ def _baseline(contrast: Call) -> Level | None:
             return contrast.literal("base")
     raise InputError(
         f"{contrast.text} is not allowed in C(). To choose a baseline, write "
-        "C(column, contr.treatment('level'))."
+        "C(column, contr.treatment('level')); for effects that sum to zero, C(column, contr.sum)."
     )
+
+
+class _Seen(NamedTuple):
+    present: list[Level]
+    order: list[Level]  # a categorical column's own
+
+
+@dataclass(frozen=True)
+class SumCoded(Category, Learner[list[_Seen]]):
+    """Its contrasts are numbers: 1 for a level, and −1 for the last.
+
+    Its state has each level's position, under that level as JSON.
+    """
+
+    key: str = ""
+    names: tuple[str, ...] = ("",)  # the suffixes, once it is `bound`
+
+    learns_from_complete_rows = True
+
+    @property
+    def suffixes(self) -> Sequence[str]:
+        return self.names
+
+    def levels_in(self, states: States) -> list[Level]:
+        state = states[self.key]
+        return [json.loads(level) for level in sorted(state, key=state.__getitem__)]
+
+    def bound(self, states: States) -> "SumCoded":
+        if self.key not in states:
+            return self
+        return replace(self, names=tuple(f"[S.{level}]" for level in self.levels_in(states)[:-1]))
+
+    def is_learned(self, state: State | None) -> bool:
+        return state is not None
+
+    def summarise(self, scope: Scope, state: State | None) -> list[_Seen]:
+        labels = self.labels(scope)
+        self._require_few(len(present := labels.used().levels))
+        return [_Seen(present.tolist(), labels.levels.tolist() if labels.ordered else [])]
+
+    def advanced(self, state: State | None, summary: list[_Seen]) -> State:
+        present = {level: None for seen in summary for level in seen.present}
+        levels = in_level_order(present, [level for seen in summary for level in seen.order])
+        self._require_few(len(levels))
+        if len(levels) < 2:
+            raise InputError(f"{self.key} needs two levels or more among the complete rows.")
+        return {json.dumps(level): (float(k),) for k, level in enumerate(levels)}
+
+    def _require_few(self, levels: int) -> None:
+        if levels > TERM_LIMIT:
+            raise InputError(f"{self.key} has more levels than the limit of {TERM_LIMIT:,} terms.")
+
+    def accepts(self, state: State) -> bool:
+        levels = self.levels_in({self.key: state})
+        return 2 <= len(levels) <= TERM_LIMIT and all(isinstance(v, Level) for v in levels)
+
+    def columns(self, scope: Scope) -> list[Array]:
+        labels, levels = self.labels(scope), self.levels_in(scope.states)
+        places, given = {level: k for k, level in enumerate(levels)}, labels.levels.tolist()
+        codes = np.array([*(places.get(level, -1) for level in given), -1])[labels.codes]
+        if len(rows := np.flatnonzero(codes < 0)):
+            place, code = scope.batch.place(rows[0]), labels.codes[rows[0]]
+            if code < 0:
+                raise InputError(f"{self.key} is undefined at {place}.")
+            error = UnseenLevelError(
+                f"{self.key} has the level {given[code]!r} at {place}, which the model has not "
+                f"seen. It knows {listing(levels)}, whose effects sum to zero. Correct the row, "
+                'or fit afresh. To predict for the other rows, pass unseen="nan" (--unseen nan).'
+            )
+            error.rows = scope.batch.input_rows()[rows]
+            raise error
+        is_last = codes == len(levels) - 1
+        return [np.subtract(codes == k, is_last, dtype=float) for k in range(len(levels) - 1)]
+
+    def sql_columns(self, writer: SqlWriter) -> list[Sql]:
+        *others, last = (self._has(writer, [level]) for level in self.levels_in(writer.states))
+        return [writer.choice([(test, 1.0), (last, -1.0)], 0.0) for test in others]
+
+    def sql_known(self, writer: SqlWriter) -> Sql:
+        """Whether the row has one of the levels."""
+        return self._has(writer, self.levels_in(writer.states))
+
+    def _has(self, writer: SqlWriter, levels: list[Level]) -> Sql:
+        if isinstance(self.argument, Variable):
+            return writer.has_level(self.argument.use, levels)
+        label = self.sql_label(writer)
+        values = (writer.constant(float(v) if isinstance(v, bool) else v) for v in levels)
+        tests = (writer.operator("==", label, value) for value in values)
+        return reduce(partial(writer.operator, "or"), tests)
 
 
 FUNCTIONS = dict.fromkeys(("C", "factor"), Category.of)

@@ -12,7 +12,7 @@ from plumbfit.core.labels import Labels
 from plumbfit.errors import InputError
 from plumbfit.formula.transform import Call, Reach, Scope, SqlWriter, Transform, Unary
 from plumbfit.formula.transforms.arithmetic import Operation, Variable
-from plumbfit.formula.transforms.categories import Category
+from plumbfit.formula.transforms.categories import Category, SumCoded
 from plumbfit.sources.columns.kinds import Need, Use
 
 MOST_STEPS = 10**15
@@ -30,6 +30,8 @@ class Lag(Unary):
         if call.function == "diff":
             return Operation("-", x := call.transform("x"), cls(x, steps))
         x, back = call.transform("x", call.is_whole), steps if call.function == "lag" else -steps
+        if isinstance(x, SumCoded):
+            return SumCoded(cls(x.argument, back), key=call.text)
         if isinstance(x, Category):
             return replace(x, argument=cls(x.argument, back))
         is_term = call.is_whole and isinstance(x, Variable)  # so that text is a category

@@ -1,5 +1,6 @@
 """How a column is used, and how it is read for that use."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, TypeAlias
@@ -7,6 +8,20 @@ from typing import NamedTuple, TypeAlias
 from plumbfit.sources.options import Mark
 
 Level: TypeAlias = str | int | float | bool
+
+
+def sorted_levels(levels: Iterable[Level]) -> list[Level]:
+    return sorted(levels, key=lambda level: (isinstance(level, str), level))
+
+
+def in_level_order(found: Collection[Level], order: Iterable[Level]) -> list[Level]:
+    """As a categorical column has them, and any others sorted."""
+    levels = list(
+        dict.fromkeys([*(level for level in order if level in found), *sorted_levels(found)])
+    )
+    if not any(isinstance(level, float) for level in levels):
+        return levels
+    return [float(v) if type(v) is int and float(v) == v else v for v in levels]
 
 
 class Kind(StrEnum):
