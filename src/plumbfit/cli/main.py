@@ -12,7 +12,7 @@ import numpy as np
 import typer
 
 import plumbfit
-from plumbfit.cli import fitting, lab, saved
+from plumbfit.cli import conclusions, fitting, lab, saved
 from plumbfit.cli.options import Command, with_file_options
 from plumbfit.cli.terminal import speaking, terminate
 
@@ -31,6 +31,12 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     saved.merge,
     saved.show,
     saved.sql,
+    conclusions.estimate,
+    conclusions.means,
+    conclusions.contrasts,
+    conclusions.effects,
+    conclusions.anova,
+    conclusions.serial_test,
     lab.lab,
 )
 for command in _COMMANDS:

@@ -49,6 +49,10 @@ Where = Annotated[
     Option(help="""The rows to fit, such as "age < 5 & make != 'Alder'".""", metavar="CONDITION"),
 ]
 
+Scale = Annotated[
+    str, Option(help="For a model of log(price): target, or original for the mean of price.")
+]
+
 Missing = Annotated[
     list[str] | None,
     Option(

@@ -46,6 +46,7 @@ def predict(
     ] = None,
     level: _Level = _LEVEL,
     noise: _Noise = "auto",
+    scale: options.Scale = "target",
     unseen: _Unseen = "error",
     na: options.Missing = None,
 ) -> None:
@@ -59,11 +60,10 @@ def predict(
         raise InputError("--noise goes with --interval prediction.")
     protect([model, *files.listed], output)
     estimate = read(model)
-    kind, choice, policy = cast(
-        Any, (interval, noise, unseen)
-    )  # all are checked where they are used
+    # All are checked where they are used.
+    kind, choice, *policies = cast(Any, (interval, noise, unseen, scale))
     with whole_output(output) as file:
-        write_predictions(estimate, files, na, kind, level, choice, file, output, policy)
+        write_predictions(estimate, files, na, kind, level, choice, file, output, *policies)
 
 
 def score(
@@ -184,9 +184,10 @@ def sql(
     dialect: Annotated[
         str, Option(help="duckdb, sqlite, postgres, mariadb, mysql, bigquery, snowflake...")
     ] = "duckdb",
+    scale: options.Scale = "target",
 ) -> None:
     """Print a SQL expression that scores a table."""
-    expression = plumbfit.load(model).to_sql(dialect)
+    expression = plumbfit.load(model).to_sql(dialect, scale=cast(Any, scale))
     if sys.stdout.isatty():
         print(printable(expression))
     else:  # in UTF-8, as a level that the console's encoding had to escape would match no row

@@ -28,6 +28,7 @@ class ArrayInputs:
     ranges: Floats | None = None  # 2 × width
 
     target = "y"
+    transforms_target = False
     n_dropped = 0
 
     @cached_property

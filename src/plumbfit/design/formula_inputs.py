@@ -124,6 +124,10 @@ class FormulaInputs:
         return self.design.formula.target.name
 
     @property
+    def transforms_target(self) -> bool:
+        return not self.design.formula.target.is_plain
+
+    @property
     def weighted(self) -> bool:
         return self.settings.weights is not None
 
@@ -144,7 +148,7 @@ class FormulaInputs:
             for name, found in self.levels.items()
             if len(found) == 1
         ]
-        if not self.design.formula.target.is_plain:
+        if self.transforms_target:
             notes.append(f"Predictions and residuals are on the scale of {self.target}.")
         return list(dict.fromkeys(notes))
 
@@ -188,6 +192,10 @@ class FormulaInputs:
         source = open_source(data, wanted)
         if roles.weights is None and self.weighted:
             roles = replace(roles, weights=self._own_weights(source.first.header, purpose))
+        if purpose is Purpose.AVERAGES:
+            needed = map(loose, named_columns(Roles(where=settings.where)))
+            if set(map(loose, source.first.header.columns)).issuperset(needed):
+                roles = replace(roles, where=settings.where)
         binding = Binding(source.first.header)
         columns = binding.of(roles, keep_weightless=True)
         demand = Demand(
@@ -195,7 +203,7 @@ class FormulaInputs:
             columns,
             missing_texts(na) or settings.na,
             purpose.has_target,
-            purpose in (Purpose.FITTED, Purpose.SCORE),
+            purpose in (Purpose.FITTED, Purpose.SCORE, Purpose.AVERAGES),
             self.design.readings,
             settings.aliases,
             stored=stored,

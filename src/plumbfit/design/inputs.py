@@ -55,6 +55,9 @@ class Inputs(Protocol):
     def target(self) -> str: ...
 
     @property
+    def transforms_target(self) -> bool: ...
+
+    @property
     def weighted(self) -> bool: ...
 
     @property

@@ -75,11 +75,12 @@ class Purpose(Enum):
     NOISE = "the features and the weights"
     RESIDUALS = "the features and the target"
     SCORE = "the features, the target, and the weights if they are there"
+    AVERAGES = "the features, and `where` if its columns are there"
     FITTED = "the rows as the fit took them, `where` included"
 
     @property
     def has_target(self) -> bool:
-        return self not in (Purpose.PREDICTIONS, Purpose.NOISE)
+        return self not in (Purpose.PREDICTIONS, Purpose.NOISE, Purpose.AVERAGES)
 
     @property
     def needs_weights(self) -> bool:

@@ -16,6 +16,7 @@ from plumbfit.formula.terms import Factor
 from plumbfit.formula.transform import Sql, States
 from plumbfit.formula.transforms.categories import SumCoded
 from plumbfit.inference.estimate import Estimate
+from plumbfit.inference.prediction import Scale, original_of
 from plumbfit.sources.columns import dates
 from plumbfit.sources.columns.conversion import missing_codes
 from plumbfit.sources.columns.kinds import Kind, Level, Reading, Use
@@ -169,10 +170,12 @@ class Writer(ABC):
 
     # The model
 
-    def prediction(self) -> Sql:
+    def prediction(self, scale: Scale) -> Sql:
         """Null for a row with a missing cell or an unseen level, or that the fit leaves open."""
         line = self._estimate.line
         score = self._linear(np.append(line.level, line.coef[1:]), line.shift)
+        if original := original_of(self._estimate, scale):
+            score = original.written(self, score)
         uses = dict.fromkeys(use for f in self._factors.values() for use in f.transform.uses())
         tests = [test for use in uses for test in self._is_present(use)]
         for name, levels in self._formula.levels.items() if self._formula else ():

@@ -24,6 +24,7 @@ from plumbfit.inference.covariance import Covariance
 from plumbfit.inference.estimate import Estimate, Run
 from plumbfit.inference.noise import Noise, VarianceTest
 from plumbfit.inference.provenance import Provenance, Saves
+from plumbfit.inference.smearing import Smearing
 from plumbfit.inference.spread import NORMAL_SCORES, Spread
 from plumbfit.solvers.solution import History
 
@@ -42,7 +43,12 @@ def read(path: str | os.PathLike[str]) -> Estimate:
         require(type(version) is int and version >= 1, "its version is not one that exists")
         require(claimed == schema.checksum(content), "its contents do not match their checksum")
         saved = msgspec.convert(migrated(content, version), schema.SavedModel)
-        return replace(_estimate(saved), selected=saved.selected)
+        return replace(
+            _estimate(saved),
+            selected=saved.selected,
+            smearing=Smearing(*msgspec.structs.astuple(saved.smearing)) if saved.smearing else None,
+            serial_correlation=saved.serial_correlation,
+        )
     except (InputError, msgspec.ValidationError) as error:
         cause = str(error).rstrip(".")
     except _MALFORMED as error:

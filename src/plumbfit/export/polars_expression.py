@@ -9,6 +9,7 @@ import polars.selectors as cs
 
 from plumbfit.export.expression import TIMES, Table, Writer
 from plumbfit.inference.estimate import Estimate
+from plumbfit.inference.prediction import Scale, original_of, predicted_name
 from plumbfit.sources.columns.kinds import Kind, Level
 
 _OPERATORS: Mapping[str, Callable[[pl.Expr, pl.Expr], pl.Expr]] = {
@@ -24,12 +25,12 @@ _ISO_FORMATS = [
 ]
 
 
-def to_polars(estimate: Estimate) -> pl.Expr:
+def to_polars(estimate: Estimate, scale: Scale) -> pl.Expr:
     writer = _PolarsWriter(estimate)
-    score: pl.Expr = writer.prediction()
+    score: pl.Expr = writer.prediction(scale)
     score = pl.repeat(score, pl.len()) if writer.zeros is None else score
     finite = score.replace([math.inf, -math.inf, math.nan], None)
-    return finite.alias(f"predicted_{estimate.inputs.target}")
+    return finite.alias(predicted_name(estimate, original_of(estimate, scale)))
 
 
 def _defined(values: pl.Expr) -> pl.Expr:

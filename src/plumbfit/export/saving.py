@@ -16,6 +16,7 @@ from plumbfit.export.formula_schema import SavedFormula
 from plumbfit.export.privacy import Disclosure, disclosure
 from plumbfit.inference.covariance import Covariance
 from plumbfit.inference.estimate import Estimate
+from plumbfit.inference.solving import settled
 from plumbfit.output import replacing
 from plumbfit.solvers.solution import History
 
@@ -57,6 +58,8 @@ def _saved_model(estimate: Estimate, allowed: Disclosure) -> schema.SavedModel:
         moments=_moments(estimate, allowed.consent) if allowed.moments else None,
         order=estimate.timing.order,
         panel=estimate.timing.panel,
+        smearing=_smearing(estimate),
+        serial_correlation=estimate.serial_correlation,
         selected=estimate.selected,
     )
 
@@ -101,6 +104,12 @@ def _noise(estimate: Estimate, with_spread: bool) -> schema.SavedNoise:
     if with_spread and noise.spread:
         spread = schema.SavedSpread(**{k: figures(v) for k, v in vars(noise.spread).items()})
     return schema.SavedNoise(test, bool(noise.uneven), spread)
+
+
+def _smearing(estimate: Estimate) -> schema.SavedSmearing | None:
+    smearing = settled(estimate).smearing
+    is_known = smearing is not None and np.isfinite(smearing).all() and smearing.factor > 0
+    return schema.SavedSmearing(*smearing) if smearing and is_known else None
 
 
 def _moments(estimate: Estimate, consent: bool) -> schema.SavedMoments:

@@ -100,6 +100,12 @@ class SavedNoise(Fields):
     spread: SavedSpread | None
 
 
+class SavedSmearing(Fields):
+    factor: Annotated[float, Meta(gt=0)]
+    variance: Annotated[float, Meta(ge=0)]
+    doubt: Annotated[float, Meta(ge=0)]
+
+
 class SavedMoments(Fields):
     shift: Vector
     scale: Vector
@@ -130,6 +136,8 @@ class SavedModel(Fields):
     moments: SavedMoments | None
     order: str | None = None
     panel: str | None = None
+    smearing: SavedSmearing | None = None
+    serial_correlation: float | None = None
     selected: bool = False
 
 

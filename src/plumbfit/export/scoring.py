@@ -16,7 +16,7 @@ from plumbfit.export.new_files import PerRow, open_files
 from plumbfit.export.writing import Layout, Writer
 from plumbfit.inference import prediction
 from plumbfit.inference.estimate import Estimate
-from plumbfit.inference.prediction import Interval, IntervalKind, NoiseChoice, Predictor
+from plumbfit.inference.prediction import Interval, IntervalKind, NoiseChoice, Predictor, Scale
 from plumbfit.sources.batch import Batch
 from plumbfit.sources.options import Files, Missing
 from plumbfit.sources.parts import Header
@@ -38,18 +38,23 @@ def write_predictions(
     output: IO[bytes],
     name: Path | None,
     unseen: Unseen,
+    scale: Scale,
 ) -> None:
     """`output` must be seekable. The suffix of its `name` chooses the format."""
-    interval = Interval.of(estimate, kind, level, noise) if kind else None
+    interval = Interval.of(estimate, kind, level, noise, scale) if kind else None
+    predictor = Predictor.of(estimate, scale)
     purpose = Purpose.NOISE if kind == "prediction" else Purpose.PREDICTIONS
     reader, per_row = open_files(estimate.inputs, files, na, purpose, Roles(unseen=unseen))
-    first, added = reader.source.first.header, [f"predicted_{estimate.inputs.target}"]
+    first, added = (
+        reader.source.first.header,
+        [prediction.predicted_name(estimate, predictor.original)],
+    )
     added += ["lower", "upper", "extrapolated"] if interval else []
     added += ["noise"] if kind == "prediction" else []
     while set(added) & set(first.columns):
         added = [f"{column}_" for column in added]
     layout = Layout([*(first.as_written or first.columns), *added], name, first.separator)
-    scorer = _Scorer(Predictor.of(estimate), interval, per_row, first, layout)
+    scorer = _Scorer(predictor, interval, per_row, first, layout)
     with layout.writing(output) as writer:
 
         def prepare(_readings: object) -> Callable[[Batch], _Scored]:
@@ -78,7 +83,7 @@ class _Scorer:
 
     def scored(self, batch: Batch) -> _Scored:
         interval, count = self.interval, 3 if self.interval else 1
-        results, unseen = self.per_row(interval or self.predictor.fitted, bool(interval), batch)
+        results, unseen = self.per_row(interval or self.predictor.predicted, bool(interval), batch)
         added = [pl.Series(values, nan_to_null=True) for values in results[:count]]
         if interval:
             added.append(pl.Series(results[-1], nan_to_null=True).cast(pl.Boolean))

@@ -12,6 +12,7 @@ from plumbfit.errors import InputError
 from plumbfit.export.expression import Table, Writer
 from plumbfit.formula.transform import Sql
 from plumbfit.inference.estimate import Estimate
+from plumbfit.inference.prediction import Scale
 from plumbfit.sources.columns.kinds import Kind, Level
 
 _OPERATORS: Mapping[str, Any] = {
@@ -64,7 +65,7 @@ _HOLDS = {
 _WITH_NAN = "duckdb", "postgres", "redshift", "snowflake", "spark", "databricks"  # equal to itself
 
 
-def to_sql(estimate: Estimate, dialect: str) -> str:
+def to_sql(estimate: Estimate, dialect: str, scale: Scale) -> str:
     name, comma, settings = str(dialect).partition(",")
     name = _ALSO_KNOWN_AS.get(name := name.strip().lower(), name)
     try:
@@ -73,7 +74,7 @@ def to_sql(estimate: Estimate, dialect: str) -> str:
         raise InputError(
             f"{error} Dialects include duckdb, sqlite, postgres, mysql, bigquery and snowflake."
         ) from None
-    score = writer.prediction().unnest()
+    score = writer.prediction(scale).unnest()
     # PostgreSQL reads every constant as a decimal, and so a sum of levels' effects too.
     return writer.written(exp.cast(score, "DOUBLE") if name == "postgres" else score)
 

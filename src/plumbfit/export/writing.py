@@ -111,9 +111,9 @@ Writer = _TextWriter | _PieceWriter
 """`start` comes first, and discards whatever was written before."""
 
 
-def write_table(table: pl.DataFrame, output: IO[bytes]) -> None:
-    """As CSV."""
-    layout = Layout(table.columns)
+def write_table(table: pl.DataFrame, output: IO[bytes], name: Path | None = None) -> None:
+    """As CSV, or as the suffix of the output's `name` says."""
+    layout = Layout(table.columns, name)
     with layout.writing(output) as writer:
         writer.start()
         for rows in table.iter_slices():

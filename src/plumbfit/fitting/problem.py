@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.rows import InMemory, RowSource
+from plumbfit.core.sampling import WHOLE_UP_TO
 from plumbfit.core.wide import WideLeastSquares
 from plumbfit.design.inputs import Inputs
 from plumbfit.design.roles import Timing
@@ -38,6 +39,14 @@ class Problem:
                 estimate = solving.with_noise_from(estimate, self.rows)
         if cov != "classical":
             estimate = solving.with_robust(estimate, cov, self.rows)
+        if self.inputs.transforms_target and estimate.n > WHOLE_UP_TO:
+            from plumbfit.inference.original_scale import with_smearing
+
+            estimate = with_smearing(estimate, self.rows)
+        if timing.order is not None and isinstance(cov, str):
+            from plumbfit.inference.autocorrelation import with_serial_correlation
+
+            estimate = with_serial_correlation(estimate, self.rows)
         return Model(estimate)
 
 

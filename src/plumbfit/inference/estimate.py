@@ -19,6 +19,7 @@ from plumbfit.inference.dependencies import dependence_notes
 from plumbfit.inference.distributions import f_tail, ratio, t_quantile
 from plumbfit.inference.noise import UNKNOWN, Noise, NoiseSource, VarianceTest
 from plumbfit.inference.provenance import Provenance
+from plumbfit.inference.smearing import Smearing
 from plumbfit.solvers.solution import History, Status, Step
 
 _WITHOUT_MOMENTS = (
@@ -63,6 +64,8 @@ class Estimate:
     provenance: Provenance = field(default_factory=Provenance)
     timing: Timing = NO_TIMING
     selected: bool = False  # whether its terms were chosen by how well they fit its rows
+    smearing: Smearing | None = None  # read it with `original_scale.smearing_of`
+    serial_correlation: float | None = None  # of neighbouring residuals, where it is clear
 
     def without_rows(self) -> "Estimate":
         """With what its sample of rows shows in place of the sample."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, Self, TypeAlias, get_args
+from typing import TYPE_CHECKING, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 
@@ -24,10 +24,29 @@ from plumbfit.inference.noise import weights_of
 from plumbfit.inference.scores import NO_ROOM
 from plumbfit.inference.spread import Spread
 
+if TYPE_CHECKING:
+    from plumbfit.inference.original_scale import Original
+
 IntervalKind: TypeAlias = Literal["prediction", "confidence"]
 NoiseChoice: TypeAlias = Literal["auto", "even"]
+Scale: TypeAlias = Literal["target", "original"]
 
 _BELOW_1 = math.nextafter(1, 0)
+
+
+def original_of(estimate: Estimate, scale: Scale) -> "Original | None":
+    """None if there is nothing to undo."""
+    check_choice("scale", scale, get_args(Scale))
+    if scale == "target" or not estimate.inputs.transforms_target:
+        return None
+    from plumbfit.inference.original_scale import Original
+
+    return Original.of(estimate)
+
+
+def predicted_name(estimate: Estimate, original: "Original | None") -> str:
+    """For a column of predictions."""
+    return f"predicted_{original.name or 'original' if original else estimate.inputs.target}"
 
 
 @dataclass(frozen=True)
@@ -36,10 +55,17 @@ class Predictor:
 
     line: Line
     constraints: Constraints | None
+    original: "Original | None" = None  # for `predicted`
 
     @classmethod
-    def of(cls, estimate: Estimate) -> Self:
-        return cls(estimate.line, estimate.sums.constraints)
+    def of(cls, estimate: Estimate, scale: Scale = "target") -> Self:
+        return cls(estimate.line, estimate.sums.constraints, original_of(estimate, scale))
+
+    def predicted(self, block: Block) -> Floats:
+        results = self.fitted(block)
+        if self.original:
+            results[0] = self.original.mean(results[0])
+        return results
 
     def fitted(self, block: Block) -> Floats:
         return self._flagged(self.line.predictions(block), block)
@@ -69,9 +95,11 @@ def warn_undetermined(rows: int) -> None:
         )
 
 
-def predict(estimate: Estimate, rows: Rows, residuals: bool = False) -> Floats:
-    predictor = Predictor.of(estimate)
-    results = rows.map(predictor.residuals if residuals else predictor.fitted)
+def predict(
+    estimate: Estimate, rows: Rows, residuals: bool = False, scale: Scale = "target"
+) -> Floats:
+    predictor = Predictor.of(estimate, scale)
+    results = rows.map(predictor.residuals if residuals else predictor.predicted)
     values: Floats = predictor.finish(results, 1)[0]
     return values
 
@@ -104,7 +132,12 @@ class Interval:
 
     @classmethod
     def of(
-        cls, estimate: Estimate, kind: IntervalKind, level: float, noise: NoiseChoice = "auto"
+        cls,
+        estimate: Estimate,
+        kind: IntervalKind,
+        level: float,
+        noise: NoiseChoice = "auto",
+        scale: Scale = "target",
     ) -> Self:
         check_choice("kind", kind, get_args(IntervalKind))
         check_choice("noise", noise, get_args(NoiseChoice))
@@ -122,7 +155,7 @@ class Interval:
                 classical = whitening.mixed(math.sqrt(estimate.mean_square))
         errors = whitening.mixed(estimate.whitened_root)
         ordinary = sigma * math.sqrt(3 * estimate.rank / projection.total_weight)
-        predictor = Predictor.of(estimate)
+        predictor = Predictor.of(estimate, scale)
         return cls(predictor, errors, unsupported, classical, level, reach, sigma, spread, ordinary)
 
     @property
@@ -130,6 +163,15 @@ class Interval:
         return "uneven" if self.spread else "even"
 
     def __call__(self, block: Block) -> Floats:
+        results = self._on_target_scale(block)
+        if original := self.predictor.original:
+            results[1:3] = original.ends(
+                results[0], results[1:3], None if self.sigma else self.reach
+            )
+            results[0] = original.mean(results[0])
+        return results
+
+    def _on_target_scale(self, block: Block) -> Floats:
         fitted, *flags = self.predictor.fitted(block)
         errors = self.errors.lengths(block)
         if self.unsupported:

@@ -122,6 +122,15 @@ def with_noise_from(estimate: Estimate, rows: RowSource) -> Estimate:
     return replace(estimate, noise_source=NoiseSample(sample, estimate.projection))
 
 
+def settled(estimate: Estimate) -> Estimate:
+    """With its smearing, for which it would otherwise need its sample."""
+    if not estimate.inputs.transforms_target:
+        return estimate
+    from plumbfit.inference.original_scale import with_smearing
+
+    return with_smearing(estimate)
+
+
 def update(
     estimate: Estimate,
     data: object,
@@ -143,7 +152,7 @@ def update(
     provenance = estimate.provenance.completed(*earlier).updated(added)
     if moments.n > estimate.n and len(inputs.terms) < MOST_KEPT_COLUMNS:
         provenance = replace(provenance, sample=sample)
-    refit = _refit(inputs, moments, provenance, estimate)
+    refit = _refit(inputs, moments, provenance, estimate, added=sample)
     if refit.penalty or refit.n == estimate.n:
         return refit
     new = AddedRows.of(sample, estimate.projection, refit.projection)
@@ -179,7 +188,13 @@ def merge(first: Estimate, second: Estimate) -> Estimate:
     return _refit(inputs, moments, provenance, first, second)
 
 
-def _refit(inputs: Inputs, moments: Moments, provenance: Provenance, *sides: Estimate) -> Estimate:
+def _refit(
+    inputs: Inputs,
+    moments: Moments,
+    provenance: Provenance,
+    *sides: Estimate,
+    added: RowSource | None = None,
+) -> Estimate:
     """Always exact: the rows that an iterative solver might want are gone."""
     objective = LeastSquares(moments, inputs.intercept, sides[0].penalty)
     solver = ClosedForm(minimum_norm=True) if sides[0].run.minimum_norm else None
@@ -191,6 +206,10 @@ def _refit(inputs: Inputs, moments: Moments, provenance: Provenance, *sides: Est
                 'with_cov(cov, all_the_data), or with_cov("classical")'
             )
             covariance = Covariance(side.covariance.label, withheld=reason)
+    if inputs.transforms_target:
+        from plumbfit.inference.original_scale import pooled_smearing
+
+        estimate = replace(estimate, smearing=pooled_smearing(estimate, sides, added))
     return replace(
         estimate,
         covariance=covariance,

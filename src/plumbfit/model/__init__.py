@@ -28,7 +28,7 @@ class Model(Figures, Conclusions, Predictions):
     """
 
     def __reduce__(self) -> tuple[type["Model"], tuple[Estimate]]:
-        return Model, (self._estimate.without_rows(),)
+        return Model, (solving.settled(self._estimate).without_rows(),)
 
     def update(
         self,

@@ -1,18 +1,25 @@
 """Tests and comparisons that a model supports."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from numpy.typing import ArrayLike
 
 from plumbfit.design.roles import Purpose, Role, Roles
 from plumbfit.inference import hypotheses, noise
 from plumbfit.inference import restrictions as restriction_reader
+from plumbfit.inference.prediction import Scale, original_of
 from plumbfit.model.holder import Holder
 from plumbfit.text import figures
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from plumbfit.inference.autocorrelation import SerialTest
+    from plumbfit.inference.margins.multiplicity import Adjustment
+
+At: TypeAlias = ArrayLike | Sequence[object] | Mapping[str, object] | None
+Names: TypeAlias = str | Sequence[str] | None
 
 
 class Conclusions(Holder):
@@ -40,6 +47,115 @@ class Conclusions(Holder):
         asked = restriction_reader.read_quantities(self._estimate.inputs, quantities)
         columns = hypotheses.quantities(self._estimate, asked, level)
         return figures.whole_table({"quantity": [quantity.text for quantity in asked], **columns})
+
+    def means(
+        self,
+        column: str,
+        data: object,
+        at: At = None,
+        by: Names = None,
+        balanced: bool = False,
+        *,
+        scale: Scale = "target",
+        weights: Role | None = None,
+        level: float = 0.95,
+    ) -> "pl.DataFrame":
+        """The mean prediction with a column set to each value, and the statistics of `estimate`.
+
+        Args:
+            column: One of the data's, or a factor that moves in steps, such as "month(date)".
+            data: The rows to average over.
+            at: The column's values; by default, its levels, or a few numbers that span it. A dict
+                gives values for any columns, and all their combinations are taken.
+            by: A column, or several, within each value of which to average.
+            balanced: Weigh the other categories' levels alike, with numbers at their means.
+            scale: As in `predict`.
+            weights: A column or one value a row, to weigh the average. By default rows count alike.
+            level: The intervals' coverage.
+        """
+        from plumbfit.inference.margins.tables import Averaging, means_table
+
+        original = original_of(self._estimate, scale)
+        found = Averaging.of(self._estimate, data, by, weights, balanced).means(
+            column, at, original
+        )
+        return figures.whole_table(means_table(self._estimate, found, level, original))
+
+    def contrasts(
+        self,
+        column: str,
+        data: object,
+        against: object = None,
+        by: Names = None,
+        balanced: bool = False,
+        adjust: "Adjustment" = "tukey",
+        *,
+        at: At = None,
+        weights: Role | None = None,
+        level: float = 0.95,
+    ) -> "pl.DataFrame":
+        """Differences between `means`: each `level` less the one that it is `against`.
+
+        Args:
+            column: As in `means`, and so are `data`, `at`, `by`, `balanced` and `weights`.
+            against: One value to compare the others with; by default, all pairs are taken.
+            adjust: How p and the intervals allow for the many comparisons in each group: "tukey",
+                "bonferroni", "holm" or "none".
+            level: The intervals' coverage.
+        """
+        from plumbfit.inference.margins.tables import Averaging, contrasts_table
+
+        found = Averaging.of(self._estimate, data, by, weights, balanced).means(column, at)
+        return figures.whole_table(contrasts_table(self._estimate, found, against, adjust, level))
+
+    def effects(
+        self,
+        data: object,
+        columns: Names = None,
+        *,
+        by: Names = None,
+        weights: Role | None = None,
+        level: float = 0.95,
+    ) -> "pl.DataFrame":
+        """Average marginal effects: a number's mean slope, and each level less the baseline.
+
+        Args:
+            data: As in `means`, and so are `by` and `weights`.
+            columns: One of the data's, or several; by default, all that the model uses.
+            level: The intervals' coverage.
+        """
+        from plumbfit.inference.margins.tables import Averaging
+
+        found = Averaging.of(self._estimate, data, by, weights).effects(columns, level)
+        return figures.whole_table(found, texts=("column", "level"))
+
+    def serial_test(
+        self,
+        data: object,
+        y: ArrayLike | None = None,
+        weights: Role | None = None,
+        *,
+        lags: int = 1,
+        order: Role | None = None,
+        panel: Role | None = None,
+    ) -> "SerialTest":
+        """The Durbin-Watson statistic and the Breusch-Godfrey test, on `data`, `y` and `weights`.
+
+        Args:
+            lags: How many steps back the correlation may reach.
+            order: Each row's time; by default, the model's, or else the rows as they come.
+            panel: Each row's unit; by default, the model's.
+        """
+        from plumbfit.design.encoder import FormulaRows
+        from plumbfit.inference.autocorrelation import serial_test
+
+        if isinstance(y, int):  # no target is one number, so this is serial_test(data, lags)
+            y, lags = None, y
+        roles = self._estimate.timing.recalled(Roles(weights, order=order, panel=panel), True)
+        rows = self._estimate.inputs.rows(data, y, Purpose.FITTED, roles)
+        if roles.order is None and isinstance(rows, FormulaRows):
+            rows.batches.require_fixed_order("Without order=, the serial test")
+        return serial_test(self._estimate, rows, lags)
 
     def anova(self, type: Literal[1, 2, 3] = 1) -> "pl.DataFrame":
         """Sums of squares by term, with classical F tests.

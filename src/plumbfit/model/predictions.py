@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from plumbfit.arrays import Floats
 from plumbfit.design.roles import NO_ROLES, Purpose, Role, Roles, Unseen
 from plumbfit.inference import prediction
-from plumbfit.inference.prediction import IntervalKind, NoiseChoice
+from plumbfit.inference.prediction import IntervalKind, NoiseChoice, Scale
 from plumbfit.model.holder import Holder
 from plumbfit.text import figures
 
@@ -18,17 +18,19 @@ if TYPE_CHECKING:
 
 
 class Predictions(Holder):
-    def predict(self, data: object, *, unseen: Unseen = "error") -> Floats:
-        """One value for each row of `data`, on the scale of `target`; NaN for a missing cell.
+    def predict(self, data: object, *, scale: Scale = "target", unseen: Unseen = "error") -> Floats:
+        """One value for each row of `data`; NaN for a missing cell.
 
         Args:
             data: The rows.
+            scale: That of `target`, such as log(price), or the "original", which gives the mean
+                of price.
             unseen: A level that the model has not seen is an "error", or gives "nan", with a
                 warning that counts such rows.
         """
         roles = NO_ROLES if unseen == "error" else Roles(unseen=unseen)
         rows = self._estimate.inputs.rows(data, None, Purpose.PREDICTIONS, roles)
-        return prediction.predict(self._estimate, rows)
+        return prediction.predict(self._estimate, rows, scale=scale)
 
     def residuals(self, data: object, y: ArrayLike | None = None) -> Floats:
         """The target, or `y`, less the prediction, for each row of `data`."""
@@ -48,6 +50,7 @@ class Predictions(Holder):
         weights: Role | None = None,
         *,
         noise: NoiseChoice = "auto",
+        scale: Scale = "target",
         unseen: Unseen = "error",
     ) -> "pl.DataFrame":
         """fit, lower, upper, extrapolated and, for a prediction interval, the kind of noise.
@@ -59,9 +62,10 @@ class Predictions(Holder):
             weights: The rows' weights, for a prediction interval of a weighted model.
             noise: "even" is normal noise of one size, as in R. "auto" follows the residuals along
                 the fitted value instead, if the errors are robust or the noise is clearly uneven.
+            scale: As in `predict`.
             unseen: As in `predict`.
         """
-        interval = prediction.Interval.of(self._estimate, kind, level, noise)
+        interval = prediction.Interval.of(self._estimate, kind, level, noise, scale)
         purpose = Purpose.NOISE if kind == "prediction" else Purpose.PREDICTIONS
         rows = self._estimate.inputs.rows(data, None, purpose, Roles(weights, unseen=unseen))
         results = np.asarray(rows.map(interval, outside=True))
@@ -87,14 +91,17 @@ class Predictions(Holder):
         matrix = np.asarray(rows.map(methodcaller("matrix", features.tolist())))
         return figures.frame(dict(zip(inputs.terms, matrix, strict=True)))
 
-    def to_sql(self, dialect: str = "duckdb") -> str:
-        """An expression that scores a table's rows, in any `dialect` that SQLGlot writes."""
+    def to_sql(self, dialect: str = "duckdb", *, scale: Scale = "target") -> str:
+        """An expression that scores a table's rows, in any `dialect` that SQLGlot writes.
+
+        `scale` is as in `predict`.
+        """
         from plumbfit.export.sql import to_sql
 
-        return to_sql(self._estimate, dialect)
+        return to_sql(self._estimate, dialect, scale)
 
-    def to_polars(self) -> "pl.Expr":
+    def to_polars(self, *, scale: Scale = "target") -> "pl.Expr":
         """An expression that scores a Polars table's rows, lazy or not, as `to_sql` does."""
         from plumbfit.export.polars_expression import to_polars
 
-        return to_polars(self._estimate)
+        return to_polars(self._estimate, scale)

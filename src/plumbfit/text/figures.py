@@ -74,13 +74,20 @@ def frame(
     return table.with_columns(**{name: pl.lit(text) for name, text in (constants or {}).items()})
 
 
-def whole_table(columns: Mapping[str, Array | Sequence[object]]) -> "pl.DataFrame":
-    """For results that people read, rather than one for each row of their data."""
+def whole_table(
+    columns: Mapping[str, Array | Sequence[object]], texts: Sequence[str] = ()
+) -> "pl.DataFrame":
+    """For results that people read, rather than one for each row of their data.
+
+    `texts` are columns that hold text even if they are empty.
+    """
     import polars as pl
 
     from plumbfit.text.whole_table import WholeTable
 
-    types = {"term": pl.String} if "term" in columns else None  # even with no rows
+    types = {
+        n: pl.String for n, v in columns.items() if n in texts or (isinstance(v, list) and not v)
+    }
     return WholeTable(columns, schema_overrides=types, strict=False)
 
 

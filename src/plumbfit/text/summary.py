@@ -90,6 +90,16 @@ def findings(estimate: Estimate) -> list[str]:
     if reason := estimate.errors_withheld:
         return [*notes, f"Standard errors are withheld, as {reason}."]
     notes += estimate.covariance_notes()
+    if estimate.serial_correlation and estimate.covariance.label.startswith(("classical", "HC")):
+        remedy = (
+            "Cluster on the panel (--cluster)"
+            if estimate.timing.panel
+            else "NeweyWest (--newey-west)"
+        )
+        notes.append(
+            f"The residuals have serial correlation ({estimate.serial_correlation:.2f} between "
+            f"neighbours in time), so these standard errors may mislead. Use {remedy}, or add lags."
+        )
     if not estimate.df_resid:
         notes.append(
             "There are as many terms as rows, so the fit is exact and has no standard errors."

@@ -51,28 +51,29 @@ class Lag(Unary):
     def as_labels(self) -> Transform:
         return Lag(self.argument.as_labels(), self.back)
 
-    def _then(self, scope: Scope) -> Scope:
+    def then(self, scope: Scope) -> Scope:
+        """The rows as its argument sees them."""
         pairs = zip(self.argument.reaches(), self.reaches(), strict=True)
         columns = {seen.key: scope.batch.columns[held.key] for seen, held in pairs}
         return replace(scope, batch=replace(scope.batch, columns=columns))
 
     def evaluate(self, scope: Scope) -> Array:
-        return self.argument.evaluate(self._then(scope))
+        return self.argument.evaluate(self.then(scope))
 
     def columns(self, scope: Scope) -> list[Array]:
         for use in self.uses():
             if use.need is Need.TERM and scope.batch.readings[use].category:
                 raise InputError(f"The target must be numbers, but {use.column} is a category.")
-        return self.argument.columns(self._then(scope))
+        return self.argument.columns(self.then(scope))
 
     def labels(self, scope: Scope) -> Labels:
-        return self.argument.labels(self._then(scope))
+        return self.argument.labels(self.then(scope))
 
     def undefined(self, scope: Scope) -> Flags | None:
-        return self.argument.undefined(self._then(scope))
+        return self.argument.undefined(self.then(scope))
 
     def beyond(self, scope: Scope) -> Flags | None:
-        return self.argument.beyond(self._then(scope))
+        return self.argument.beyond(self.then(scope))
 
     def sql(self, writer: SqlWriter) -> NoReturn:
         raise InputError(

@@ -1,0 +1,314 @@
+"""Means, contrasts and effects, against averages of predictions and textbook formulas."""
+
+import itertools
+import json
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import patsy
+import polars as pl
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from oracles import REFERENCE
+from scipy import stats
+from statsmodels.stats.multitest import multipletests
+
+import plumbfit
+from plumbfit import InputError, PlumbfitWarning
+from plumbfit.inference.margins.multiplicity import range_tail
+
+FORMULAS = [
+    "y ~ x * g + z",
+    "y ~ g * h * flag + log(x):z",
+    "y ~ 0 + g + x:g + I(x**2) + I(x * z) + I(g == 'b'):z",
+    "y ~ ns(x, df=4) * g + poly(z, 3) + bs(log(x + z), df=4)",
+    "y ~ x + C(k) * z + pmax(x - 5, 0) + fourier(z, 0.7, 2) + sqrt(x) / scale(z)",
+]
+
+
+@pytest.fixture
+def rows(rng):
+    n = 400
+    table = pd.DataFrame({"x": rng.uniform(1, 9, n), "z": rng.uniform(0, 3, n)})
+    table["g"], table["h"] = (
+        rng.choice(list("abc"), n, p=[0.5, 0.3, 0.2]),
+        rng.choice(list("uv"), n),
+    )
+    table["flag"], table["k"] = rng.random(n) < 0.4, rng.integers(1, 5, n)
+    table["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 1400, n), "D")
+    table["w"] = rng.uniform(1, 4, n)
+    return table.assign(
+        y=np.sin(table["x"]) + table["z"] * (table["g"] == "b") + rng.normal(size=n)
+    )
+
+
+def mean_prediction(model, rows, weights=None, **settings):
+    return np.average(model.predict(rows.assign(**settings)), weights=weights)
+
+
+def numbers(table):
+    return table.select("estimate", "se").to_numpy()
+
+
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_means_are_means_of_predictions(rows, formula):
+    model = plumbfit.fit(formula, rows, weights="w")
+    for column, at in ("x", [2, 4.5, 8]), ("z", 1.5), ("g", None), ("flag", None), ("k", None):
+        if column in formula.replace("log", "").replace("max", ""):
+            for weights in None, rows["w"]:
+                found = model.means(column, rows, at=at, weights=weights)
+                expected = [
+                    mean_prediction(model, rows, weights, **{column: v}) for v in found[column]
+                ]
+                assert_allclose(found["estimate"], expected, rtol=1e-11, atol=1e-12)
+
+
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_effects_are_differences_of_predictions(rows, formula):
+    model = plumbfit.fit(formula, rows)
+    for column, level, found in model.effects(rows)[:, :3].rows():
+        if level is None:
+            ends, run = (rows[column] + 1e-6, rows[column] - 1e-6), 2e-6
+        else:
+            values = sorted(set(rows[column]))
+            ends, run = (next(v for v in values if str(v) == level), values[0]), 1
+        high, low = (mean_prediction(model, rows, **{column: end}) for end in ends)
+        assert found == pytest.approx((high - low) / run, rel=1e-6, abs=1e-7)
+
+
+@pytest.mark.parametrize("cov", ["classical", "HC3", plumbfit.Cluster("day")])
+def test_errors_are_those_of_the_mean_row(rows, cov):
+    terms = "g + x + I(x**2) + z + g:x + I(x * z)"
+    model, info = (
+        plumbfit.fit(f"y ~ {terms}", rows, cov=cov),
+        patsy.dmatrix(terms, rows).design_info,
+    )
+    spelt = [name.replace(" ", "") for name in info.column_names]
+    order = [spelt.index(term.replace(" ", "")) for term in model.terms]
+
+    def row(**settings):
+        return np.asarray(patsy.dmatrix(info, rows.assign(**settings))).mean(axis=0)[order]
+
+    for table, weights in [
+        (model.means("x", rows, at=3), row(x=3)),
+        (model.contrasts("g", rows, against="b")[1], row(g="c") - row(g="b")),
+        (model.effects(rows, "x"), row(x=rows["x"] + 0.5) - row(x=rows["x"] - 0.5)),
+    ]:
+        expected = [weights @ model.coef, np.sqrt(weights @ model.covariance @ weights)]
+        assert_allclose(numbers(table)[0], expected, rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("terms", "origin"), [("x + g", 2.0**40), ("x * g + I(x**2) + x:z + z", 2048)]
+)
+def test_neither_baseline_nor_centring_matters(rows, terms, origin):
+    rows["x"] = np.round(rows["x"] * 64) / 64
+    far, other = rows.assign(x=rows["x"] + origin), terms.replace("g", "C(g, contr.treatment('c'))")
+    first, second = plumbfit.fit(f"y ~ {terms}", rows), plumbfit.fit(f"y ~ {other}", far)
+    for one, two in [
+        (first.means("g", rows), second.means("g", far)),
+        (first.means("x", rows, at=[2, 7]), second.means("x", far, at=[origin + 2, origin + 7])),
+        (first.contrasts("g", rows), second.contrasts("g", far)),
+        (first.effects(rows, "x"), second.effects(far, "x")),
+    ]:
+        assert_allclose(numbers(one), numbers(two), rtol=1e-10, atol=1e-11)
+
+
+def test_every_source_gives_the_same(rows, tmp_path):
+    rows.loc[::17, "x"] = np.nan
+    rows = rows.sort_values("h")
+    with pytest.warns(PlumbfitWarning, match="Dropped"):
+        model = plumbfit.fit("y ~ ns(x, df=3) * g + I(x * z)", rows)
+    rows.to_csv(path := tmp_path / "rows.csv", index=False)
+    model.save(tmp_path / "model.json")
+    sources = [
+        lambda: path,
+        lambda: pl.scan_csv(path),
+        lambda: dd.from_pandas(rows, npartitions=3, sort=False),
+        lambda: (rows[k : k + 133] for k in range(0, 400, 133)),
+    ]
+    for ask in (
+        lambda m, data: m.means("x", data, at=[2, 3], by="h"),
+        lambda m, data: m.contrasts("g", data, balanced=True),
+        lambda m, data: m.effects(data),
+    ):
+        expected = numbers(ask(model, rows.dropna()))
+        for source in sources:
+            found = numbers(ask(plumbfit.load(tmp_path / "model.json"), source()))
+            assert_allclose(found, expected, rtol=1e-6)
+
+
+def test_by_at_and_where(rows):
+    model = plumbfit.fit("y ~ g * x * z + flag", rows, where="k > 1")
+    found = model.means("g", rows, by=["k", "flag"], at={"z": [1, 2], "g": ["c", "a"]})
+    assert found[:, :4].rows() == list(itertools.product([2, 3, 4], [False, True], [1, 2], "ca"))
+    for k, flag, z, g, value in found[:, :5].rows():
+        part = rows[(rows["k"] == k) & (rows["flag"] == flag)]
+        assert value == pytest.approx(mean_prediction(model, part, z=z, g=g), rel=1e-11)
+    slopes = model.effects(rows, "x", by="g")
+    assert_allclose(numbers(slopes)[1], numbers(model.effects(rows[rows["g"] == "b"], "x"))[0])
+    all_rows = model.means("g", rows.drop(columns="k"))["estimate"][0]
+    assert all_rows == pytest.approx(mean_prediction(model, rows, g="a"))
+
+
+def test_balanced_means_weigh_levels_alike_with_numbers_at_their_means(rows):
+    rows["two"] = 5 * (rows["k"] == 1)
+    model = plumbfit.fit("y ~ g * h + flag * x + I(x**2) + two", rows)
+    grid = itertools.product("uv", [False, True], [0, 5])
+    grid = pd.DataFrame(grid, columns=["h", "flag", "two"]).assign(x=rows["x"].mean())
+    found = model.means("g", rows, balanced=True)
+    assert_allclose(found["estimate"], [mean_prediction(model, grid, g=g) for g in "abc"])
+    found = model.means("g", rows, by="h", balanced=True)
+    assert_allclose(
+        found["estimate"], [mean_prediction(model, grid, h=h, g=g) for h in "uv" for g in "abc"]
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Dropped")
+def test_a_column_is_set_in_its_lags_too(rows):
+    rows["t"] = np.arange(400)
+    model = plumbfit.fit(
+        "y ~ x + lag(log(x)):z + diff(z) + lag(g) + lag(ns(z, df=2), 2)", rows, order="t"
+    )
+
+    def mean(**settings):
+        return np.nanmean(model.predict(rows.assign(**settings)))
+
+    assert model.means("x", rows, at=2)["estimate"][0] == pytest.approx(mean(x=2))
+    slopes = [(mean(**{c: rows[c] + 1e-6}) - mean(**{c: rows[c] - 1e-6})) / 2e-6 for c in "xz"]
+    levels = [mean(g=g) - mean(g="a") for g in "bc"]
+    assert_allclose(model.effects(rows)["estimate"], slopes + levels, rtol=1e-6)
+
+
+def test_dates_and_steps(rows):
+    model = plumbfit.fit("y ~ year(day) + quarter(day) + x + I(x > 5) + cut(z, [0, 1, 3])", rows)
+    found = model.effects(rows)
+    assert_allclose(np.sort(numbers(found), 0), np.sort(model.table()[1:, 1:3].to_numpy(), 0))
+    assert found["column"].to_list()[:2] == ["year(day)", "quarter(day)"]
+    assert model.effects(rows, "x")["column"].to_list() == ["x", "I(x > 5)"]
+    quarters = model.contrasts("quarter(day)", rows, against=1)
+    assert_allclose(numbers(quarters), numbers(found[1:4]))
+    on_day = model.means("day", rows, at="2021-05-01")
+    assert on_day["day"].dtype == pl.Datetime
+    assert on_day["estimate"][0] == pytest.approx(mean_prediction(model, rows, day="2021-05-01"))
+    assert model.means("x", rows)["x"].to_list()[::4] == [rows["x"].min(), rows["x"].max()]
+
+
+@pytest.mark.filterwarnings("ignore:Some columns depend")
+def test_what_is_not_estimable_is_nan(rows):
+    rows = rows[(rows["g"] != "c") | (rows["h"] != "v")].assign(double=lambda t: 2 * t["z"] + 1)
+    for g in "g", "C(g, contr.treatment('c'))":
+        model = plumbfit.fit(f"y ~ {g} * h + x + z + double", rows)
+        with pytest.warns(PlumbfitWarning, match="cannot determine g c,"):
+            assert model.means("g", rows)["estimate"].is_nan().to_list() == [False, False, True]
+        with pytest.warns(PlumbfitWarning, match="cannot determine"):
+            assert model.contrasts("g", rows)["p"].is_nan().to_list() == [False, True, True]
+        with pytest.warns(PlumbfitWarning, match="cannot determine column z"):
+            assert model.effects(rows, ["x", "z"])["se"].is_nan().to_list() == [False, True]
+
+
+@pytest.mark.filterwarnings("ignore:No standard error")
+def test_a_mean_has_a_robust_error_only_if_residuals_can_show_it(rows):
+    rows.loc[0, "g"] = "lone"
+    model = plumbfit.fit("y ~ x + g", rows, cov="HC1")
+    assert model.means("g", rows)["se"].is_nan().to_list() == [False, False, False, True]
+    assert model.means("x", rows, at=5)["se"].is_finite().all()
+    rows["firm"], rows["x"] = np.arange(400) % 40, rows["x"] + 1000
+    model = plumbfit.fit("y ~ x + h + C(firm)", rows, cov=plumbfit.Cluster("firm"))
+    assert model.means("h", rows)["se"].is_nan().all()
+    assert model.contrasts("h", rows)["se"][0] == pytest.approx(model.se["h[T.v]"])
+    rows["arm"] = np.where(rows["firm"] < 2, "few", "many")
+    model = plumbfit.fit("y ~ x + arm", rows, cov=plumbfit.Cluster("firm"))
+    assert np.isnan(model.means("arm", rows, at="few")["se"][0])
+    model = plumbfit.fit(
+        "y ~ x + C(arm, contr.treatment('many'))", rows, cov=plumbfit.Cluster("firm")
+    )
+    assert model.means("arm", rows)["se"].is_nan().to_list() == [True, False]
+
+
+def test_adjustments(rows):
+    model, groups = plumbfit.fit("y ~ C(k)", rows), [part for _, part in rows.groupby("k")["y"]]
+    found, expected = model.contrasts("k", rows, level=0.9), stats.tukey_hsd(*groups)
+    pairs = np.tril_indices(4, -1)
+    assert found["level", "against"].rows() == [(a + 1, b + 1) for a, b in zip(*pairs, strict=True)]
+    assert_allclose(found["p"], expected.pvalue[pairs], rtol=1e-7)
+    assert_allclose(found["lower"], expected.confidence_interval(0.9).low[pairs], rtol=1e-7)
+    plain = plumbfit.fit("y ~ C(k) + z:g", rows)
+    raw = plain.contrasts("k", rows, adjust="none")["p"]
+    for how in "bonferroni", "holm":
+        assert_allclose(
+            plain.contrasts("k", rows, adjust=how)["p"], multipletests(raw, method=how)[1]
+        )
+
+
+@pytest.mark.parametrize("df", [1, 3, 39, 5000])
+def test_the_studentized_range(df):
+    t = np.array([0, 0.3, 2, 3.5, 5])
+    for means in 3, 60:
+        expected = stats.studentized_range.sf(t * np.sqrt(2), means, df)
+        assert_allclose(range_tail(t, means, df), expected, rtol=2e-7, atol=1e-10)
+    far = np.array([1, 10, 25.0])  # two means are a t test, which holds far into the tail
+    assert_allclose(range_tail(far, 2, df), 2 * stats.t.sf(far, df), rtol=1e-7)
+
+
+def test_arrays_and_penalties(arrays, rows):
+    X, y = arrays
+    model = plumbfit.fit_arrays(X, y)
+    assert_allclose(numbers(model.effects(X)), model.table()[1:, 1:3].to_numpy(), rtol=1e-11)
+    X[:, 1] = 45
+    assert model.means("x1", X, at=45)["estimate"][0] == pytest.approx(model.predict(X).mean())
+    ridge = plumbfit.fit("y ~ g * x", rows, l2=0.1)
+    assert ridge.means("g", rows).row(0) == (
+        "a",
+        pytest.approx(mean_prediction(ridge, rows, g="a")),
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"column": "xx"}, "no column 'xx' to vary. Did you mean 'x'"),
+        ({"column": "g", "at": ["d"]}, "has not seen"),
+        ({"column": "g", "by": "g"}, "out of by"),
+        ({"column": "g", "by": "nothing"}, "no column 'nothing'"),
+        ({"column": "g", "against": "d"}, "no level 'd'"),
+        ({"column": "g", "adjust": "scheffe"}, "adjust must be"),
+        ({"column": "g", "level": 95}, "level must be"),
+        ({"column": "x", "at": [0, 1]}, "undefined or infinite"),
+        ({"column": "x", "at": [1, None]}, "none missing"),
+        ({"column": "x", "at": []}, "no values"),
+        ({"column": "x", "at": 2}, "needs two values"),
+        ({"column": "x", "at": np.arange(1, 4000)}, "past the limit"),
+    ],
+)
+def test_bad_requests(rows, options, cause):
+    with pytest.raises(InputError, match=cause):
+        plumbfit.fit("y ~ g + log(x)", rows).contrasts(data=rows, **options)
+
+
+@pytest.mark.needs_reference
+def test_as_in_r():
+    cases = json.loads((REFERENCE / "effects/expected.json").read_text())
+    case, path = cases["moore"], REFERENCE / "effects/moore.csv"
+    model = plumbfit.fit(case["formula"], path)
+    for kind in "balanced", "observed":
+        found = model.means(case["column"], path, balanced=kind == "balanced")
+        assert found[case["column"]].to_list() == case["levels"]
+        assert_allclose(found["estimate"], case[f"{kind}_means"], rtol=1e-12)
+        # R took those of the observed means from numerical derivatives.
+        assert_allclose(found["se"], case[f"{kind}_se"], rtol=1e-6 if kind == "observed" else 1e-12)
+    found = model.contrasts(case["column"], path, balanced=True)
+    assert [" - ".join(pair) for pair in found[:, :2].rows()] == case["balanced_contrasts"]
+    assert_allclose(found["estimate"], case["contrast_estimates"], rtol=1e-10)
+    assert_allclose(found["p"], case["contrast_p_tukey"], rtol=1e-7)
+    case, path = cases["wages"], REFERENCE / "effects/wage1.csv"
+    found = plumbfit.fit(case["formula"], path).effects(path, columns=case["columns"])
+    assert_allclose(found["estimate"], case["effects"], rtol=1e-7)
+    # R's errors are from nested numerical derivatives, and are 2.3e-5 from these exact ones.
+    assert_allclose(found["se"], case["effects_se"], rtol=3e-5)
+    rows = pd.read_csv(path)
+    peer = smf.ols("np.log(wage) ~ exper + I(exper**2) + educ * female", rows).fit()
+    slopes = [[0, 1, 2 * rows["exper"].mean(), 0, 0, 0], [0, 0, 0, 1, 0, rows["female"].mean()]]
+    assert_allclose(found["se"], peer.t_test(slopes).sd, rtol=1e-11)
