@@ -242,10 +242,14 @@ class Block:
         if self.places is None and not self.sparse:
             return np.array(matrix, order="C"), shift.copy(), scale.copy()
         places = self.stored_places()
-        stored_matrix = np.ascontiguousarray(np.where(places >= 0, matrix[:, places], 0.0))
+        stored_matrix = matrix.take(places, axis=1)
+        stored_matrix[:, places < 0] = 0.0
+        stored_shift = np.zeros(len(places))
+        if not np.count_nonzero(shift):
+            return stored_matrix, stored_shift, scale[places]
         # A column's shift goes to its first dense part or, failing that, into the constant.
         shifted, firsts = np.unique(places[: self.lines], return_index=True)
-        stored_shift, left_over = np.zeros(len(places)), np.append(shift, 0.0)
+        left_over = np.append(shift, 0.0)
         stored_shift[firsts], left_over[shifted] = left_over[shifted], 0.0
         stored_matrix[:, 0] -= matrix @ (left_over[:-1] * scale)
         return stored_matrix, stored_shift, scale[places]

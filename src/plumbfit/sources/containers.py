@@ -158,6 +158,8 @@ def _of_objects(name: str, values: Sequence[object]) -> Cells:
         return Cells(pl.Series(values, dtype=pl.String))
     if types and types <= {float, np.float64}:
         return Cells(np.array(values))
+    if types == {int} and (whole := np.array(values)).dtype == np.int64:
+        return Cells(whole)
     try:
         missing = {id(getattr(sys.modules.get("pandas"), word, None)) for word in ("NA", "NaT")}
         labels = Labels.in_order_seen(objects([None if id(v) in missing else v for v in values]))

@@ -15,6 +15,7 @@ from plumbfit.core.labels import Labels, count
 from plumbfit.sources.columns.kinds import Kind
 
 _DECIMAL = re.compile(r" *-?\d*[.,]\d+ *")
+_FEW_TEXTS = 400  # Python codes as many in the time that Polars takes to start
 _MISSING_TEXT = ("NA",)
 _MISSING_NUMBER = ("NA", "NaN", "null", "N/A", "#N/A", "nan", "NULL", "n/a")
 
@@ -147,6 +148,13 @@ _KINDS = {
 
 
 def _coded_text(texts: pl.Series) -> tuple[Integers, pl.Series]:
+    if len(texts) <= _FEW_TEXTS:
+        seen: dict[str, int] = {}
+        listed = [
+            -1 if text is None else seen.setdefault(text, len(seen)) for text in texts.to_list()
+        ]
+        distinct = texts if len(seen) == len(texts) else pl.Series(list(seen), dtype=pl.String)
+        return np.array(listed, np.int32), distinct
     categories = pl.Categories(secrets.token_hex(), "plumbfit")  # shared with no other column
     coded = texts.cast(pl.Categorical(categories))  # the categories last only as long as this
     physical = coded.to_physical()
