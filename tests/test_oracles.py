@@ -25,7 +25,7 @@ def test_every_case_counts_without_the_reference_data(tmp_path, ci, outcome):
     tests = tmp_path / "project" / "tests"
     (tests / "package").mkdir(parents=True)
     shutil.copy(ROOT / "pyproject.toml", tests.parent)
-    for name in ("conftest.py", "oracles.py", "reference_cases.json"):
+    for name in ("conftest.py", "engines.py", "oracles.py", "servers.py", "reference_cases.json"):
         shutil.copy(ROOT / "tests" / name, tests)
     (tests / "package" / "test_cases.py").write_text(
         "import pytest, oracles\n"

@@ -106,8 +106,8 @@ def condensed(line: Line, block: Block) -> Sample[Block]:
 
     def of_run(chosen: Integers) -> list[Floats]:
         part = (block if len(chosen) == seen else block.take(chosen)).counted()
-        residuals = line.residuals(part)
-        return [np.array([sum(part.target_parts(), -residuals), residuals, weights_of(part)])]
+        # The target less the residual would be quicker, but would part rows that must tie.
+        return [np.array([line.predictions(part), line.residuals(part), weights_of(part)])]
 
     runs = np.split(positions, range(step, len(positions), step))
     fitted, residuals, weights = np.hstack(fold(of_run, runs, operator.add, len(runs)))
