@@ -80,7 +80,8 @@ def _constraints(kept: Constraints) -> schema.SavedConstraints:
 
 def _history(history: History) -> schema.SavedHistory:
     whole = history.epoch % 1 == 0  # within an epoch, one step of SGD is one row
-    series = {name: figures(values[whole]) for name, values in vars(history).items()}
+    names = schema.SavedHistory.__struct_fields__
+    series = {name: figures(getattr(history, name)[whole]) for name in names}
     return schema.SavedHistory(**series)
 
 

@@ -55,6 +55,8 @@ def drive(
                 break
             if recorder.steps and not abs(step.mse) < ceiling:
                 status = "diverged"
+                if math.isfinite(step.mse):  # so that the history shows where it went
+                    recorder.add(step)
                 break
             progress.advance(step.updates - (recorder.steps[-1].updates if recorder.steps else 0))
             recorder.add(step)

@@ -111,7 +111,9 @@ class GradientDescent:
                 shrink = math.sqrt(self.tol)
                 if (slopes <= shrink * np.maximum(steepest, 1e-3 * steepest.max())).all():
                     return "converged"
-        return "max_epochs" if epoch == self.max_epochs else "converged"  # the line search ended
+        if epoch < self.max_epochs:  # the line search ended
+            return "converged"
+        return "max_epochs" if self.tol else "completed"
 
     def _instability(self, objective: Objective, start: Floats, solution: Solution) -> str | None:
         rate = self.learning_rate

@@ -16,7 +16,7 @@ from plumbfit.solvers import driver, needs
 from plumbfit.solvers.saddles import unless_saddle
 from plumbfit.solvers.sgd_rate import RateControl
 from plumbfit.solvers.sgd_walkers import Walker, walker_for
-from plumbfit.solvers.solution import Solution, Step
+from plumbfit.solvers.solution import History, Solution, Step
 
 Sampling: TypeAlias = Literal["shuffle", "uniform", "cyclic"]
 ScheduleName: TypeAlias = Literal["constant", "inverse", "inverse-sqrt"]
@@ -29,6 +29,7 @@ SCHEDULES: dict[ScheduleName, Schedule] = {
 }
 
 _ROWS_A_CALL = 1 << 18  # so that Ctrl-C is seen soon
+_GROWING = ("record_every", "growing")
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ class SGD:
         max_epochs: The most passes over the rows. The default depends on their number.
         tol: It stops when the loss is within this fraction of its minimum; None runs every epoch.
         seed: The same seed gives the same result; None gives a fresh one.
-        record_every: Adds history within an epoch, every so many updates.
+        record_every: Adds history within an epoch, every so many updates. "growing" records the
+            first 16, and then at gaps of an eighth of the updates so far.
         buffer_bytes: Rows that are not in memory are shuffled within this much.
         callback: Sees each `Step`. Returning true stops the run.
     """
@@ -65,7 +67,7 @@ class SGD:
     max_epochs: int | None = None
     tol: float | None = 1e-4
     seed: int | None = 0
-    record_every: int | None = None
+    record_every: int | Literal["growing"] | None = None
     buffer_bytes: int = 256 << 20
     callback: driver.Callback | None = None
 
@@ -78,15 +80,52 @@ class SGD:
         check_number("tol", self.tol or 0.0)
         check_count("seed", self.seed or 0, 0)
         for name in ("batch_size", "max_epochs", "record_every", "buffer_bytes"):
-            if getattr(self, name) is not None:
-                check_count(name, getattr(self, name))
+            if (value := getattr(self, name)) is not None and (name, value) != _GROWING:
+                check_count(name, value)
 
     def solve(self, objective: Objective) -> Solution:
         needs.require_smooth("SGD", objective)
+        solution = self._run(objective)
+        if solution.status != "diverged" or self.learning_rate is None or not solution.history:
+            return solution
+        again = replace(self, callback=None)
+        start, history = solution.history.coef[0], solution.history
+        if len(history) == 1 and self.record_every is None:  # it overflowed within an epoch
+            return replace(
+                solution, history=replace(again, record_every="growing")._run(objective).history
+            )
+        if len(history) > 1 and solution.value < driver.loss_ceiling(objective, start):
+            return again._unless_bounded(objective, solution, history)
+        return solution
+
+    def _run(self, objective: Objective) -> Solution:
         tuned = self.learning_rate is None
         return self.run_with(
             objective, walker_for(objective, tuned, self.batch_size, self.buffer_bytes)
         )
+
+    def _unless_bounded(
+        self, objective: Objective, solution: Solution, history: History
+    ) -> Solution:
+        """A run that ended above its start only hovers if it forgets where it started.
+
+        That is so when two runs on the same draws end closer together than they began.
+        """
+        if not needs.ROWS.of(objective):
+            return solution
+        start, end = history.coef[[0, -1]]
+        twins = [replace(self, start=at, seed=self.seed or 0, tol=None) for at in (start, end)]
+        first, second = (twin._run(objective) for twin in twins)
+        ended = all(
+            run.history and run.history.epoch[-1] >= history.epoch[-1] for run in (first, second)
+        )
+        if not ended or np.linalg.norm(first.coef - second.coef) > np.linalg.norm(start - end):
+            return solution
+        message = (
+            f"SGD did not converge: at learning_rate={self.learning_rate} it hovers so widely "
+            "that it ended above its start. Lower the rate, or leave it out."
+        )
+        return replace(solution, status="max_epochs", message=message)
 
     def run_with(self, objective: Objective, walker: Walker) -> Solution:
         """`solve`, for a caller that sets up the walker, and reads its last iterate."""
@@ -117,13 +156,13 @@ class SGD:
         yield Step(0, 0, walker.coef(), objective.mse(walker.coef()))
         for epoch in range(self.max_epochs or walker.default_epochs(self.learning_rate is None)):
             done = 0
-            for order in self._orders(walker, rng):
+            for order, row in self._orders(walker, rng, updates):
                 count = math.ceil(len(order) / self.batch_size)
                 walker.walk(order, control.rate * self._factors(epoch, done, count, walker.rows))
                 done, updates = done + len(order), updates + count
                 if self.record_every and done < walker.rows:
-                    yield self._step(objective, walker, epoch + done / walker.rows, updates)
-            step = self._step(objective, walker, epoch + 1, updates)
+                    yield self._step(objective, walker, epoch + done / walker.rows, updates, row)
+            step = self._step(objective, walker, epoch + 1, updates, row)
             yield step
             if known:
                 if driver.is_near_optimum(known, step.coef, self.tol):
@@ -131,11 +170,16 @@ class SGD:
             elif control.has_settled:
                 return "converged"
             control.after_epoch(step)
-        return "max_epochs"
+        return "max_epochs" if self.tol else "completed"
 
-    def _orders(self, walker: Walker, rng: np.random.Generator) -> Iterator[Integers]:
-        """An epoch's rows, in runs, as positions in the walker's current buffer."""
-        run = (self.record_every or max(_ROWS_A_CALL // self.batch_size, 1)) * self.batch_size
+    def _orders(
+        self, walker: Walker, rng: np.random.Generator, updates: int
+    ) -> Iterator[tuple[Integers, int]]:
+        """An epoch's rows, in runs, as positions in the walker's current buffer.
+
+        With each run comes its last row's position among all the rows.
+        """
+        before, every = 0, self.record_every or max(_ROWS_A_CALL // self.batch_size, 1)
         for rows in walker.buffers():
             if self.sampling == "uniform":
                 order = rng.integers(rows, size=rows)
@@ -143,7 +187,12 @@ class SGD:
                 order = np.arange(rows)
                 if self.sampling == "shuffle":
                     shuffle(order, rng.random(rows))
-            yield from (order[start : start + run] for start in range(0, rows, run))
+            while len(order):
+                count = max(updates // 8, 1) if every == "growing" else every
+                run, order = order[: count * self.batch_size], order[count * self.batch_size :]
+                yield run, before + int(run[-1])
+                updates += math.ceil(len(run) / self.batch_size)
+            before += rows
 
     def _factors(self, epoch: int, done: int, count: int, rows: int) -> Floats:
         if self.schedule is None:
@@ -152,9 +201,11 @@ class SGD:
         elapsed = epoch + (done + self.batch_size * np.arange(count)) / rows
         return np.broadcast_to(np.asarray(schedule(elapsed), float), count)
 
-    def _step(self, objective: Objective, walker: Walker, epoch: float, updates: int) -> Step:
+    def _step(
+        self, objective: Objective, walker: Walker, epoch: float, updates: int, row: int
+    ) -> Step:
         """The iterate or its average, as asked; when tuning itself, whichever is lower."""
         either = self.average is None and self.learning_rate is None
         candidates = [walker.coef(mean) for mean in ((True, False) if either else (self.average,))]
         coef = min(candidates, key=objective.value) if either else candidates[0]
-        return Step(epoch, updates, coef, objective.mse(coef))
+        return Step(epoch, updates, coef, objective.mse(coef), row)

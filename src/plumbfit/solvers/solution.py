@@ -5,15 +5,20 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from plumbfit.arrays import Floats
+from plumbfit.arrays import Floats, Integers
 from plumbfit.core.factor import Line
 from plumbfit.errors import ConvergenceWarning, InputError, warn
 
-Status: TypeAlias = Literal["converged", "max_epochs", "stopped", "boundary", "saddle", "diverged"]
+Status: TypeAlias = Literal[
+    "converged", "completed", "max_epochs", "stopped", "boundary", "saddle", "diverged"
+]
+"""A run is "completed" when it had no stopping rule, and ran the epochs that were asked for."""
 
 
 class DivergenceError(InputError):
     """The learning rate was too high. The message names one that is safe."""
+
+    history: "History | None" = None  # the steps that it took
 
 
 class Step(NamedTuple):
@@ -23,34 +28,42 @@ class Step(NamedTuple):
     updates: int
     coef: Floats
     mse: float
+    row: int = -1  # see `History`
 
 
 @dataclass(frozen=True)
 class History:
-    """Recorded steps, from the start to the end. For a search, `epoch` counts points tried."""
+    """Recorded steps, from the start to the end. For a search, `epoch` counts points tried.
+
+    `row` is the one that SGD drew for each step's last update, from 0 among the rows that were
+    fitted, and −1 at the start. Other solvers and loaded models have None.
+    """
 
     epoch: Floats
     updates: Floats
     seconds: Floats
     mse: Floats
     coef: Floats  # steps × terms
+    row: Integers | None = None
 
     def __post_init__(self) -> None:
         for array in vars(self).values():
-            array.flags.writeable = False
+            if array is not None:
+                array.flags.writeable = False
 
     def __len__(self) -> int:
         return len(self.epoch)
 
     @classmethod
     def of(cls, steps: list[Step], seconds: list[float]) -> "History":
-        epoch, updates, coef, mse = (np.array(part, float) for part in zip(*steps, strict=True))
-        return cls(epoch, updates, np.array(seconds), mse, coef)
+        epoch, updates, coef, mse, row = (np.array(p, float) for p in zip(*steps, strict=True))
+        drawn = row.astype(int) if row[-1] >= 0 else None
+        return cls(epoch, updates, np.array(seconds), mse, coef, drawn)
 
 
 @dataclass(slots=True)
 class Solution:
-    """Where a solver ended, and why. `message` explains any status but "converged".
+    """Where a solver ended, and why. `message` explains why it stopped short.
 
     `exact` claims that `coef` is the minimiser to rounding, so that the fit's statistics may be
     read from the factorisation. `minimum_norm` claims that it is the shortest of equally good fits.
@@ -77,6 +90,8 @@ class Solution:
     def report(self) -> None:
         """Raise if the run diverged, and warn if it stopped short."""
         if self.status == "diverged":
-            raise DivergenceError(self.message)
-        if not self.converged:
+            error = DivergenceError(self.message)
+            error.history = self.history
+            raise error
+        if self.status not in ("converged", "completed"):
             warn(self.message, ConvergenceWarning)

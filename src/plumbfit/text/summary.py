@@ -85,7 +85,9 @@ def _p_text(p: float) -> str:
 def findings(estimate: Estimate) -> list[str]:
     """What the reader should know, in plain words."""
     notes = [*estimate.inputs.notes(), *estimate.dependence_notes()]
-    if (status := estimate.run.status) != "converged":
+    if (status := estimate.run.status) == "completed":
+        notes.append("The solver ran a fixed number of epochs, with no test of convergence.")
+    elif status != "converged":
         notes.append(f"The solver did not converge ({status.replace('_', ' ')}).")
     if reason := estimate.errors_withheld:
         return [*notes, f"Standard errors are withheld, as {reason}."]
