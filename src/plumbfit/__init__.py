@@ -20,8 +20,9 @@ if TYPE_CHECKING:
     from plumbfit.core.threads import set_threads
     from plumbfit.fitting.comparison import compare
     from plumbfit.fitting.cross_validation import cross_validate
+    from plumbfit.fitting.either import objective
     from plumbfit.fitting.from_arrays import fit_arrays
-    from plumbfit.fitting.from_formula import fit, objective
+    from plumbfit.fitting.from_formula import fit
     from plumbfit.fitting.groups import fit_groups
     from plumbfit.fitting.nested import anova
     from plumbfit.fitting.rolling import fit_rolling
@@ -57,7 +58,7 @@ _HOMES = {
     "lab": "views.lab",
     "load": "model",
     "minimize": "solvers.minimize",
-    "objective": "fitting.from_formula",
+    "objective": "fitting.either",
     "report": "views.report",
     "select": "fitting.selection",
     "set_threads": "core.threads",

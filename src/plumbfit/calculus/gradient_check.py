@@ -2,13 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
+from typing import get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats, Function
-from plumbfit.checks import finite_array
+from plumbfit.checks import check_choice, finite_array
 from plumbfit.core.functions import number_from, number_or_nan
+from plumbfit.core.quadratic import Layout
 from plumbfit.errors import InputError
 
 _RELATIVE_TOLERANCE = 1e-6
@@ -18,7 +22,7 @@ _MOST_STEPS = 60
 
 @dataclass(frozen=True, repr=False)
 class GradientCheck:
-    """`wrong` lists the components that disagree, as positions in the flattened point.
+    """`wrong` lists the components that disagree, as positions in the flattened gradient.
 
     `given` and `numerical` are at the point itself; NaN marks a slope too small to measure.
     """
@@ -38,29 +42,53 @@ class GradientCheck:
         return self.message
 
 
-def check_gradient(f: Function, gradient: Function, at: ArrayLike) -> GradientCheck:
+def check_gradient(
+    f: Function, gradient: Function, at: ArrayLike, *, layout: Layout | None = None
+) -> GradientCheck:
     """Compare `gradient` with f's slopes at a point, and at some near it.
 
     The neighbours matter at an optimum, where right and wrong gradients may both be zero.
 
     Args:
-        f: Takes an array shaped like `at`, and returns one number.
-        gradient: Takes the same, and returns the slopes in that shape.
+        f: Takes an array shaped like `at`, and returns one number or a vector.
+        gradient: Takes the same, and returns the slopes in that shape. For a vector, it returns
+            the Jacobian.
         at: The point, where f must be finite.
+        layout: Of a Jacobian: "numerator", the default, has a row for each of f's values, and
+            "denominator" a column.
     """
-    centre = finite_array("at", at)
-    if not math.isfinite(number_from(f, centre)):
+    outputs = _outputs(f, centre := finite_array("at", at))
+    if layout is not None:
+        check_choice("layout", layout, get_args(Layout))
+        if len(outputs) == 1:
+            raise InputError("layout is for a Jacobian, but f returns one number. Leave it out.")
+    if not all(math.isfinite(number_from(part, centre)) for part in outputs):
         raise InputError("f is not finite at the point. Check it inside its domain.")
-    points = [point for point in _with_neighbours(centre) if math.isfinite(number_or_nan(f, point))]
+    points = [
+        point
+        for point in _with_neighbours(centre)
+        if all(math.isfinite(number_or_nan(part, point)) for part in outputs)
+    ]
     with np.errstate(all="ignore"):
         given = np.array([gradient(point.copy()) for point in points], float)
+    pairs = [(part, k) for part in outputs for k in range(centre.size)]
+    name, right, other = "gradient", "denominator", "numerator"
+    wanted = centre.shape if centre.ndim == 2 else (centre.size, 1)
+    expected = f"the point has {centre.shape}"
+    if len(outputs) > 1:
+        name, wanted = "Jacobian", (len(outputs), centre.size)
+        if layout == "denominator":
+            pairs, wanted = sorted(pairs, key=itemgetter(1)), wanted[::-1]
+        else:
+            right, other = other, right
+        expected = f"in {right} layout it must have {wanted}"
     slopes, errors = np.array(
-        [[_slope(f, point, k) for k in range(centre.size)] for point in points]
+        [[_slope(part, point, k) for part, k in pairs] for point in points]
     ).transpose(2, 0, 1)
     shape, flat = given.shape[1:], given.reshape(len(points), -1)
     if flat.shape != slopes.shape:
-        message = f"The gradient has the shape {shape}, but the point has {centre.shape}."
-        return GradientCheck(False, list(range(centre.size)), message, flat[0], slopes[0])
+        message = f"The {name} has the shape {shape}, but {expected}."
+        return GradientCheck(False, list(range(len(pairs))), message, flat[0], slopes[0])
 
     def disagreeing(values: Floats) -> list[int]:
         agrees = np.isnan(slopes) | (
@@ -69,17 +97,16 @@ def check_gradient(f: Function, gradient: Function, at: ArrayLike) -> GradientCh
         return np.flatnonzero(~agrees.all(axis=0)).tolist()
 
     wrong, factor = disagreeing(flat), _common_factor(flat, slopes, errors)
-    as_column = centre.shape if centre.ndim == 2 else (centre.size, 1)
-    turned = len(shape) == 2 and shape == as_column[::-1] and (wrong or shape != as_column)
+    turned = len(shape) == 2 and shape == wanted[::-1] and (wrong or shape != wanted)
     if turned and not disagreeing(given.transpose(0, 2, 1).reshape(flat.shape)):
         message = (
-            "The gradient is transposed: its values are right, but in numerator layout. Return its "
-            "transpose, in denominator layout, which has the shape of the point."
+            f"The {name} is transposed: its values are right, but in {other} layout. Return its "
+            f"transpose, in {right} layout, which has the shape {wanted}."
         )
         return GradientCheck(False, wrong, message, flat[0], slopes[0], transposed=True)
     if wrong and factor and not disagreeing(flat / factor):
         message = (
-            f"The gradient is {factor:.6g} times the true one: it is missing a constant factor of "
+            f"The {name} is {factor:.6g} times the true one: it is missing a constant factor of "
             f"{1 / factor:.6g}."
         )
         return GradientCheck(False, wrong, message, flat[0], slopes[0], factor)
@@ -87,7 +114,7 @@ def check_gradient(f: Function, gradient: Function, at: ArrayLike) -> GradientCh
         return GradientCheck(
             False,
             wrong,
-            f"The gradient is wrong in components {wrong}, counting from 0.",
+            f"The {name} is wrong in components {wrong}, counting from 0.",
             flat[0],
             slopes[0],
         )
@@ -98,8 +125,22 @@ def check_gradient(f: Function, gradient: Function, at: ArrayLike) -> GradientCh
         )
         return GradientCheck(False, [], message, flat[0], slopes[0])
     return GradientCheck(
-        True, [], "The gradient agrees with f, at the point and near it.", flat[0], slopes[0]
+        True, [], f"The {name} agrees with f, at the point and near it.", flat[0], slopes[0]
     )
+
+
+def _outputs(f: Function, at: Floats) -> list[Function]:
+    """A function for each of the numbers that f returns."""
+    try:
+        with np.errstate(all="ignore"):
+            count = np.size(f(at.copy()))
+    except OverflowError:
+        count = 1
+    return [f] if count < 2 else [partial(_output, f, i) for i in range(count)]
+
+
+def _output(f: Function, position: int, point: Floats) -> ArrayLike:
+    return np.ravel(f(point))[position : position + 1]
 
 
 def _with_neighbours(centre: Floats) -> list[Floats]:

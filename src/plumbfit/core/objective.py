@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Flags, Floats, PerPoint
-from plumbfit.checks import check_number
+from plumbfit.checks import check_count, check_number
 from plumbfit.core.capabilities import Capability
+from plumbfit.core.example import ExampleLoss, row_at
 from plumbfit.core.factor import Factorisation, Line
 from plumbfit.core.moments import Moments
 from plumbfit.core.quadratic import Minimisers, Quadratic
@@ -92,6 +93,7 @@ class LeastSquares(Quadratic):
     With weights, J is the weighted mean. `rows` is there for solvers that go back to the data.
     """
 
+    variable, function = "θ", "J"
     _fixed = (-1, -1.0)
 
     def __init__(
@@ -102,6 +104,29 @@ class LeastSquares(Quadratic):
         self._variables = slice(0 if intercept else 1, -1)
         self._frame, self._divisor = moments.frame, moments.weight
         self._unit = moments.frame.item(SCALE, -2)
+
+    def __repr__(self) -> str:
+        corners = f"\nThe penalty {self.penalty.l1:g}·‖w‖₁ is added to these."
+        return super().__repr__() + (corners if self.penalty.l1 else "")
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"rows": None}  # a copy holds no data
+
+    def example(self, row: int) -> ExampleLoss:
+        """Jᵢ, the loss of one row, with any ridge penalty. J is the mean of them all.
+
+        Args:
+            row: From 0 among the rows that are fitted, as in SGD's `history.row`.
+        """
+        check_count("row", row, 0)
+        self.require_smooth("The gradient of one example")
+        if self.rows is None:
+            raise UnavailableError("This objective holds no rows. Use plumbfit.objective(...).")
+        columns, weight = row_at(self.rows, row)
+        share = weight * self.moments.n / self.moments.total_weight
+        ridge = np.zeros(self.size)
+        ridge[self.intercept :] = self.penalty.l2 * self.penalty_units**2
+        return ExampleLoss(self.terms_of(columns[:-1]), float(columns[-1]), share, ridge)
 
     @property
     def capabilities(self) -> Capability:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats, PerPoint
 from plumbfit.checks import check_choice, finite_array, finite_vector
+from plumbfit.core.expressions import MOST_VARIABLES, quadratic_text, sum_text, symbols
 from plumbfit.core.moments import Moments
 from plumbfit.errors import InputError, UnavailableError
 from plumbfit.kernels import forms
@@ -36,6 +37,8 @@ class Quadratic:
         u: The linear terms; zeros by default.
         c: The constant.
     """
+
+    variable, function = "z", "f"  # as they are printed
 
     def __init__(self, A: ArrayLike, u: ArrayLike | None = None, c: float = 0.0) -> None:
         square = np.atleast_2d(finite_array("A", A))
@@ -103,8 +106,25 @@ class Quadratic:
         check_choice("layout", layout, get_args(Layout))
         return np.expand_dims(gradients, -1 if layout == "denominator" else -2)
 
-    def hessian(self) -> Floats:
-        return self._evaluate(np.eye(self.size), homogeneous=True)[1]
+    def hessian(self, among: list[int] | None = None) -> Floats:
+        """The second derivatives, of all the variables or of those at some positions."""
+        if among is None:
+            return self._evaluate(np.eye(self.size), homogeneous=True)[1]
+        steps = np.zeros((len(among), self.size))
+        steps[np.arange(len(among)), among] = 1.0
+        return self._evaluate(steps, homogeneous=True)[1][:, among]
+
+    def __repr__(self) -> str:
+        """The formula, and that of each slope."""
+        count, zero = min(self.size, MOST_VARIABLES), np.zeros(self.size)
+        names, cut = symbols(self.variable, count), count < self.size
+        hessian, slopes = self.hessian(list(range(count))), self.gradient(zero)[:count]
+        formula = quadratic_text(hessian / 2, slopes, self.value(zero), names, cut)
+        lines = [f"{self.function}({self.variable}) = {formula}"]
+        for name, slope, row in zip(names, slopes, hessian, strict=True):
+            parts = [(slope, ""), *zip(row, names, strict=True)]
+            lines.append(f"∂{self.function}/∂{name} = {sum_text(parts, cut)}")
+        return "\n".join(lines)
 
     @cached_property
     def _balanced(self) -> tuple[Floats, Floats, Floats]:

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Self
 
 from plumbfit.arrays import Floats
 from plumbfit.core.moments import Moments
+from plumbfit.core.ones import with_ones
 from plumbfit.core.rows import Block
 from plumbfit.core.sampling import Sample
-from plumbfit.design.array_rows import ArrayRows, local_rows, moments_and_sample
+from plumbfit.design.array_rows import ArrayRows, local_rows, moments_and_sample, moments_of
 from plumbfit.design.inputs import Cell, Inputs, Rows
 from plumbfit.design.named_columns import Foreign, by_name
 from plumbfit.design.roles import NO_ROLES, Purpose, Role, Roles
@@ -26,6 +27,7 @@ class ArrayInputs:
     weighted: bool
     names: tuple[str, ...] | None = None  # where X was a table
     ranges: Floats | None = None  # 2 × width
+    ones: int | None = None  # a further column of X, all ones, which the intercept stands for
 
     target = "y"
     transforms_target = False
@@ -33,8 +35,14 @@ class ArrayInputs:
 
     @cached_property
     def terms(self) -> list[str]:
-        names = list(self.names or (f"x{j}" for j in range(self.width)))
+        names = list(self.names or (f"x{j}" for j in range(self._given_width)))
+        if self.ones is not None:
+            del names[self.ones]
         return ["Intercept", *names] if self.intercept else names
+
+    @property
+    def _given_width(self) -> int:
+        return self.width + (self.ones is not None)
 
     @property
     def owners(self) -> list[str]:
@@ -67,15 +75,28 @@ class ArrayInputs:
             raise InputError("This model is weighted, so pass weights= for these rows as well.")
         X = by_name(data, self.names) if self.names else data
         rows = array_rows(X, y if target else None, roles)
-        if rows.width != self.width:
+        if rows.width != (width := self._given_width):
             hint = " For one row, pass [row]." if rows.width == 1 else ""
             raise InputError(
-                f"X has {_columns(rows.width)}, but the model was fitted on {self.width:,}.{hint}"
+                f"X has {_columns(rows.width)}, but the model was fitted on {width:,}.{hint}"
             )
+        if self.ones is not None:
+            if not isinstance(rows, ArrayRows):
+                kept = [j for j in range(width) if j != self.ones]
+                rows = array_rows(getattr(X, "iloc", X)[:, kept], y if target else None, roles)
+            else:
+                rows = rows.without(self.ones)
         return replace(rows, ranges=self.ranges)
 
     def all_columns(self, moments: Moments) -> tuple[Sequence[Hashable], Moments]:
-        return [*range(self.width + 1), None], moments
+        return [*range(self._given_width + 1), None], self._as_given(moments)[1]
+
+    def _as_given(self, moments: Moments) -> tuple[Self, Moments]:
+        """With any column of ones as a term, for rows in which it is something else."""
+        if self.ones is None:
+            return self, moments
+        whole = with_ones(moments, self.ones)
+        return replace(self, width=self.width + 1, ranges=whole.feature_ranges, ones=None), whole
 
     def cells(self) -> list[Cell]:
         return []
@@ -83,12 +104,21 @@ class ArrayInputs:
     def updated(
         self, moments: Moments, data: Foreign, y: Foreign, weights: Role | None, na: object
     ) -> tuple[Self, Moments, Sample[Block]]:
+        if self.ones is not None:
+            inputs, whole = self._as_given(moments)
+            rows = inputs.rows(data, y, Purpose.FITTED, Roles(weights))
+            added = rows.fold(moments_of, Moments.__add__)
+            if added.n and (added.feature_ranges[:, self.ones] != 1).any():
+                return inputs.updated(whole, data, y, weights, na)
         rows = self.rows(data, y, Purpose.FITTED, Roles(weights))
         both = replace(self, weighted=self.weighted or weights is not None)
         added, sample = moments_and_sample(rows)
         return *both.merged(moments, both, added), sample
 
     def merged(self, moments: Moments, other: Inputs, others: Moments) -> tuple[Self, Moments]:
+        if isinstance(other, ArrayInputs) and other.ones != self.ones:
+            inputs, whole = self._as_given(moments)
+            return inputs.merged(whole, *other._as_given(others))
         if not isinstance(other, ArrayInputs) or other.terms != self.terms:
             raise InputError(
                 f"Only models with the same terms merge, not {self.title} and {other.title}."

@@ -14,6 +14,7 @@ from plumbfit.core.doubles import may_hold_rounded_integers
 from plumbfit.core.labels import Labels
 from plumbfit.core.matrices import Features, beyond, block_of, first_bad_cell, shape_of
 from plumbfit.core.moments import BadValueError, Moments
+from plumbfit.core.ones import without_column
 from plumbfit.core.rows import Block, InMemory, RowSource
 from plumbfit.core.sampling import Sample, sample_of
 from plumbfit.core.times import Times
@@ -38,13 +39,18 @@ MatrixLike: TypeAlias = ArrayLike | Sparse | Mapping[str, ArrayLike] | Sequence[
 class ArrayRows(InMemory):
     width: int = 0
     ranges: Floats | None = None  # those that were fitted
+    given: Block | None = None  # with X as the user gave it, where a column is left out
+
+    def without(self, column: int) -> "ArrayRows":
+        return ArrayRows(without_column(self.block, column), self.width - 1, given=self.block)
 
     def map(self, task: Callable[[Block], Floats], outside: bool = False) -> Floats:
         block = self.block
         _require_good_weights(block.weights)
         results = task(block)
         if not np.isfinite(results[0]).all():
-            _require_good_cells(block, self.width, allow_missing=True)
+            given = self.given or block
+            _require_good_cells(given, self.width + given.size - block.size, allow_missing=True)
         if not outside:
             return results
         flags = (

@@ -67,7 +67,8 @@ def _saved_model(estimate: Estimate, allowed: Disclosure) -> schema.SavedModel:
 def _inputs(inputs: Inputs, with_moments: bool) -> schema.SavedArrays | SavedFormula:
     if isinstance(inputs, ArrayInputs):
         ranges = None if inputs.ranges is None else widened(inputs.ranges).tolist()
-        return schema.SavedArrays(bool(inputs.intercept), inputs.weighted, inputs.names, ranges)
+        intercept = bool(inputs.intercept)
+        return schema.SavedArrays(intercept, inputs.weighted, inputs.names, ranges, inputs.ones)
     from plumbfit.export.formula_fields import saved_formula
 
     return saved_formula(inputs, with_moments)

@@ -23,6 +23,7 @@ class SavedArrays(Fields, tag="arrays", tag_field="kind"):
     weighted: bool
     names: tuple[str, ...] | None
     ranges: Matrix | None
+    ones: int | None = None
 
 
 class SavedLine(Fields):

@@ -7,12 +7,13 @@ from typing import TypeAlias
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 from plumbfit.core.objective import LeastSquares, Penalty
-from plumbfit.design.formula_table import FormulaTable
+from plumbfit.design.array_rows import MatrixLike
 from plumbfit.design.roles import Role, Roles
 from plumbfit.errors import InputError
-from plumbfit.fitting.from_formula import formula_problem
+from plumbfit.fitting.either import problem_of
 from plumbfit.solvers.choice import BY_NAME, SolverOption, best_for, named, solution_of
 from plumbfit.solvers.driver import Solver
 from plumbfit.solvers.solution import History, Solution, Step
@@ -40,12 +41,13 @@ class Comparison:
 
 
 def compare(
-    formula: str,
-    data: Data,
+    formula: str | MatrixLike,
+    data: Data | ArrayLike,
     solvers: Solvers | None = None,
     *,
     weights: Role | None = None,
     l2: float = 0.0,
+    intercept: bool = True,
     na: Missing | None = None,
 ) -> Comparison:
     """Run several solvers on one problem.
@@ -53,20 +55,19 @@ def compare(
     A run that diverges, stops short or is refused is a row with that status.
 
     Args:
-        formula: As for `fit`.
-        data: As for `fit`, but it must be possible to read it again.
+        formula: As for `fit`, or the array X.
+        data: As for `fit`, but it must be possible to read it again. Or the array y.
         solvers: Names or instances, in a list or in a dict by label. By default, all five.
         weights: As for `fit`.
         l2: The ridge penalty.
+        intercept: With arrays, whether to fit one.
         na: As for `fit`.
     """
-    table = FormulaTable.open(formula, data, Roles(weights), na)
-    table.reader.require_rereadable("Comparing solvers")
-    problem = formula_problem(table, Penalty(l2))
-    assert isinstance(problem.objective, LeastSquares)
-    return run_all(
-        problem.objective, problem.inputs.terms, list(BY_NAME) if solvers is None else solvers
+    roles = Roles(weights)
+    problem, objective = problem_of(
+        formula, data, roles, intercept, Penalty(l2), na, "Comparing solvers"
     )
+    return run_all(objective, problem.inputs.terms, list(BY_NAME) if solvers is None else solvers)
 
 
 def run_all(objective: LeastSquares, terms: list[str], solvers: Solvers) -> Comparison:

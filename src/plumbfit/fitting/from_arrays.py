@@ -3,8 +3,9 @@
 from numpy.typing import ArrayLike
 
 from plumbfit.core.objective import Penalty
+from plumbfit.core.ones import column_of_ones
 from plumbfit.design.array_inputs import ArrayInputs, array_rows
-from plumbfit.design.array_rows import MatrixLike
+from plumbfit.design.array_rows import ArrayRows, MatrixLike
 from plumbfit.design.named_columns import column_names
 from plumbfit.design.roles import NO_ROLES, Roles, Timing
 from plumbfit.errors import InputError
@@ -36,7 +37,8 @@ def fit_arrays(
             or a Dask array or frame. A table's columns name the terms, and later match by name.
         y: One value a row.
         weights: One value a row, each zero or more.
-        intercept: Whether to add a column of ones. The penalties' w leaves it out.
+        intercept: Whether to fit one. It comes first, and the penalties' w leaves it out. A
+            column of ones in a dense X is taken as it.
         solver: A name, or an instance from `plumbfit.solvers`.
         l2: The ridge penalty.
         l1: The lasso penalty.
@@ -69,13 +71,24 @@ def array_problem(
     rows, names = array_rows(X, y, roles), column_names(X)
     if not (rows.width or intercept):
         raise InputError("X has no columns and there is no intercept, so there is nothing to fit.")
-    if names and len({*names, "Intercept" if intercept else None}) <= len(names):
-        raise InputError("X has two columns with one name, or one named Intercept. Rename them.")
+    ones = None
+    if (
+        intercept
+        and isinstance(rows, ArrayRows)
+        and (ones := column_of_ones(rows.block)) is not None
+    ):
+        rows = rows.without(ones)
+    if names:
+        others = [name for j, name in enumerate(names) if j != ones]
+        if len(set(names)) < len(names) or (intercept and "Intercept" in others):
+            raise InputError(
+                "X has two columns with one name, or one named Intercept. Rename them."
+            )
     problems = ArrayProblems.of(rows, rows.width, intercept)
     if one_solve:
         problems.expect_one_solve(penalty.l2)
     sample = problems.sample()
     objective = problems.objective(penalty)
     ranges = None if problems.wide else problems.moments.feature_ranges
-    inputs = ArrayInputs(rows.width, intercept, roles.weights is not None, names, ranges)
+    inputs = ArrayInputs(rows.width, intercept, roles.weights is not None, names, ranges, ones)
     return Problem(inputs, objective, rows, sample)

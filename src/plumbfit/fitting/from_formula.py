@@ -65,36 +65,6 @@ def fit(
     return formula_problem(table, penalty).fit(chosen, cov, Timing.of(order, panel))
 
 
-def objective(
-    formula: str,
-    data: Data,
-    *,
-    weights: Role | None = None,
-    where: str | None = None,
-    order: str | None = None,
-    panel: str | None = None,
-    l2: float = 0.0,
-    l1: float = 0.0,
-    na: Missing | None = None,
-) -> LeastSquares:
-    """The function that `fit` would minimise, without minimising it.
-
-    Args:
-        formula: Such as "log(price) ~ mileage + make".
-        data: The table, in any form that `fit` takes.
-        weights: A column's name, an expression, or one value a row.
-        where: The rows to use.
-        order: Each row's time, for lags.
-        panel: Each row's unit, for lags.
-        l2: The ridge penalty.
-        l1: The lasso penalty.
-        na: The cells that mean missing, in place of the defaults.
-    """
-    roles = Roles(weights, order=order, panel=panel, where=where)
-    inputs, tally = FormulaTable.open(formula, data, roles, na).tallied()
-    return LeastSquares(tally.arranged(inputs.keys), inputs.intercept, Penalty(l2, l1))
-
-
 def formula_problem(
     table: FormulaTable, penalty: Penalty, tallied: tuple[FormulaInputs, Tally] | None = None
 ) -> Problem:

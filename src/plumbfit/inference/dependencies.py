@@ -7,6 +7,7 @@ from graphlib import TopologicalSorter
 import numpy as np
 
 from plumbfit.arrays import Integers
+from plumbfit.core.expressions import linear_text
 from plumbfit.core.factor import NEARLY_DEPENDENT_BELOW
 from plumbfit.core.projection import Projection
 from plumbfit.design.inputs import Inputs
@@ -90,18 +91,3 @@ def _relations(
     if len(features) > _MOST_SHOWN:
         shown.append(f"and {len(features) - _MOST_SHOWN:,} more")
     return "; ".join(shown)
-
-
-def linear_text(parts: list[tuple[float, str]], most: int, digits: int = 6) -> str:
-    """Such as "2·x − z + 5", from (coefficient, name) pairs. A constant has no name."""
-    pieces = []
-    for value, name in parts[:most]:
-        size = f"{abs(value):.{digits}g}"
-        pieces += [
-            "-" if value < 0 else "+",
-            f"{size}·{name}" if name and size != "1" else name or size,
-        ]
-    if not pieces:
-        return "0"
-    pieces[:2] = [pieces[1] if pieces[0] == "+" else f"-{pieces[1]}"]
-    return " ".join([*pieces, "+ …"] if len(parts) > most else pieces)

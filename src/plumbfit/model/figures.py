@@ -151,11 +151,15 @@ class Figures(Holder):
     def summary(self) -> Text:
         return summary.summarise(self._estimate)
 
-    def explain(self) -> Text:
-        """The derivation of the fit, on its own numbers."""
+    def explain(self, learning_rate: float | None = None) -> Text:
+        """The derivation of the fit on its own numbers, and the first steps of gradient descent.
+
+        Args:
+            learning_rate: For those steps. By default, a round one at which they are stable.
+        """
         from plumbfit.text.explanation import explain
 
-        return explain(self._estimate)
+        return explain(self._estimate, learning_rate)
 
     def __str__(self) -> str:
         return str(self.summary())

@@ -1,21 +1,25 @@
 """The derivation of a fit on its own numbers, as text and as LaTeX."""
 
+import math
 import re
 from fractions import Fraction
 
 import numpy as np
 
 from plumbfit.arrays import Floats
-from plumbfit.inference.dependencies import linear_text
+from plumbfit.checks import check_number
+from plumbfit.core.expressions import MOST_VARIABLES, quadratic_text, sum_text, symbols
+from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.inference.estimate import Estimate
 from plumbfit.output import printable
 from plumbfit.text.display import Text, aligned
 
-_MOST_SHOWN = 6
-_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+_STEPS = 2
 _LATEX = {
     "ᵀ": r"^\top ",
     "θ": r"\theta ",
+    "α": r"\alpha ",
+    "←": r"\leftarrow ",
     "∇": r"\nabla ",
     "·": r"\,",
     "²": "^2",
@@ -27,7 +31,9 @@ _LATEX = {
 }
 
 
-def explain(estimate: Estimate) -> Text:
+def explain(estimate: Estimate, learning_rate: float | None = None) -> Text:
+    if learning_rate is not None:
+        check_number("learning_rate", learning_rate, above=True)
     objective = estimate.need_projection("explain").objective
     moments = objective.moments.reframed(0.0, objective.moments.scale)
     with np.errstate(over="ignore"):
@@ -35,20 +41,20 @@ def explain(estimate: Estimate) -> Text:
             moments.symmetric()[0] / moments.scale / moments.scale[:, None] / moments.weight_scale
         )
     first, terms = 1 - objective.intercept, estimate.inputs.terms
-    shown = slice(first, min(first + _MOST_SHOWN, len(sums) - 1))
+    shown = slice(first, min(first + MOST_VARIABLES, len(sums) - 1))
     gram, cross, count, cut = (
         sums[shown, shown],
         sums[shown, -1],
         sums[0, 0],
-        len(terms) > _MOST_SHOWN,
+        len(terms) > MOST_VARIABLES,
     )
-    thetas = [f"θ{j}".translate(_SUBSCRIPTS) for j in range(len(cross))]
+    thetas = symbols("θ", len(cross))
     w, n = ("W", "Σw") if estimate.inputs.weighted else ("", "N")
     page = _Page(cut)
     page.say(
         "The coefficients θ are "
         + ", ".join(f"{t} for {name}" for t, name in zip(thetas, terms, strict=False))
-        + (f", and {len(terms) - _MOST_SHOWN:,} more, not shown" if cut else "")
+        + (f", and {len(terms) - MOST_VARIABLES:,} more, not shown" if cut else "")
         + "."
     )
     page.say("The data enters only through these sums.")
@@ -57,21 +63,48 @@ def explain(estimate: Estimate) -> Text:
     page.matrix(f"Xᵀ{w}y", cross[:, None])
     page.say("The mean squared error is a quadratic in θ.")
     page.equation(f"J(θ) = (yᵀ{w}y − 2θᵀXᵀ{w}y + θᵀXᵀ{w}Xθ) / {n}")
-    parts = [(sums[-1, -1], ""), *zip(-2 * cross, thetas, strict=True)]
-    for j, k in zip(*np.triu_indices(len(thetas)), strict=True):
-        parts.append(
-            (gram[j, j], f"{thetas[j]}²") if j == k else (2 * gram[j, k], thetas[j] + thetas[k])
-        )
-    page.equation(f"J(θ) = ({_sum(parts, cut)}) / {_number(count)}")
+    formula = quadratic_text(gram, -2 * cross, sums[-1, -1], thetas, cut)
+    page.equation(f"J(θ) = ({formula}) / {_number(count)}")
     page.say("Its gradient is linear in θ, and is zero where the normal equation holds.")
     page.equation(f"∇J(θ) = 2(Xᵀ{w}Xθ − Xᵀ{w}y) / {n}")
     page.equation(f"Xᵀ{w}Xθ = Xᵀ{w}y")
     for row, value in zip(gram, cross, strict=True):
-        page.equation(f"{_sum(list(zip(row, thetas, strict=True)), cut)} = {_number(value)}")
+        page.equation(f"{sum_text(list(zip(row, thetas, strict=True)), cut)} = {_number(value)}")
+    if estimate.rank == len(terms):
+        page.say(f"Xᵀ{w}X has an inverse, so θ = (Xᵀ{w}X)⁻¹Xᵀ{w}y.")
+        root, scale = objective.factor.inverse_root[:, shown], moments.scale[shown]
+        with np.errstate(over="ignore"):
+            inverse = root.T @ root * scale * scale[:, None] * moments.weight_scale
+        page.matrix(f"(Xᵀ{w}X)⁻¹", inverse)
     page.say(_solutions(estimate))
-    page.matrix("θ", estimate.terms_of(estimate.line.coef)[:_MOST_SHOWN, None])
+    page.matrix("θ", estimate.terms_of(estimate.line.coef)[:MOST_VARIABLES, None])
     page.equation(f"J(θ) = {_number(objective.mean_square(estimate.projection.residual_sum))}")
+    # Descent is stable below 2/λmax of the Hessian, and the trace is at least λmax.
+    if 1e-300 < (trace := float((sums.diagonal()[first:-1] / count).sum())) < 1e300:
+        _descend(page, objective.with_penalty(Penalty()), learning_rate or _round_below(1 / trace))
     return page.text()
+
+
+def _round_below(limit: float) -> float:
+    """1, 2 or 5 times a power of ten."""
+    power = math.floor(math.log10(0.95 * limit))
+    rates = (float(f"{digit}e{power}") for digit in (5, 2))
+    return next((rate for rate in rates if rate <= 0.95 * limit), float(f"1e{power}"))
+
+
+def _descend(page: "_Page", objective: LeastSquares, rate: float) -> None:
+    def listed(values: Floats) -> str:
+        more = ["…"] if len(values) > MOST_VARIABLES else []
+        return f"({', '.join([*map(_number, values[:MOST_VARIABLES].tolist()), *more])})"
+
+    page.say("Gradient descent on J takes steps instead. These are the first, from zero.")
+    page.equation(f"θ ← θ − α∇J(θ),  α = {rate:g}")
+    coef = np.zeros(objective.size)
+    for step in range(_STEPS + 1):
+        gradient = objective.gradient(coef)
+        slope = f",  ∇J(θ) = {listed(gradient)}" if step < _STEPS else ""
+        page.equation(f"θ = {listed(coef)},  J(θ) = {_number(objective.mse(coef))}{slope}")
+        coef = coef - rate * gradient
 
 
 def _solutions(estimate: Estimate) -> str:
@@ -95,10 +128,6 @@ def _solutions(estimate: Estimate) -> str:
     ) * (rank < count)
 
 
-def _sum(parts: list[tuple[float, str]], cut: bool) -> str:
-    return linear_text([part for part in parts if part[0]], len(parts)) + (" + …" if cut else "")
-
-
 def _number(value: float) -> str:
     """As a fraction where it is a simple one, as in a textbook's examples."""
     if 1e-4 < abs(value) < 1e4:
@@ -106,7 +135,7 @@ def _number(value: float) -> str:
         if (
             fraction.denominator > 1
             and 1000 % fraction.denominator
-            and abs(fraction - value) <= 4e-16 * abs(value)
+            and abs(fraction - value) <= 2e-15 * abs(value)
         ):
             return str(fraction)
     return f"{value:.0f}" if abs(value) < 1e9 and value == round(value) else f"{value:.6g}"

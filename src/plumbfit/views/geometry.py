@@ -12,8 +12,8 @@ from plumbfit.arrays import Floats
 from plumbfit.calculus.classification import box_of, classify, on_points
 from plumbfit.calculus.hyperplane import Hyperplane
 from plumbfit.checks import finite_array, finite_vector
+from plumbfit.core.expressions import linear_text
 from plumbfit.errors import InputError
-from plumbfit.inference.dependencies import linear_text
 from plumbfit.views import style
 from plumbfit.views.style import BLUE, INK, VERMILION, Chart
 

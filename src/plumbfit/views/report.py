@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from plumbfit.inference.dependencies import linear_text
+from plumbfit.core.expressions import linear_text
 from plumbfit.inference.estimate import Estimate
 from plumbfit.model import Model
 from plumbfit.text import summary
