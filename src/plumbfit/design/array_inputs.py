@@ -83,7 +83,8 @@ class ArrayInputs:
         if self.ones is not None:
             if not isinstance(rows, ArrayRows):
                 kept = [j for j in range(width) if j != self.ones]
-                rows = array_rows(getattr(X, "iloc", X)[:, kept], y if target else None, roles)
+                lazy: Foreign = getattr(X, "iloc", X)
+                rows = array_rows(lazy[:, kept], y if target else None, roles)
             else:
                 rows = rows.without(self.ones)
         return replace(rows, ranges=self.ranges)

@@ -129,10 +129,11 @@ def _inputs(model: schema.SavedModel) -> tuple[Inputs, Moments | None]:
         if (ones := saved.ones) is not None:
             named = len(saved.names) if saved.names else width + 1
             require(saved.intercept and 0 <= ones < named == width + 1, "inputs.ones is no column")
-            moments = moments and moments.selected([j for j in range(moments.size) if j != ones + 1])
-        return ArrayInputs(
-            width, saved.intercept, saved.weighted, saved.names, ranges, ones
-        ), moments
+            moments = moments and moments.selected(
+                [j for j in range(moments.size) if j != ones + 1]
+            )
+        inputs = ArrayInputs(width, saved.intercept, saved.weighted, saved.names, ranges, ones)
+        return inputs, moments
     from plumbfit.export.formula_fields import formula_inputs
 
     return formula_inputs(saved, moments)
