@@ -12,7 +12,7 @@ from plumbfit.core.weights import are_drowned, may_be_uneven, require_no_underfl
 from plumbfit.kernels import decay
 from plumbfit.kernels import windows as kernels
 from plumbfit.kernels.frames import HIGH, SCALE, SHIFT
-from plumbfit.kernels.lanes import Fits, new_lanes
+from plumbfit.kernels.lanes import Fits, Unrolled, new_lanes, unrolled_for
 from plumbfit.kernels.packing import aligned_zeros
 from plumbfit.kernels.tiles import padded
 from plumbfit.kernels.windows import Sums
@@ -36,8 +36,11 @@ def solve_windows(windows: Windows, wanted: Wanted, float32: frozenset[int]) -> 
         )
         frames = np.empty((0, 0, 0)) if is_plain else _frames(part, covered, wanted.intercept)
         squares = np.empty((len(frames), size))
-        lanes = new_lanes(wanted.intercept, tolerances_of(size, float32))
-        sums = _new_sums(size, longest)
+        sums, tolerances = (
+            _new_sums(size, longest, unrolled_for(size)),
+            tolerances_of(size, float32),
+        )
+        lanes = new_lanes(wanted.intercept, tolerances, not is_plain, sums.unrolled)
         kernels.solve_windows(part, frames, squares, sums, lanes, fits, span.start)
         if uneven:
             require_no_underflow(squares, frames)
@@ -93,7 +96,7 @@ def _frames(windows: Windows, covered: slice, intercept: bool) -> Floats:
     return frames
 
 
-def _new_sums(size: int, longest: int) -> Sums:
+def _new_sums(size: int, longest: int, unrolled: Unrolled = ()) -> Sums:
     # The stretch sets the order of the additions, so it must not follow the registers' width.
     stretch = min(longest, max(_TAIL_BYTES // (16 * size * (size + 8)), math.isqrt(longest) + 1))
     width = padded(size)
@@ -103,6 +106,5 @@ def _new_sums(size: int, longest: int) -> Sums:
     )
     frame = aligned_zeros(SCALE + 1, padded(size + 1))
     frame[SCALE] = 1.0
-    return Sums(
-        marks, tails, head, runs, window, frame, aligned_zeros(2, width).reshape(2, 1, width)
-    )
+    row = aligned_zeros(2, width).reshape(2, 1, width)
+    return Sums(unrolled, marks, tails, head, runs, window, frame, row)

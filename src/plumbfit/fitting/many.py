@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Self, TypeVar
 
 import numpy as np
@@ -34,6 +35,7 @@ Result = TypeVar("Result")
 
 MOST_TERMS = 200
 
+_LONG_RUN = 1 << 14  # fits with one status, whose text is then shared rather than written out
 _STATUSES = ["ok", "too_few_rows", "rank_deficient", "uneven_weights", "out_of_range"]
 _OK, _TOO_FEW_ROWS, _RANK_DEFICIENT, _UNEVEN_WEIGHTS, _OUT_OF_RANGE = range(len(_STATUSES))
 
@@ -138,7 +140,7 @@ class Many:
         names = ["Intercept", *(column.name for column in self.columns.written)]
         terms = list(zip(names, np.argsort(self.columns.turns), strict=True))
         terms = terms if self.table.formula.intercept else terms[1:]
-        status = np.full(len(counts), _OK, np.uint32)
+        status = np.full(len(counts), _OK, np.uint8)
         status[fits.ranks < len(terms)] = _RANK_DEFICIENT
         status[fits.ranks == DROWNED] = _UNEVEN_WEIGHTS
         status[fits.ranks == OUT_OF_RANGE] = _OUT_OF_RANGE
@@ -152,7 +154,7 @@ class Many:
         for _, values in figures:
             values[withheld] = np.nan
         columns = [
-            pl.Series("fit_status", _STATUSES).gather(status),
+            _named(status),
             pl.Series("fit_n", counts),
             *(pl.Series(name, values) for name, values in figures),
         ]
@@ -167,6 +169,16 @@ class Many:
                 f"The result would have two columns named {name!r}. Rename or copy that column."
             )
         return pl.DataFrame(columns)
+
+
+def _named(status: Array) -> pl.Series:
+    names, changes = pl.Series("fit_status", _STATUSES), np.flatnonzero(status[1:] != status[:-1])
+    if len(status) < _LONG_RUN * (len(changes) + 1):
+        return names.gather(status)
+    cuts = np.union1d(changes + 1, range(0, len(status), _LONG_RUN)).tolist()
+    runs = [names.new_from_index(k, _LONG_RUN) for k in range(len(names))]
+    parts = [runs[int(status[a])].head(b - a) for a, b in pairwise([*cuts, len(status)])]
+    return pl.concat(parts)
 
 
 def _refuse_shared_learning(formula: Formula, each_learns: bool) -> None:

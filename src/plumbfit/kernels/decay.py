@@ -85,7 +85,7 @@ def _take_in(
     for j in range(1, size):
         if total[0, j, j] < _FORGOTTEN and total[0, j, j] != 0.0:
             _forget(total, j)
-    if intercept and needs_centring(total, frame):
+    if intercept and needs_centring(total, frame, size):
         copy(wanted, frame)
         centre(total, wanted)
         move(total, frame, wanted)

@@ -6,18 +6,22 @@ that has a branch. No lane has any part in another's result.
 
 import math
 import sys
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from plumbfit.arrays import Array, Floats
 from plumbfit.kernels.compiler import inlined, routine
-from plumbfit.kernels.double_double import Pair, add, divide, load_run, multiply, store_run
+from plumbfit.kernels.double_double import Pair, add, divide, multiply, store_run
 from plumbfit.kernels.factor import PERFECT_BELOW
 from plumbfit.kernels.frames import SCALE, SHIFT
-from plumbfit.kernels.memory import at, load, store, store_first
+from plumbfit.kernels.memory import at, load, store
 from plumbfit.kernels.packing import aligned_zeros
 from plumbfit.kernels.simd import LANES, Vector, full, highest, if_above, larger, root
+
+_REGISTERS = 2  # each step waits for the one before, so a second register comes almost free
+WIDTH = _REGISTERS * LANES
+"""How many fits are solved together."""
 
 # The rows of `Lanes.columns`, after SHIFT and SCALE. The first three are as in `kernels.factor`.
 _PIVOT, _ROUNDING, _BOUND, _PROBE, _VARIANCE = range(2, 7)
@@ -25,6 +29,20 @@ _LARGEST = sys.float_info.max
 
 OUT_OF_RANGE = -2
 """In place of the rank of a fit with a coefficient that float64 cannot hold."""
+
+
+Unrolled: TypeAlias = tuple[int, ...]
+"""An item for each column, or none. Its length is part of its type, so loops over it unroll."""
+
+
+def unrolled_for(size: int) -> Unrolled:
+    """Each length compiles anew. That pays for one term, where loops would be most of the work."""
+    return (0,) * size if size == 3 else ()
+
+
+@inlined
+def size_of(unrolled: Unrolled, sums: Floats) -> int:
+    return len(unrolled) if len(unrolled) else int(sums.shape[1])
 
 
 class Fits(NamedTuple):
@@ -39,44 +57,70 @@ class Fits(NamedTuple):
 
 
 class Lanes(NamedTuple):
-    """Fits that wait to be solved. Along a last axis, each entry takes a whole register."""
+    """Fits that wait to be solved. Along a last axis, each entry takes `WIDTH` places."""
 
+    unrolled: Unrolled
     intercept: bool
+    scaled: bool  # whether any scale may be other than one
     tolerances: Floats
     matrix: Floats  # the upper triangle of the sums, which becomes D and Lᵀ
     columns: Floats  # here the shifts are in scaled units
     fit: Floats  # one double-double row
     counts: Floats  # of each fit's rows
-    ranks: Floats
+    spare: Floats
 
 
-def new_lanes(intercept: bool, tolerances: Floats) -> Lanes:
+def new_lanes(
+    intercept: bool, tolerances: Floats, scaled: bool = True, unrolled: Unrolled = ()
+) -> Lanes:
     size = len(tolerances)
-    matrix = aligned_zeros(2 * size, size * LANES).reshape(2, size, -1)
-    columns = aligned_zeros(_VARIANCE + 1, size * LANES)
-    fit = aligned_zeros(2, size * LANES).reshape(2, 1, -1)
-    return Lanes(intercept, tolerances, matrix, columns, fit, np.zeros(LANES), np.zeros(LANES))
+    matrix = aligned_zeros(2 * size, size * WIDTH).reshape(2, size, -1)
+    columns = aligned_zeros(_VARIANCE + 1, size * WIDTH)
+    fit = aligned_zeros(2, size * WIDTH).reshape(2, 1, -1)
+    counts, spare = np.zeros((2, WIDTH))
+    return Lanes(unrolled, intercept, scaled, tolerances, matrix, columns, fit, counts, spare)
+
+
+@inlined
+def _target(lanes: Lanes) -> int:
+    return size_of(lanes.unrolled, lanes.matrix) - 1
 
 
 @inlined
 def _entry(matrix: Floats, row: int, column: int) -> Pair:
-    return load_run(matrix, row, column * LANES)
+    high, low = at(matrix, (0, row, column * WIDTH)), at(matrix, (1, row, column * WIDTH))
+    return load(high, _REGISTERS), load(low, _REGISTERS)
+
+
+@inlined
+def _set(matrix: Floats, row: int, column: int, values: Pair) -> None:
+    store_run(matrix, row, column * WIDTH, values)
+
+
+@inlined
+def _give(lanes: Lanes, results: Floats, row: int, first: int, values: Vector, count: int) -> None:
+    if count == WIDTH:
+        store(at(results, (row, first)), values)
+        return
+    store(at(lanes.spare, 0), values)
+    for lane in range(count):
+        results[row, first + lane] = lanes.spare[lane]
 
 
 @inlined
 def _subtract(matrix: Floats, row: int, column: int, first: Pair, second: Pair) -> None:
     product = multiply(first, (second[0] * -1.0, second[1] * -1.0))
-    store_run(matrix, row, column * LANES, add(_entry(matrix, row, column), product))
+    _set(matrix, row, column, add(_entry(matrix, row, column), product))
 
 
 @inlined
 def _get(columns: Floats, row: int, column: int) -> Vector:
-    return load(at(columns, (row, column * LANES)), 1)
+    return load(at(columns, (row, column * WIDTH)), _REGISTERS)
 
 
 @inlined
 def _put(columns: Floats, row: int, column: int, values: Vector) -> None:
-    store(at(columns, (row, column * LANES)), values)
+    store(at(columns, (row, column * WIDTH)), values)
 
 
 @inlined
@@ -88,8 +132,8 @@ def _size(values: Vector) -> Vector:
 def enter(lanes: Lanes, lane: int, sums: Floats, frame: Floats, rows: float) -> None:
     """Copy moments into a lane. Without an intercept, their shifts must be zero."""
     matrix, columns = lanes.matrix, lanes.columns
-    for j in range(sums.shape[1]):
-        place = np.uint64(j * LANES + lane)  # unsigned, which spares a test for wrapping round
+    for j in range(size_of(lanes.unrolled, sums)):
+        place = np.uint64(j * WIDTH + lane)  # unsigned, which spares a test for wrapping round
         for k in range(j + 1):
             matrix[0, k, place], matrix[1, k, place] = sums[0, j, k], sums[1, j, k]
         columns[SHIFT, place] = frame[SHIFT, j] * frame[SCALE, j]
@@ -102,7 +146,7 @@ def enter_probe(lanes: Lanes, lane: int, probes: Floats, row: int) -> None:
     """After `enter`, the features of a row to predict. `probes` is parts × rows × features."""
     columns = lanes.columns
     for j in range(probes.shape[2]):
-        place = j * LANES + lane
+        place = j * WIDTH + lane
         scale, low = columns[SCALE, place], probes[1, row, j] if len(probes) > 1 else 0.0
         columns[_PROBE, place] = (probes[0, row, j] * scale - columns[SHIFT, place]) + low * scale
 
@@ -111,7 +155,7 @@ def enter_probe(lanes: Lanes, lane: int, probes: Floats, row: int) -> None:
 def _regress(matrix: Floats, column: int, fit: Floats) -> None:
     """fit = the regression of a column on the earlier ones, in the frame's units."""
     for k in range(column - 1, -1, -1):
-        store_run(fit, 0, k * LANES, _entry(matrix, k, column))
+        _set(fit, 0, k, _entry(matrix, k, column))
     for k in range(column - 1, 0, -1):
         coefficient = _entry(fit, 0, k)
         for i in range(k):
@@ -120,9 +164,9 @@ def _regress(matrix: Floats, column: int, fit: Floats) -> None:
 
 @inlined
 def _regress_unshifted(lanes: Lanes, column: int) -> None:
-    fit, zero = lanes.fit, full(0.0, 1)
+    fit, zero = lanes.fit, full(0.0, _REGISTERS)
     _regress(lanes.matrix, column, fit)
-    store_run(fit, 0, 0, add(_entry(fit, 0, 0), (_get(lanes.columns, SHIFT, column), zero)))
+    _set(fit, 0, 0, add(_entry(fit, 0, 0), (_get(lanes.columns, SHIFT, column), zero)))
     for k in range(1, column):
         _subtract(fit, 0, 0, _entry(fit, 0, k), (_get(lanes.columns, SHIFT, k), zero))
 
@@ -146,33 +190,33 @@ def _pivot(lanes: Lanes, j: int) -> Vector:
 
 
 @inlined
-def _eliminate(matrix: Floats, k: int, pivot: Vector) -> None:
+def _eliminate(matrix: Floats, size: int, k: int, pivot: Vector) -> None:
     """Take column k out of the later ones, in the lanes where it has a pivot."""
-    size, divisor = matrix.shape[1], _entry(matrix, k, k)
+    divisor = _entry(matrix, k, k)
     for j in range(k + 1, size):
         high, low = divide(_entry(matrix, k, j), divisor)
         ratio = if_above(pivot, 0.0, high, 0.0), if_above(pivot, 0.0, low, 0.0)
         for i in range(j, size):
             _subtract(matrix, j, i, _entry(matrix, k, i), ratio)
-        store_run(matrix, k, j * LANES, ratio)
+        _set(matrix, k, j, ratio)
 
 
 @inlined
 def _factorise(lanes: Lanes) -> tuple[Vector, Vector, Vector]:
     """The rank, the residual sum of squares, and the target's spread."""
     matrix, columns = lanes.matrix, lanes.columns
-    target, weight = matrix.shape[1] - 1, _entry(matrix, 0, 0)[0]
+    target, weight = _target(lanes), _entry(matrix, 0, 0)[0]
     for j in range(1, target):
         shift = _get(columns, SHIFT, j)
         cross = shift * (2.0 * _entry(matrix, 0, j)[0] + shift * weight)
         _put(columns, _ROUNDING, j, lanes.tolerances[j] * root(_entry(matrix, j, j)[0] + cross))
     square = spread = _entry(matrix, target, target)[0]
-    rank = full(0.0, 1)
+    rank = full(0.0, _REGISTERS)
     for k in range(target):
         pivot = _pivot(lanes, k) if k else weight * (1.0 if lanes.intercept else 0.0)
         _put(columns, _PIVOT, k, pivot)
         rank = rank + if_above(pivot, 0.0, 1.0, 0.0)
-        _eliminate(matrix, k, pivot)
+        _eliminate(matrix, target + 1, k, pivot)
         if k == 0:
             spread = _entry(matrix, target, target)[0]
     remainder = _entry(matrix, target, target)[0]
@@ -182,7 +226,7 @@ def _factorise(lanes: Lanes) -> tuple[Vector, Vector, Vector]:
 @inlined
 def _r2(lanes: Lanes, residual: Vector, spread: Vector) -> Vector:
     """From a sum of squares, where 1 − residual / spread would cancel."""
-    target, explained = lanes.matrix.shape[1] - 1, full(0.0, 1)
+    target, explained = _target(lanes), full(0.0, _REGISTERS)
     for k in range(1, target):
         along = _entry(lanes.matrix, k, target)[0]
         explained = explained + along * _get(lanes.columns, _PIVOT, k) * along
@@ -193,7 +237,7 @@ def _r2(lanes: Lanes, residual: Vector, spread: Vector) -> Vector:
 def _invert(lanes: Lanes) -> None:
     """Fill _VARIANCE with the diagonal of (XᵀX)⁻¹."""
     columns = lanes.columns
-    for j in range(lanes.matrix.shape[1] - 1):
+    for j in range(_target(lanes)):
         pivot = _get(columns, _PIVOT, j)
         _put(columns, _VARIANCE, j, 1.0 / pivot)
         if j:
@@ -208,19 +252,20 @@ def _invert(lanes: Lanes) -> None:
 def _reported(lanes: Lanes, j: int, values: Vector) -> Vector:
     """A coefficient or its error in the user's units, or NaN for a dependent feature."""
     columns = lanes.columns
-    # In two halves, as the ratio of the scales can itself overflow.
-    half = root(_get(columns, SCALE, j)) / root(_get(columns, SCALE, lanes.matrix.shape[1] - 1))
-    return if_above(_get(columns, _PIVOT, j), 0.0, values * half * half, math.nan)
+    if lanes.scaled:  # in two halves, as the ratio of the scales can itself overflow
+        half = root(_get(columns, SCALE, j)) / root(_get(columns, SCALE, _target(lanes)))
+        values = values * half * half
+    return if_above(_get(columns, _PIVOT, j), 0.0, values, math.nan)
 
 
-@routine
-def _predict(lanes: Lanes, weight: Vector, result: int, count: int) -> None:
+@inlined
+def _predict(lanes: Lanes, weight: Vector) -> Vector:
     """Eliminate the probe as one more row. What is left of a dependent column must be rounding."""
     matrix, columns, fit = lanes.matrix, lanes.columns, lanes.fit
-    target, zero = matrix.shape[1] - 1, full(0.0, 1)
+    target, zero = _target(lanes), full(0.0, _REGISTERS)
     for j in range(target):
-        store_run(fit, 0, j * LANES, (_get(columns, _PROBE, j), zero))
-    store_run(fit, 0, target * LANES, (_get(columns, SHIFT, target) * -1.0, zero))
+        _set(fit, 0, j, (_get(columns, _PROBE, j), zero))
+    _set(fit, 0, target, (_get(columns, SHIFT, target) * -1.0, zero))
     for k in range(target):
         for j in range(k + 1, target + 1):
             _subtract(fit, 0, j, _entry(matrix, k, j), _entry(fit, 0, k))
@@ -230,7 +275,7 @@ def _predict(lanes: Lanes, weight: Vector, result: int, count: int) -> None:
         slack = 1e-8 * _size(_get(columns, _PROBE, j)) + rounding
         if_dependent = if_above(_size(_entry(fit, 0, j)[0]), slack, math.nan, value)
         value = if_above(_get(columns, _PIVOT, j), 0.0, value, if_dependent)
-    store_first(result, value, count)
+    return value
 
 
 @inlined
@@ -245,29 +290,30 @@ def _is_out_of_range(lanes: Lanes, j: int, scaled: Vector, coef: Vector, spread:
 @routine
 def solve(lanes: Lanes, fits: Fits, first: int, count: int) -> None:
     """Solve the first `count` lanes, as the fits from `first` on."""
-    features, weight = lanes.matrix.shape[1] - 1, _entry(lanes.matrix, 0, 0)[0]
+    features, weight = _target(lanes), _entry(lanes.matrix, 0, 0)[0]
     rank, residual, spread = _factorise(lanes)
     if len(fits.predicted):
-        _predict(lanes, weight, at(fits.predicted, (0, first)), count)
+        _give(lanes, fits.predicted, 0, first, _predict(lanes, weight), count)
     if len(fits.r2):
-        store_first(at(fits.r2, (0, first)), _r2(lanes, residual, spread), count)
+        _give(lanes, fits.r2, 0, first, _r2(lanes, residual, spread), count)
     for j in range(len(fits.pivots)):
-        store_first(at(fits.pivots, (j, first)), _get(lanes.columns, _PIVOT, j), count)
+        _give(lanes, fits.pivots, j, first, _get(lanes.columns, _PIVOT, j), count)
     _regress_unshifted(lanes, features)
     verdict = rank
     for j in range(features):
         scaled = _entry(lanes.fit, 0, j)[0]
         coef = _reported(lanes, j, scaled)
-        store_first(at(fits.coef, (j, first)), coef, count)
-        lost = _is_out_of_range(lanes, j, scaled, coef, spread)
-        verdict = if_above(lost, 0.0, float(OUT_OF_RANGE), verdict)
-    store(at(lanes.ranks, 0), verdict)
+        _give(lanes, fits.coef, j, first, coef, count)
+        if lanes.scaled:
+            lost = _is_out_of_range(lanes, j, scaled, coef, spread)
+            verdict = if_above(lost, 0.0, float(OUT_OF_RANGE), verdict)
+    store(at(lanes.spare, 0), verdict)
     for lane in range(count):
-        fits.ranks[first + lane] = lanes.ranks[lane]
+        fits.ranks[first + lane] = lanes.spare[lane]
     if len(fits.errors):
         _invert(lanes)
-        spare = load(at(lanes.counts, 0), 1) - rank
-        sigma = root(if_above(spare, 0.0, residual / spare, math.nan))
+        freedom = load(at(lanes.counts, 0), _REGISTERS) - rank
+        sigma = root(if_above(freedom, 0.0, residual / freedom, math.nan))
         for j in range(features):
             error = _reported(lanes, j, root(_get(lanes.columns, _VARIANCE, j)) * sigma)
-            store_first(at(fits.errors, (j, first)), error, count)
+            _give(lanes, fits.errors, j, first, error, count)

@@ -8,9 +8,8 @@ from typing import TypeAlias
 from plumbfit.arrays import Floats, Integers
 from plumbfit.kernels.compiler import inlined, kernel, routine
 from plumbfit.kernels.frames import SCALE, SHIFT, arrange, merge, move
-from plumbfit.kernels.lanes import Fits, Lanes, enter, solve
+from plumbfit.kernels.lanes import WIDTH, Fits, Lanes, enter, solve
 from plumbfit.kernels.moments import accumulate
-from plumbfit.kernels.simd import LANES
 from plumbfit.kernels.sparse import Entries
 
 Stack: TypeAlias = tuple[Floats, Floats, Floats]
@@ -111,7 +110,7 @@ def solve_stack(stack: Stack, lanes: Lanes, fits: Fits, first: int, wanted: Floa
             for j in range(wanted.shape[1]):
                 wanted[SHIFT, j] = 0.0
             move(sums[k], frames[k], wanted)
-        lane = k % LANES
+        lane = k % WIDTH
         enter(lanes, lane, sums[k], frames[k], tallies[k, 0])
-        if lane == LANES - 1 or k == len(sums) - 1:
+        if lane == WIDTH - 1 or k == len(sums) - 1:
             solve(lanes, fits, first + k - lane, lane + 1)

@@ -12,7 +12,7 @@ from plumbfit.arrays import Floats, Integers
 from plumbfit.kernels.compiler import inlined, kernel, routine
 from plumbfit.kernels.double_double import add, divide, get, load_run, multiply, store_run
 from plumbfit.kernels.frames import SCALE, SHIFT, fit_range
-from plumbfit.kernels.lanes import Fits, Lanes, enter, enter_probe, solve
+from plumbfit.kernels.lanes import WIDTH, Fits, Lanes, Unrolled, enter, enter_probe, size_of, solve
 from plumbfit.kernels.many import clear
 from plumbfit.kernels.memory import at, load, load_first
 from plumbfit.kernels.simd import LANES, larger, smaller
@@ -37,6 +37,7 @@ class Windows(NamedTuple):
 class Sums(NamedTuple):
     """Work space. Rows are padded to whole registers."""
 
+    unrolled: Unrolled
     marks: Floats  # up to the pivot, from every len(tails)-th row; the first stays zero
     tails: Floats  # the same from each row of the stretch that the start is in
     head: Floats  # past the pivot, but for the whole runs
@@ -102,7 +103,7 @@ def fit_frames(
 @inlined
 def add_row(result: Floats, earlier: Floats, windows: Windows, sums: Sums, row: int) -> None:
     """result = earlier + w·z zᵀ."""
-    rows, frame, z, size = windows.rows, sums.frame, sums.row, result.shape[1]
+    rows, frame, z, size = windows.rows, sums.frame, sums.row, size_of(sums.unrolled, result)
     for j in range(0, size, LANES):
         high = load_first(at(rows, (0, row, j)), size - j)
         low = load_first(at(rows, (len(rows) - 1, row, j)), (size - j) * (len(rows) - 1))
@@ -118,9 +119,9 @@ def add_row(result: Floats, earlier: Floats, windows: Windows, sums: Sums, row: 
 
 
 @inlined
-def _join(result: Floats, first: Floats, second: Floats) -> None:
-    for k in range(0, result.shape[1], LANES):
-        for j in range(k, result.shape[1]):
+def _join(result: Floats, first: Floats, second: Floats, size: int) -> None:
+    for k in range(0, size, LANES):
+        for j in range(k, size):
             store_run(result, j, k, add(load_run(first, j, k), load_run(second, j, k)))
 
 
@@ -131,7 +132,7 @@ def _fill_marks(windows: Windows, sums: Sums, pivot: int, last: int) -> None:
         clear(marks[mark])
         for back in range((mark - 1) * stretch, mark * stretch):
             add_row(marks[mark], marks[mark], windows, sums, pivot - back)
-        _join(marks[mark], marks[mark], marks[mark - 1])
+        _join(marks[mark], marks[mark], marks[mark - 1], marks.shape[2])
 
 
 @routine
@@ -155,18 +156,17 @@ def _rescale(frame: Floats, wanted: Floats) -> bool:
 @inlined
 def _is_off_centre(window: Floats, frame: Floats, j: int, share: float) -> bool:
     """Whether the mean has this share of the sum of squares, and a shift could come nearer it."""
-    total = window[0, j, 0]
-    mean = total / window[0, 0, 0]
+    total, weight = window[0, j, 0], window[0, 0, 0]
     return bool(
-        mean * total > share * window[0, j, j]
-        and abs(mean) > 2.0**-53 * abs(frame[SHIFT, j] * frame[SCALE, j])
+        total * total > share * window[0, j, j] * weight
+        and abs(total / weight) > 2.0**-53 * abs(frame[SHIFT, j] * frame[SCALE, j])
     )
 
 
 @inlined
-def needs_centring(window: Floats, frame: Floats) -> bool:
+def needs_centring(window: Floats, frame: Floats, size: int) -> bool:
     found = False
-    for j in range(1, window.shape[1]):
+    for j in range(1, size):
         found |= _is_off_centre(window, frame, j, _OFF_CENTRE)
     return found
 
@@ -195,11 +195,11 @@ def finish(
     windows: Windows, k: int, sums: Sums, rows: float, lanes: Lanes, fits: Fits, first: int
 ) -> None:
     """Put the sums of window k in a lane, and solve once there is no more to wait for."""
-    lane = k % LANES
+    lane = k % WIDTH
     enter(lanes, lane, sums.window, sums.frame, rows)
     if len(windows.probes):
         enter_probe(lanes, lane, windows.probes, first + k)
-    if lane == LANES - 1 or k == len(windows.starts) - 1:
+    if lane == WIDTH - 1 or k == len(windows.starts) - 1:
         solve(lanes, fits, first + k - lane, lane + 1)
 
 
@@ -219,6 +219,7 @@ def solve_windows(
     in that frame. Otherwise nothing is scaled.
     """
     head, window, frame, stretch = sums.head, sums.window, sums.frame, len(sums.tails)
+    size = size_of(sums.unrolled, window)
     pivot = added = filled = -1  # tails[0] is the sum from the row `filled`
     for k in range(len(windows.starts)):
         start, stop = windows.starts[k], windows.stops[k]
@@ -240,13 +241,15 @@ def solve_windows(
             for row in range(added, stop):
                 add_row(head, head, windows, sums, row)
                 if (row - pivot) % _RUN == 0:
-                    _join(sums.runs, sums.runs, head)
+                    _join(sums.runs, sums.runs, head, size)
                     clear(head)
             added = stop
-            _join(window, head, sums.tails[filled - start])
+            _join(window, head, sums.tails[filled - start], size)
             if stop - pivot > _RUN:
-                _join(window, window, sums.runs)
-            if moves == _MOST_MOVES or not (lanes.intercept and needs_centring(window, frame)):
+                _join(window, window, sums.runs, size)
+            if moves == _MOST_MOVES or not (
+                lanes.intercept and needs_centring(window, frame, size)
+            ):
                 break
             centre(window, frame)
             pivot = -1
