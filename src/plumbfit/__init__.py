@@ -23,12 +23,14 @@ if TYPE_CHECKING:
     from plumbfit.fitting.either import objective
     from plumbfit.fitting.from_arrays import fit_arrays
     from plumbfit.fitting.from_formula import fit
+    from plumbfit.fitting.from_formulas import fit_many
     from plumbfit.fitting.groups import fit_groups
     from plumbfit.fitting.nested import anova
     from plumbfit.fitting.rolling import fit_rolling
     from plumbfit.fitting.selection import select
     from plumbfit.inference.covariance import Cluster, Cov, DriscollKraay, NeweyWest
     from plumbfit.model import Model, load
+    from plumbfit.model.tabulation import tabulate
     from plumbfit.solvers.minimize import minimize
     from plumbfit.solvers.solution import DivergenceError
     from plumbfit.sources.options import Files, Query
@@ -54,6 +56,7 @@ _HOMES = {
     "fit": "fitting.from_formula",
     "fit_arrays": "fitting.from_arrays",
     "fit_groups": "fitting.groups",
+    "fit_many": "fitting.from_formulas",
     "fit_rolling": "fitting.rolling",
     "lab": "views.lab",
     "load": "model",
@@ -62,6 +65,7 @@ _HOMES = {
     "report": "views.report",
     "select": "fitting.selection",
     "set_threads": "core.threads",
+    "tabulate": "model.tabulation",
 }
 
 # Without plot, lab and report, so that `from plumbfit import *` needs no extra.
@@ -88,6 +92,7 @@ __all__ = [
     "fit",
     "fit_arrays",
     "fit_groups",
+    "fit_many",
     "fit_rolling",
     "load",
     "minimize",
@@ -95,6 +100,7 @@ __all__ = [
     "select",
     "set_threads",
     "solvers",
+    "tabulate",
 ]
 
 

@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import warnings
+from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 
@@ -35,8 +36,15 @@ class ConvergenceWarning(PlumbfitWarning):
     """A solver stopped short of its stopping rule."""
 
 
+HELD_WARNINGS = ContextVar[list[tuple[str, type[PlumbfitWarning]]]]("held warnings")
+"""Where it is set, `warn` adds to it and says nothing."""
+
+
 def warn(message: str, category: type[PlumbfitWarning] = PlumbfitWarning) -> None:
     """Warn at the user's own line, however deep in the package this is called."""
+    if (held := HELD_WARNINGS.get(None)) is not None:
+        held.append((message, category))
+        return
     package, frame, level = str(Path(__file__).parent), inspect.currentframe(), 1
     while frame and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1

@@ -173,6 +173,30 @@ def test_the_model_needs_only_its_own_columns_and_keeps_the_common_rows(tmp_path
         assert_allclose(each.predict(data[["b b", "c", "g"]]), expected, rtol=1e-10)
 
 
+@pytest.mark.parametrize("criterion", ["bic", "cv"])
+@pytest.mark.parametrize(
+    ("needed", "spare"),
+    [
+        ("lag(a) + ns(b, df=3)", "bs(c, df=4) + lag(c)"),
+        ("C(g, contr.sum) * b", "C(h, contr.sum) + cut(c, [-9, 0, 9])"),
+        ("d:C(g, contr.treatment('q'))", "c"),
+        ("b:C(g, contr.treatment('q'))", "c"),
+        ("f * b", "f:c + c"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Dropped 1 row")
+def test_every_kind_of_term_is_as_in_its_own_fit(tmp_path, needed, spare, criterion):
+    data = mixed(5).assign(t=np.arange(150), d=np.arange(150) % 2, f=np.arange(150) % 3 == 0)
+    design = fit(f"y ~ {needed}", data, order="t").design(data).to_numpy()
+    data["y"] = np.nan_to_num(design) @ np.arange(1.0, design.shape[1] + 1)
+    model = select(f"y ~ {spare} + {needed}", data, criterion=criterion, order="t").model
+    model.save(tmp_path / "m.json", moments=True)
+    expected = fit(f"y ~ {needed}", data, order="t")
+    for each in (model, plumbfit.load(tmp_path / "m.json")):
+        assert each.params == pytest.approx(expected.params, rel=1e-10)
+        assert_allclose(each.predict(data), expected.predict(data), rtol=1e-10)
+
+
 def test_the_chosen_model_withholds_p_values_everywhere(tmp_path):
     data, other = mixed(0), mixed(1)
     model = select("y ~ a + b * c", data).model

@@ -1,6 +1,7 @@
 """Commands that fit."""
 
 import inspect
+import json
 from pathlib import Path
 from typing import Annotated, Any, cast
 
@@ -14,23 +15,29 @@ from plumbfit.sources.options import Files
 
 _ERRORS = {"cov", "cluster", "newey_west", "driscoll_kraay"}
 _INFERENCE = _ERRORS | {"solver", "minimum_norm"}
-_ONE_MODEL = {"save", "report", "l2", "l1", "positive", "cv"} | _INFERENCE
+_ONE_MODEL = {"save", "report", "l2", "l1", "positive", "cv", "select", "beside"} | _INFERENCE
 _UNUSED = {
     "by": _ONE_MODEL - _ERRORS - {"l2"},
     "window": _ONE_MODEL | {"scheduler"},
     "half_life": _ONE_MODEL | {"scheduler"},
     "cv": _INFERENCE,
+    "select": _INFERENCE | {"l2", "l1", "positive", "cv"},
+    "beside": {"save", "report", "cv", "select"},
     "scheduler": {"report"},
 }
 _NEEDS = {
-    "folds": ["cv"],
+    "folds": ["cv", "select"],
+    "one_se": ["cv"],
+    "standardize": ["cv"],
+    "criterion": ["select"],
+    "max_branches": ["select"],
+    "table": ["beside"],
     "se": ["by", "window", "half_life"],
     "predictions": ["window", "half_life"],
     "min_rows": ["window", "half_life"],
     "moments": ["save"],
     "jackknife": ["cluster"],
-    "order": ["newey_west", "driscoll_kraay", "window", "half_life"],
-    "panel": ["newey_west", "driscoll_kraay", "window", "half_life"],
+    "panel": ["order", "newey_west", "driscoll_kraay", "window", "half_life"],
 }
 
 
@@ -86,11 +93,35 @@ def fit(
     bounds: Annotated[str | None, Option(help="For grid and random: low:high,low:high,...")] = None,
     points: Annotated[int | None, Option(help="For grid: values of each term.")] = None,
     samples: Annotated[int | None, Option(help="For random.")] = None,
+    select: Annotated[
+        str | None,
+        Option(help="Choose among the terms: best, forward or backward.", metavar="METHOD"),
+    ] = None,
+    criterion: Annotated[str, Option(help="For --select: bic, aic or cv.")] = "bic",
+    max_branches: Annotated[
+        int, Option(help="For --select best: how far to search for the best of each size.")
+    ] = 20_000,
     cv: Annotated[
         str | None, Option(help="Choose this penalty, l1 or l2, by cross-validation.")
     ] = None,
     folds: Annotated[
-        str | None, Option(help="For --cv: a count (by default 5), a column, or file.")
+        str | None, Option(help="A count (by default 5; in time, with --order), a column, or file.")
+    ] = None,
+    one_se: Annotated[
+        bool,
+        Option("--one-se", help="For --cv: the strongest within a standard error of the best."),
+    ] = False,
+    standardize: Annotated[
+        bool, Option("--standardize", help="For --cv: a penalty that ignores the columns' units.")
+    ] = False,
+    beside: Annotated[
+        list[str] | None,
+        Option(
+            help="Fit this too, and print them side by side. Repeat for more.", metavar="FORMULA"
+        ),
+    ] = None,
+    table: Annotated[
+        Path | None, Option(help="For --beside: write a .txt, .md, .tex, .html or .docx file.")
     ] = None,
     by: Annotated[
         list[str] | None,
@@ -124,10 +155,14 @@ def fit(
     """Fit a formula to files, and print the coefficient table."""
     given = dict(locals())
     _refuse_unused(given)
-    protect(files.listed, save, report)
+    protect(files.listed, save, report, table)
     check_model_path(save)
     if str(report) == "-":
         raise InputError("Standard output has the coefficient table, so give --report a file.")
+    if table:
+        from plumbfit.model.tabulation import format_for
+
+        format_for(table)  # a wrong suffix is refused before the fits
     write_report = plumbfit.report if report else None  # a missing extra is refused before the fit
     plumbfit.set_threads(threads)
     chosen = options.solver_from(
@@ -149,7 +184,7 @@ def fit(
     with options.client_at(scheduler) as client:
         common: dict[str, Any] = {"weights": weights, "where": where, "na": na}
         if window is not None or half_life is not None:
-            table = plumbfit.fit_rolling(
+            windows = plumbfit.fit_rolling(
                 formula,
                 files,
                 None if window is None else _count_or_name(window),
@@ -163,43 +198,59 @@ def fit(
                 r2=se,
                 **common,
             )
-            return print_table(table, as_json)
+            return print_table(windows, as_json)
+        common |= {"order": order, "panel": panel, "client": client}
         if by:
-            common |= {"order": order, "panel": panel, "client": client}
             with_r2 = se or errors != "classical"
-            table = plumbfit.fit_groups(
+            groups = plumbfit.fit_groups(
                 formula, files, by, cov=errors, l2=l2, se=se, r2=with_r2, **common
             )
-            return print_table(table, as_json)
-        if cv:
+            return print_table(groups, as_json)
+        if beside:
+            models = plumbfit.fit_many(
+                [formula, *beside], files, cov=errors, solver=chosen, **penalties, **common
+            )
+            return _print_side_by_side(models, table, as_json)
+        if select:
+            found = plumbfit.select(
+                formula,
+                files,
+                cast(Any, select),
+                cast(Any, criterion),
+                folds=folds and _count_or_name(folds),
+                max_branches=max_branches,
+                **common,
+            )
+            print_preface(str(found), as_json)
+            model = found.model
+        elif cv:
             path = plumbfit.cross_validate(
                 formula,
                 files,
                 penalty=cast(Any, cv),
                 folds=_count_or_name(folds or "5"),
-                client=client,
+                rule="one-se" if one_se else "least",
+                standardize=standardize,
                 **penalties,
                 **common,
             )
             print_preface(str(path.summary()), as_json)
             model = path.model
         else:
-            model = plumbfit.fit(
-                formula,
-                files,
-                cov=errors,
-                solver=chosen,
-                order=order,
-                panel=panel,
-                client=client,
-                **penalties,
-                **common,
-            )
+            model = plumbfit.fit(formula, files, cov=errors, solver=chosen, **penalties, **common)
     if save:
         model.save(save, moments)
     if write_report:
         write_report(model, files, report)
     return print_model(model, as_json)
+
+
+def _print_side_by_side(models: list["plumbfit.Model"], path: Path | None, as_json: bool) -> None:
+    drawn = plumbfit.tabulate(models)
+    if path:
+        drawn.save(path)
+    figures = {"models": [model.to_dict() for model in models]} if as_json else None
+    print(json.dumps(figures, allow_nan=False) if figures else drawn)
 
 
 def _count_or_name(text: str) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 import typer
 
 import plumbfit
-from plumbfit.cli import conclusions, fitting, lab, saved
+from plumbfit.cli import conclusions, fitting, lab, saved, tables
 from plumbfit.cli.options import Command, with_file_options
 from plumbfit.cli.terminal import speaking, terminate
 
@@ -30,6 +30,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     saved.update,
     saved.merge,
     saved.show,
+    tables.table,
     saved.sql,
     conclusions.estimate,
     conclusions.means,

@@ -93,8 +93,8 @@ _SECTIONS = {
     "Rows": "where weights order panel unseen",
     "Standard errors": "cov cluster jackknife newey_west driscoll_kraay",
     "Penalties": "l2 l1 positive",
-    "Choosing a model": "cv folds",
-    "Many fits": "by window half_life min_rows predictions se",
+    "Choosing a model": "select criterion max_branches cv folds one_se standardize",
+    "Many fits": "beside table by window half_life min_rows predictions se",
     "Thresholds": "min_r2 max_rmse min_coverage",
     "Intervals": "interval level noise",
     "Solvers": "solver minimum_norm learning_rate momentum max_epochs tol batch_size sampling "

@@ -1,8 +1,8 @@
 """The user's data, opened for a formula that is yet to be fitted."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Self, TypeVar
 
 from plumbfit.core.pile import Pile
@@ -18,7 +18,7 @@ from plumbfit.design.tally import Tally, piled_tally
 from plumbfit.errors import InputError
 from plumbfit.formula.grammar import parse
 from plumbfit.formula.terms import Formula
-from plumbfit.formula.transform import States
+from plumbfit.formula.transform import State, States
 from plumbfit.sources.batch import Batch
 from plumbfit.sources.names import find_columns
 from plumbfit.sources.options import Data, Missing, missing_texts
@@ -34,6 +34,7 @@ class FormulaTable:
     reader: Reader
     roles: RoleColumns
     settings: Settings
+    _learned: dict[str, State] = field(default_factory=dict, init=False)
 
     @classmethod
     def open(
@@ -67,11 +68,13 @@ class FormulaTable:
         )
         return cls(formula, demand.reader(source, binding), columns, settings)
 
-    @cached_property
+    @property
     def _states(self) -> States:
-        if self.formula.learners:
+        """Not a cached_property, whose lock would stop the fits that share this one's passes."""
+        if self.formula.learners and not self._learned:
             self.reader.require_rereadable(self.formula.learners[0].key)
-        return learn_states(self.formula, self.reader, self.roles.weights)
+            self._learned.update(learn_states(self.formula, self.reader, self.roles.weights))
+        return self._learned
 
     def design(self) -> Design:
         """Its readings are a guess, until a pass is complete."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from plumbfit.design.design import Design
 from plumbfit.design.formula_inputs import FormulaInputs
+from plumbfit.design.references import borne_out
 from plumbfit.design.tally import Tally
 from plumbfit.errors import InputError
 from plumbfit.formula.coding import TARGET, Piece
@@ -19,16 +20,17 @@ def name_of(term: Term) -> str:
     return ":".join(factor.name for factor in term)
 
 
-def parts_of(design: Design) -> list[frozenset[int]]:
+def parts_of(inputs: FormulaInputs) -> list[frozenset[int]]:
     """For each term, the others that it contains. With those, its columns are always the same."""
-    terms = design.formula.terms
+    design, tally, terms = inputs.design, inputs.tally, inputs.design.formula.terms
+    assert tally is not None
     sets = [frozenset(factor.name for factor in term) for term in terms]
     parts = [frozenset(k for k, other in enumerate(sets) if other < own) for own in sets]
-    for place, term in enumerate(terms):
-        least = replace(
-            design.formula, terms=tuple(terms[k] for k in sorted({*parts[place], place}))
-        )
-        if _pieces(replace(design, formula=least), term) != _pieces(design, term):
+    for term, needed in zip(terms, parts, strict=True):
+        formula = replace(design.formula, terms=(*(terms[k] for k in sorted(needed)), term))
+        least = Design.of(formula, design.readings, design.states)
+        references = borne_out(least.references, formula, tally.keys, tally.moments)
+        if _pieces(replace(least, references=references), term) != _pieces(design, term):
             raise InputError(
                 f"The columns of {name_of(term)} depend on which other terms are chosen. Keep the "
                 "intercept, and write each interaction with its parts, as in a * b."
@@ -59,7 +61,8 @@ def narrowed(
         orders={name: v for name, v in tally.census.orders.items() if name in design.categories},
     )
     tally = replace(tally, keys=keys, moments=tally.arranged(keys), census=census)
-    return FormulaInputs.of(design, tally, inputs.settings), tally
+    settings = inputs.settings if formula.lags else replace(inputs.settings, timeline=None)
+    return FormulaInputs.of(design, tally, settings), tally
 
 
 def _with_terms(formula: Formula, terms: Sequence[Term]) -> Formula:

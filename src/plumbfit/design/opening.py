@@ -20,9 +20,13 @@ from plumbfit.sources.reader import Reader
 from plumbfit.sources.source import LocalTable, Source, local_source
 
 
+def is_distributed(data: object, client: object) -> bool:
+    return client is not None or hasattr(type(data), "dask")
+
+
 def open_source(data: object, wanted: Collection[str], client: object = None) -> Source:
     """`wanted` names columns that must be there; they show which row of a file is its header."""
-    if client is None and not hasattr(type(data), "dask"):
+    if not is_distributed(data, client):
         return local_source(data, wanted)
     import_extra("dask", "dask")
     from plumbfit.sources.dask_table import DaskTable

@@ -169,7 +169,7 @@ class _Search:
             )
         places = {name_of(term): k for k, term in enumerate(inputs.design.formula.terms)}
         owners = np.array([places[column.term] for column in inputs.columns], int)
-        return cls(method, criterion, owners, parts_of(inputs.design), max_branches, set())
+        return cls(method, criterion, owners, parts_of(inputs), max_branches, set())
 
     def require_spare_rows(self, objective: LeastSquares) -> None:
         objective.require_sound_weights()

@@ -139,8 +139,17 @@ class Source:
             )
 
 
+class Opener(ABC):
+    """Stands for data that another opens, as when several fits share one reading."""
+
+    @abstractmethod
+    def open(self, wanted: Collection[str]) -> Source: ...
+
+
 def local_source(data: object, wanted: Collection[str]) -> Source:
     """`wanted` names columns that must be there; they show which row of a file is its header."""
+    if isinstance(data, Opener):
+        return data.open(wanted)
     if not _is_stream(data):
         return Source(LocalTable(pieces_of(data), wanted))
     assert isinstance(data, Iterable)
