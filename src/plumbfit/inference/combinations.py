@@ -22,6 +22,14 @@ _MOST_UNSEEN = 0.25  # of a mean's variance, as for an intercept
 _MOST_NAMED = 5
 
 
+def relations_of(estimate: Estimate) -> Constraints | None:
+    """Among the columns. They hold too where the shortest of the solutions was taken."""
+    sums = estimate.sums
+    if isinstance(sums, Totals) or estimate.penalty or not sums.minimum_norm:
+        return sums.constraints
+    return None if sums.factorisation.full_rank else Constraints.of(sums.factorisation)
+
+
 @dataclass(frozen=True)
 class Combinations:
     """Each row weighs the features' coefficients, the ones first.
@@ -61,9 +69,7 @@ class Combinations:
     @cached_property
     def estimable(self) -> Flags:
         """Whether all the least-squares solutions agree on each."""
-        sums, constraints = self.estimate.sums, self.estimate.sums.constraints
-        if not isinstance(sums, Totals) and sums.minimum_norm and not sums.factorisation.full_rank:
-            constraints = None if self.estimate.penalty else Constraints.of(sums.factorisation)
+        sums, constraints = self.estimate.sums, relations_of(self.estimate)
         if not constraints:
             return np.ones(len(self.rows), bool)
         rows = self._in_frame(constraints.shift, constraints.scale)

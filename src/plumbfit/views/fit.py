@@ -9,8 +9,9 @@ from plumbfit.arrays import Array, Floats
 from plumbfit.checks import check_number
 from plumbfit.core.matrices import block_of
 from plumbfit.errors import InputError
-from plumbfit.inference.prediction import Interval, IntervalKind
-from plumbfit.model import Model, estimate_of
+from plumbfit.inference.combinations import Combinations, Statistics, relations_of
+from plumbfit.inference.prediction import Interval
+from plumbfit.model import Model
 from plumbfit.sources.names import listing, suggestion
 from plumbfit.views import style
 from plumbfit.views.sample import Sample
@@ -77,19 +78,27 @@ def _name_of(variables: Variables, term: str) -> str:
     return found[0]
 
 
-def _predicted(
-    model: Model, rows: Floats, kind: IntervalKind | None = None, level: float = 0.0
-) -> Floats:
-    """The fit at rows of features; with `kind`, the ends of that interval."""
-    estimate = estimate_of(model)
-    if estimate.objective and not estimate.penalty:
-        # Dependent columns follow the ones that they copy.
-        solved, rows = estimate.projection.factorisation, rows.copy()
-        rows[:, solved.dependent] -= rows @ solved.null_space
-    block = block_of(rows[:, 1:], None)
-    if kind:
-        return Interval.of(estimate, kind, level)(block)[1:3]
-    return estimate.line.predictions(block)
+def _means(variables: Variables, settings: dict[str, Floats]) -> Combinations:
+    """A variable with no effect of its own follows those that determine it."""
+    estimate, rows = variables.sample.estimate, variables.averages(settings)
+    own = {feature for name in fitted_names(variables) for feature in variables.terms[name]}
+    if held := relations_of(estimate):
+        for feature, relation in zip(held.columns.tolist(), held.relations, strict=True):
+            if feature not in own:
+                rows[:, feature] -= (rows * held.scale) @ relation / held.scale[feature]
+    return Combinations(estimate, rows, averages=True)
+
+
+def _bands(means: Combinations, level: float, with_noise: bool) -> dict[str, Floats]:
+    estimate, bands = means.estimate, {}
+    if estimate.errors_withheld or not estimate.df_resid:
+        return {}
+    if with_noise:
+        block = block_of((means.rows + estimate.line.shift)[:, 1:], None)
+        bands["prediction"] = Interval.of(estimate, "prediction", level)(block)[1:3]
+    columns = Statistics.of(means).columns(level)
+    bands["confidence"] = np.array([columns["lower"], columns["upper"]])
+    return {f"{100 * level:g}% {kind}": v for kind, v in bands.items() if not np.isnan(v).all()}
 
 
 def _on_axis(variables: Variables, name: str, values: Floats) -> Array:
@@ -97,32 +106,27 @@ def _on_axis(variables: Variables, name: str, values: Floats) -> Array:
     return np.round(values * 86_400_000).astype("datetime64[ms]") if is_date else values
 
 
-def _grid(variables: Variables, name: str) -> tuple[Floats, Floats]:
-    """Values of a variable, and the design's mean row at each."""
+def _grid(variables: Variables, name: str) -> tuple[Floats, Combinations]:
+    """Values of a variable, and the mean prediction at each."""
     seen = np.unique(variables.values(name))
     if variables.levels(name):
-        return seen, variables.averages({name: seen})
+        return seen, _means(variables, {name: seen})
     grid = np.unique(np.quantile(seen, np.linspace(0, 1, _CURVE_POINTS), method="nearest"))
     filled = np.union1d(grid, np.linspace(seen[0], seen[-1], _CURVE_POINTS))
     try:
-        return filled, variables.averages({name: filled})
+        return filled, _means(variables, {name: filled})
     except InputError:  # the formula is undefined in a gap between the rows
-        return grid, variables.averages({name: grid})
+        return grid, _means(variables, {name: grid})
 
 
 def effect(variables: Variables, name: str, level: float = 0.95) -> Chart:
     sample, model = variables.sample, variables.sample.model
     whole, levels = len(fitted_names(variables)) == 1, variables.levels(name)
-    values, (grid, rows) = variables.values(name), _grid(variables, name)
-    curve = _predicted(model, rows)
+    values, (grid, means) = variables.values(name), _grid(variables, name)
+    curve = Statistics.of(means).values
     heights = np.interp(values, grid, curve) + sample.residuals[sample.shown]
     heights = sample.target[sample.shown] if whole else heights
-    has_errors = not sample.estimate.errors_withheld and model.df_resid
-    kinds: list[IntervalKind] = ["confidence"] if has_errors else []
-    if kinds and whole and not levels and not sample.estimate.inputs.weighted:
-        kinds.insert(0, "prediction")
-    bands = {f"{100 * level:g}% {kind}": _predicted(model, rows, kind, level) for kind in kinds}
-    bands = {title: ends for title, ends in bands.items() if not np.isnan(ends).all()}
+    bands = _bands(means, level, whole and not levels and not sample.estimate.inputs.weighted)
 
     figure = style.blank(name, model.target + ("" if whole else ", adjusted"))
     if levels:
@@ -143,7 +147,19 @@ def effect(variables: Variables, name: str, level: float = 0.95) -> Chart:
     if whole:
         return Chart(figure, f"{model.target} against {name}")
     note = "The mean prediction over the other columns, with each row's residual added."
-    return Chart(figure, f"Partial effect of {name}", [note])
+    if means.estimable.all():
+        return Chart(figure, f"Partial effect of {name}", [note])
+    extent = "partly undetermined" if means.estimable.any() else "undetermined"
+    if not means.estimable.any():
+        figure.add_annotation(
+            text=extent, x=0.5, y=0.5, xref="paper", yref="paper", showarrow=False
+        )
+        figure.update_yaxes(showticklabels=False)
+    gap = (
+        f"The effect of {name} is {extent}: where nothing is drawn, the rows never vary it apart "
+        "from the other columns."
+    )
+    return Chart(figure, f"Partial effect of {name}: {extent}", [note, gap])
 
 
 def _add_curve(figure: go.Figure, x: Array, curve: Floats, bands: dict[str, Floats]) -> None:
@@ -192,7 +208,7 @@ def _surface(variables: Variables, names: list[str]) -> Chart:
     sides = [np.linspace(column.min(), column.max(), _SURFACE_POINTS) for column in values]
     settings = {name: grid.ravel() for name, grid in zip(names, np.meshgrid(*sides), strict=True)}
     try:
-        heights = _predicted(model, variables.averages(settings))
+        heights = Statistics.of(_means(variables, settings)).values
     except InputError as error:
         raise InputError(
             "The formula is undefined between the rows, so it has no surface. "

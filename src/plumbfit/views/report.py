@@ -35,7 +35,7 @@ def report(
     estimate, variables = sample.estimate, Variables.of(sample)
     names = fitted_names(variables)
     effects = [effect(variables, name) for name in names[:_MOST_EFFECTS]]
-    effect_notes = [*(effects[0].notes if effects else ()), *sample.notes()]
+    effect_notes = [*dict.fromkeys(note for e in effects for note in e.notes), *sample.notes()]
     if len(names) > _MOST_EFFECTS:
         effect_notes.append(f"These are the first {_MOST_EFFECTS} of {len(names):,} columns.")
     sizes = []

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -14,14 +13,14 @@ from plumbfit.core.labels import Labels
 from plumbfit.core.rows import Block
 from plumbfit.design.encoder import FormulaRows
 from plumbfit.design.formula_inputs import FormulaInputs
-from plumbfit.design.role_columns import RoleColumns
+from plumbfit.inference.margins.averages import COUNT, MeanRows, Plain, Totals, gathered
+from plumbfit.inference.margins.cases import Cases, families_of
 from plumbfit.sources.batch import Batch
 from plumbfit.sources.columns.conversion import Column, high_part
 from plumbfit.sources.columns.kinds import Kind, Use
 from plumbfit.views.sample import Sample
 
-_MOST_AVERAGED = 200_000  # rows, over all the settings of a curve
-_MOST_AVERAGED_VALUES = 5_000_000
+_FIRST_DRAWN = 8  # columns whose averages share the pass that finds the shown rows
 
 
 class Variables(ABC):
@@ -47,30 +46,8 @@ class Variables(ABC):
         return False
 
     @abstractmethod
-    def _features(self) -> Any:
-        """The shown rows' features, the ones first, as a sparse matrix."""
-
-    @abstractmethod
-    def _varied(self, settings: dict[str, Floats], features: list[int]) -> Floats:
-        """settings × features: their means when every row takes each setting."""
-
-    @cached_property
-    def _means(self) -> Floats:
-        if objective := self.sample.estimate.objective:
-            moments = objective.moments
-            return np.asarray(
-                moments.sums[0, :, 0] / moments.weight / moments.scale + moments.shift
-            )[:-1]
-        weights = self.sample.weights[self.sample.shown]
-        return np.asarray(weights @ self._features() / weights.sum())
-
     def averages(self, settings: dict[str, Floats]) -> Floats:
-        """The mean row of the design at each setting of these variables."""
-        features = sorted({feature for name in settings for feature in self.terms[name]})
-        varied = self._varied(settings, features)
-        rows = np.tile(self._means, (len(varied), 1))
-        rows[:, features] = varied
-        return rows
+        """The design's weighted mean row at each setting, about the line's shift, as in `means`."""
 
 
 def _picked(runs: Iterable[Block], positions: Integers) -> Iterator[Block]:
@@ -104,13 +81,22 @@ class _Matrix(Variables):
     def values(self, name: str) -> Floats:
         return np.asarray(self._matrix[:, self.terms[name]].toarray()[:, 0])
 
-    def _features(self) -> Any:
-        return self._matrix
+    @cached_property
+    def _means(self) -> Floats:
+        shift = self.sample.estimate.line.shift
+        if objective := self.sample.estimate.objective:
+            moments = objective.moments
+            about = moments.sums[0, :-1, 0] / moments.weight / moments.scale[:-1]
+            return np.asarray(about + (moments.shift[:-1] - shift))
+        weights = self.sample.weights[self.sample.shown]
+        return np.asarray(weights @ self._matrix / weights.sum() - shift)
 
-    def _varied(self, settings: dict[str, Floats], features: list[int]) -> Floats:
-        return np.column_stack(
-            [settings[name] for name in sorted(settings, key=self.terms.__getitem__)]
-        )
+    def averages(self, settings: dict[str, Floats]) -> Floats:
+        rows = np.tile(self._means, (len(next(iter(settings.values()))), 1))
+        for name, values in settings.items():
+            (feature,) = self.terms[name]
+            rows[:, feature] = values - self.sample.estimate.line.shift[feature]
+        return rows
 
 
 class _Table(Variables):
@@ -119,18 +105,24 @@ class _Table(Variables):
         inputs, rows = sample.estimate.inputs, sample.rows
         assert isinstance(inputs, FormulaInputs)
         assert isinstance(rows, FormulaRows)
-        self._inputs, self._encoder = inputs, inputs.encoder(RoleColumns(), target=False)
+        self._inputs, self._rows, self._families = inputs, rows, families_of(inputs)
         self.terms, formula = {}, inputs.design.formula
         for feature, column in enumerate(inputs.columns, 1):
             for factor, _ in (*column.key.numbers, *column.key.levels):
                 for name in dict(formula.factors[factor].transform.row_uses()):
                     self.terms.setdefault(name, []).append(feature)
         batches, shown = list[Batch](), sample.positions[sample.shown]
+        uses, sums, totals = inputs.design.feature_row_uses, [COUNT], Totals([], [])
+        for name in list(self.terms)[:_FIRST_DRAWN]:
+            asked = self._asked({use: np.empty(0) for use in uses if use.column == name}, 0)
+            sums += [each for each in asked.sums if isinstance(each, Plain)]
+        sums = list(dict.fromkeys(sums))
         for batch in rows.batches:
+            totals += Totals.of_batch(sums, rows.encoder, batch)
             batches.append(
                 batch.take(np.flatnonzero(np.isin(batch.rows_before + batch.input_rows(), shown)))
             )
-        uses = inputs.design.feature_row_uses
+        self._sums = totals.means(sums)
         columns = {use: _joined([b.columns[use] for b in batches]) for use in uses}
         self._batch = Batch(columns, batches[0].readings, len(shown), header=batches[0].header)
 
@@ -180,26 +172,21 @@ class _Table(Variables):
     def is_date(self, name: str) -> bool:
         return self._kind(name) in (Kind.DATE, Kind.PERIOD) and self._labels(name) is None
 
-    def _features(self) -> Any:
-        return _matrix_of(self._encoder.encode(self._batch).block)
+    def _asked(self, columns: dict[Use, Column], count: int) -> MeanRows:
+        design, levels = self._inputs.design, self._inputs.levels
+        settings = Cases(design, levels, Batch(columns, design.readings, count))
+        return MeanRows(self._families, settings, self.sample.estimate.line)
 
-    def _varied(self, settings: dict[str, Floats], features: list[int]) -> Floats:
-        count, sample = len(next(iter(settings.values()))), self.sample
-        # Only an interaction makes a feature depend on the rest of its row.
-        others = (terms for name, terms in self.terms.items() if name not in settings)
-        mixed = any(not set(features).isdisjoint(terms) for terms in others)
-        room = min(_MOST_AVERAGED, _MOST_AVERAGED_VALUES // len(self._batch.columns)) // count
-        typical = sample.typical[np.isin(sample.typical, sample.shown)][: room + 1 if mixed else 1]
-        batch = self._batch.take(np.tile(np.searchsorted(sample.shown, typical), count))
-        changed = {
-            use: self._column(use, np.repeat(values, len(typical)))
+    def averages(self, settings: dict[str, Floats]) -> Floats:
+        columns = {
+            use: self._column(use, values)
             for name, values in settings.items()
             for use in self._uses(name)
         }
-        block = self._encoder.encode(replace(batch, columns=batch.columns | changed)).block
-        shares = sample.weights[typical] / sample.weights[typical].sum()
-        averaging = sparse.kron(sparse.eye_array(count), shares[None], format="csr")
-        return np.asarray((averaging @ _matrix_of(block)[:, features]).toarray())
+        asked = self._asked(columns, len(next(iter(settings.values()))))
+        if lacking := [each for each in asked.sums if each not in self._sums]:
+            self._sums |= gathered(self._rows, lacking)[1]
+        return asked.finish(self._sums, asked.line).rows[0]
 
     def _column(self, use: Use, values: Floats) -> Column:
         shown = self._batch.columns[use]
