@@ -116,6 +116,21 @@ def test_neither_baseline_nor_centring_matters(rows, terms, origin):
         assert_allclose(numbers(one), numbers(two), rtol=1e-10, atol=1e-11)
 
 
+def test_sum_contrasts_change_nothing(rows):
+    rows["g"] = pd.Categorical(rows["g"], list("cab"))
+    plain, summed = (
+        plumbfit.fit(f"y ~ C(g{how}) * x + C(g{how}) * C(quarter(day){how})", rows)
+        for how in ("", ", contr.sum")
+    )
+    for ask in (
+        lambda m, _: m.means("g", rows, balanced=True),
+        lambda m, how: m.contrasts(f"C(quarter(day){how})", rows),
+        lambda m, _: m.effects(rows),
+    ):
+        assert_allclose(numbers(ask(summed, ", contr.sum")), numbers(ask(plain, "")), rtol=1e-10)
+    assert_allclose(summed.anova(3)["sum_sq"], plain.anova(3)["sum_sq"], rtol=1e-10)
+
+
 def test_every_source_gives_the_same(rows, tmp_path):
     rows.loc[::17, "x"] = np.nan
     rows = rows.sort_values("h")

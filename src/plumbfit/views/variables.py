@@ -186,7 +186,7 @@ class _Table(Variables):
         asked = self._asked(columns, len(next(iter(settings.values()))))
         if lacking := [each for each in asked.sums if each not in self._sums]:
             self._sums |= gathered(self._rows, lacking)[1]
-        return asked.finish(self._sums, asked.line).rows[0]
+        return np.asarray(asked.finish(self._sums, asked.line).rows[0])
 
     def _column(self, use: Use, values: Floats) -> Column:
         shown = self._batch.columns[use]

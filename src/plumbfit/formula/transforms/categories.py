@@ -139,8 +139,12 @@ class SumCoded(Category, Learner[list[_Seen]]):
             )
             error.rows = scope.batch.input_rows()[rows]
             raise error
-        is_last = codes == len(levels) - 1
-        return [np.subtract(codes == k, is_last, dtype=float) for k in range(len(levels) - 1)]
+        return self.contrasts(codes, scope.states)
+
+    def contrasts(self, codes: Array, states: States) -> list[Array]:
+        """For rows whose levels have these positions."""
+        is_last = codes == (last := len(states[self.key]) - 1)
+        return [np.subtract(codes == k, is_last, dtype=float) for k in range(last)]
 
     def sql_columns(self, writer: SqlWriter) -> list[Sql]:
         *others, last = (self._has(writer, [level]) for level in self.levels_in(writer.states))

@@ -15,6 +15,7 @@ from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.errors import InputError
 from plumbfit.formula.coding import Numbers
 from plumbfit.formula.transform import Scope
+from plumbfit.formula.transforms.categories import SumCoded
 from plumbfit.sources.batch import Batch
 from plumbfit.sources.columns.conversion import high_part
 from plumbfit.sources.names import listing, suggestion
@@ -81,10 +82,12 @@ class Cases:
         return Scope(self.batch, self.design.states)
 
     def columns(self, name: str) -> list[Array]:
+        transform = self.design.formula.factors[name].transform
+        if name in self.given and isinstance(transform, SumCoded) and name not in self.levels:
+            return transform.contrasts(self.given[name], self.design.states)
         if name in self.given:
             return [self.given[name]]
         if name not in self._known:
-            transform = self.design.formula.factors[name].transform
             if name in self.levels:
                 labels = self.labels.get(name)
                 labels = transform.labels(self.scope) if labels is None else labels

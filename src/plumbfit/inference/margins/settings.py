@@ -14,6 +14,7 @@ from plumbfit.core.labels import Labels, objects
 from plumbfit.design.encoder import Encoder, FormulaRows
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.errors import InputError
+from plumbfit.formula.transforms.categories import SumCoded
 from plumbfit.inference.margins.averages import cases_of
 from plumbfit.inference.margins.cases import Cases
 from plumbfit.sources.batch import Batch, missing_cells
@@ -104,12 +105,15 @@ class Settable:
             for name, uses in self.uses.items()
             if self.design.readings[uses[0]].kind is Kind.FLAG
         }
-        self.factor_of = {f.use.column: n for n, f in self.design.categories.items() if f.use}
-        self.levels |= {column: inputs.levels[name] for column, name in self.factor_of.items()}
+        summed = {n: f.transform for n, f in factors.items() if isinstance(f.transform, SumCoded)}
+        self._categories = {n: t.levels_in(self.design.states) for n, t in summed.items()}
+        self._categories |= inputs.levels
+        self.factor_of = {own.column: n for n in self._categories if (own := factors[n].use)}
+        self.levels |= {column: self._categories[n] for column, n in self.factor_of.items()}
         self.steps = {
-            name: inputs.levels.get(name, (False, True))
+            name: self._categories.get(name, (False, True))
             for name, f in factors.items()
-            if (name in inputs.levels or f.transform.is_test)
+            if (name in self._categories or f.transform.is_test)
             and not f.use
             and not all(map(self.is_discrete, f.columns))
         }
@@ -197,7 +201,7 @@ class Settable:
 
     def _step_axis(self, name: str, cells: list[object]) -> Axis:
         levels, transform = self.steps[name], self._factors[name].transform
-        inner = transform.arguments[0] if name in self.inputs.levels else transform
+        inner = transform.arguments[0] if name in self._categories else transform
         for other, factor in self._factors.items():
             if other != name and inner in factor.transform.walk():
                 raise InputError(
@@ -235,7 +239,7 @@ class Settable:
                 others.append(self.numbers_axis(name, np.array([mean])))
             else:
                 others.append(self.default_axis(name, profile))
-        for name in self.steps.keys() & self.inputs.levels.keys() - taken:
+        for name in (self.steps.keys() & self._categories.keys()) - taken:
             if taken.isdisjoint(self._factors[name].columns):
                 others.append(self.default_axis(name, None))
         return self.grid(sorted(others, key=lambda axis: axis.name))[0]
