@@ -107,6 +107,19 @@ def test_uneven_weights(seed, formula):
         assert {"ok", "uneven_weights"} <= found
 
 
+@pytest.mark.parametrize(("seed", "formula"), list(enumerate(FORMULAS)))
+def test_fading_weights(seed, formula):
+    table = drawn(seed, STRETCHES)
+    fits = fit_rolling(formula, table, half_life=6, by="g", r2=True)
+    weights = 0.5 ** (np.arange(ROWS)[::-1] / 6)
+    for stop in range(ROWS, len(table) + 1, ROWS):
+        with quietly(DEPENDENT, NEARLY_DEPENDENT):
+            model = fit(formula, table[stop - ROWS : stop], weights=weights)
+        row = fits.row(stop - 1, named=True)
+        row |= {f"se_{term}": se for term, se in zip(model.terms, model.se, strict=True)}
+        check(row, formula, table[stop - ROWS : stop], weights)
+
+
 def test_heavy_and_light_rows_in_different_batches():
     table = drawn(0, WEIGHTED_STRETCHES).with_columns(w=pl.col("w") * 1e-30)
     table = table.sort("w", descending=True)

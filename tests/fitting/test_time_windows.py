@@ -65,6 +65,9 @@ def test_a_window_ends_to_the_nanosecond_and_with_the_month():
     times = pl.Series(np.array([0, 1, 400 * day, 400 * day + 1]) + 2**60).cast(pl.Datetime("ns"))
     table = {"t": times, "y": [1.0, 2, 4, 8]}
     assert fit_rolling("y ~ 1", table, "400d", order="t")["fit_n"].to_list() == [1, 2, 2, 2]
+    assert fit_rolling("y ~ 1", table, np.timedelta64(400, "D"), order="t")["fit_n"][-1] == 2
+    counts = fit_rolling("y ~ 1", table, "3i", order=2**60 + np.arange(4))["fit_n"]
+    assert counts.to_list() == [1, 2, 3, 3]
     times = [(2, 28, 12), (3, 1, 0), (3, 28, 1), (3, 31, 1)]
     table["t"] = [datetime(2023, *time) for time in times]
     assert fit_rolling("y ~ 1", table, "1mo", order="t")["fit_n"].to_list() == [1, 2, 3, 3]

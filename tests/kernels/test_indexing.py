@@ -53,6 +53,11 @@ def test_groups_and_windows(rows):
     )
     assert_allclose(groups["Intercept", "x"].row(-1), least_squares(x[last], y[last]))
     assert_allclose(windows["Intercept", "x"].row(-1), least_squares(x[-9:], y[-9:]))
+    options = {"order": np.arange(len(y)), "predictions": True}
+    by_time = plumbfit.fit_rolling("y ~ x", data, "9i", **options)
+    fading = plumbfit.fit_rolling("y ~ x", data, half_life=1e12, **options)
+    assert_allclose(by_time["x"][-1], windows["x"][-1])
+    assert_allclose(fading["Intercept", "x"].row(-1), least_squares(x, y))
 
 
 def test_many_levels_and_columns(rng):

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from datetime import timedelta
 from fractions import Fraction
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -16,10 +16,12 @@ from plumbfit.kernels.windows import find_starts
 from plumbfit.sources.columns.instants import NANOSECONDS_A_DAY
 from plumbfit.sources.columns.kinds import Kind, Reading
 
+Time: TypeAlias = str | timedelta | np.timedelta64
+
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "D": 86_400, "w": 604_800}
 _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6} | {u: s * 10**9 for u, s in _SECONDS.items()}
 _MONTHS = {"mo": 1, "q": 3, "y": 12}
-_PART = re.compile(r"(\d{1,12}(?:\.\d+)?)([a-zD]+)")
+_PART = re.compile(r"(\d{1,19}(?:\.\d+)?)([a-zD]+)")
 _DAYS_A_MONTH = 365.2425 / 12
 _MOST_MONTHS = 120_000
 
@@ -34,7 +36,10 @@ class Duration:
     steps: float  # in the units of an `order` that is a number, a period or a category
 
     @classmethod
-    def of(cls, option: str, given: str | timedelta) -> Self:
+    def of(cls, option: str, given: Time) -> Self:
+        if isinstance(given, np.timedelta64):
+            count, unit = int(given.astype(np.int64)), np.datetime_data(given.dtype)
+            given = f"{count * unit[1]}{unit[0]}"
         text = (
             given
             if isinstance(given, str)
@@ -78,7 +83,7 @@ class Duration:
             edges = earlier.cast(pl.Int32).to_numpy() * 1.0, np.where(is_clipped, unit - 1, low)
         else:
             days, rest = divmod(self.nanoseconds, NANOSECONDS_A_DAY)
-            edges = high - (days + self.steps), low - rest if rest else low
+            edges = high - days, low - (rest + self.steps)
         find_starts(high, low, *edges, unit, firsts, starts := np.empty(len(high), np.int64))
         return starts
 

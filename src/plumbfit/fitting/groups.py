@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TypeAlias
 
+import numpy as np
 import polars as pl
 
 from plumbfit.core.many import UNLEARNED, Stack, Wanted
@@ -105,7 +106,9 @@ def _groups_of(
     def attempt(checked: bool) -> _Groups:
         encoded = columns.encode(design, roles, batch, checked)
         pile = Pile([Stack.of_groups(encoded.block)], Stack.absorb, _size)
-        return pile, Census.of_left_out(encoded), [(design, batch)] if holds_rows else []
+        # A copy, as an iterator may fill the same arrays again.
+        held = [(design, batch.take(np.arange(batch.rows)))] if holds_rows else []
+        return pile, Census.of_left_out(encoded), held
 
     try:
         return attempt(checked=False)

@@ -1,7 +1,6 @@
 """A model for the window of rows that ends at each row."""
 
 from collections.abc import Sequence
-from datetime import timedelta
 from functools import partial, reduce
 from numbers import Real
 
@@ -17,7 +16,7 @@ from plumbfit.core.windows import Windows, solve_fading, solve_windows
 from plumbfit.design.roles import Role, Roles
 from plumbfit.design.tally import Census
 from plumbfit.errors import InputError
-from plumbfit.fitting.durations import Duration
+from plumbfit.fitting.durations import Duration, Time
 from plumbfit.fitting.many import Many
 from plumbfit.fitting.series import Series
 from plumbfit.sources.options import Data, Missing
@@ -27,9 +26,9 @@ from plumbfit.sources.parts import MOST_ROWS
 def fit_rolling(
     formula: str,
     data: Data,
-    window: int | str | timedelta | None = None,
+    window: int | Time | None = None,
     *,
-    half_life: float | str | timedelta | None = None,
+    half_life: float | Time | None = None,
     by: str | Sequence[str] | None = None,
     order: Role | None = None,
     panel: str | None = None,
@@ -115,12 +114,12 @@ def fit_rolling(
     return _for_each_input_row(pl.DataFrame([*whole.key_columns(many), *fits]), whole.used)
 
 
-def _length(window: int | str | timedelta | None, min_rows: int | None) -> int | Duration | None:
+def _length(window: int | Time | None, min_rows: int | None) -> int | Duration | None:
     if min_rows is not None:
         check_count("min_rows", min_rows)
     if window is None or window == "expanding":
         return None
-    if isinstance(window, str | timedelta):
+    if isinstance(window, Time):
         return Duration.of("window", window)
     check_count('window, unless it is "expanding" or a time,', window)
     if min_rows is not None and min_rows > window:
@@ -128,10 +127,11 @@ def _length(window: int | str | timedelta | None, min_rows: int | None) -> int |
     return int(window)
 
 
-def _half_life(given: float | str | timedelta | None) -> float | Duration | None:
-    if isinstance(given, str | timedelta):
+def _half_life(given: float | Time | None) -> float | Duration | None:
+    if isinstance(given, Time):
         return Duration.of("half_life", given)
-    if given is not None and not (isinstance(given, Real) and 0 < float(given) < np.inf):
+    is_number = isinstance(given, Real) and not isinstance(given, bool)
+    if given is not None and not (is_number and 0 < float(given) < np.inf):
         raise InputError(f'half_life must be above zero, or a time such as "30d", not {given!r}.')
     return None if given is None else float(given)
 
