@@ -233,7 +233,7 @@ def test_a_stray_cell_in_a_table(table):
         ("y ~ 0", "no terms"),
         ("y ~ x +", "Cannot parse"),
         ("y ~ my col", "back quotes"),
-        ("y ~ x | a", r"C\(column\)"),
+        ("y ~ x | a[x]", r"C\(column\)"),
         ("y ~ C(a, contr.treatment('s'))", "baseline 's'"),
         ("y ~ poly(h, 2)", "3 distinct values"),
         ("y ~ poly(x, 99)", "degree"),

@@ -134,6 +134,14 @@ class TestCluster:
         formula = "log(price) ~ mileage + I(age**2) + make + sold"
         check(fit(formula, frame, **options), fit(formula, cars, **options))
 
+    def test_absorbed_effects_and_instruments(self, client, cars):
+        cars, frame = partitioned(cars.assign(dealer=cars.index % 20))
+        formula, cov = "log(price) ~ 1 | make + dealer | mileage ~ age", Cluster("dealer")
+        model, expected = fit(formula, frame, cov=cov), fit(formula, cars, cov=cov)
+        check(model, expected)
+        assert_allclose(model.first_stage["f"], expected.first_stage["f"])
+        assert_allclose(model.predict(frame).compute(), expected.predict(cars))
+
     def test_prediction_is_lazy(self, client, cars):
         cars, frame = partitioned(cars)
         model = fit("price ~ scale(age) + make", frame, weights=frame["mileage"] + 1)

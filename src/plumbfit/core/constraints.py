@@ -58,8 +58,11 @@ class Constraints:
         frame = np.pad(self.shift, (0, extra)), np.pad(self.scale, (0, extra), constant_values=1)
         flags = []
         for part in block.slices(1 + (1 << 21) // len(matrix)):
-            gaps, sizes = np.abs(part.combine(matrix, *frame)).reshape(2, count, part.rows)
-            flags.append((gaps > self.tolerances[:, None] + 1e-8 * sizes).any(axis=0))
+            gaps, sizes = part.combine(matrix, *frame).reshape(2, count, part.rows)
+            if (effects := part.effects) and effects.gaps is not None:
+                gaps -= np.nan_to_num(effects.total(effects.gaps).T, nan=np.inf)
+            limits = self.tolerances[:, None] + 1e-8 * np.abs(sizes)
+            flags.append((np.abs(gaps) > limits).any(axis=0))
         return np.concatenate(flags)
 
 

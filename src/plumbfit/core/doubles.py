@@ -1,8 +1,12 @@
 """Numbers that need two float64 values."""
 
+from typing import TypeVar
+
 import numpy as np
 
-from plumbfit.arrays import Array
+from plumbfit.arrays import Array, Floats
+
+Addend = TypeVar("Addend", float, Floats)
 
 EXACT_INTEGERS = 2**53
 """Float64 holds every integer up to this size."""
@@ -10,7 +14,7 @@ EXACT_INTEGERS = 2**53
 _LOW_BITS = 2**11 - 1  # without them, 64 bits fit in 53
 
 
-def two_sum(a: float, b: float) -> tuple[float, float]:
+def two_sum(a: Addend, b: Addend) -> tuple[Addend, Addend]:
     """a + b, and its rounding error."""
     total = a + b
     taken = total - a

@@ -8,7 +8,7 @@ import numpy as np
 
 from plumbfit.arrays import Flags, Floats, Integers
 from plumbfit.core.doubles import two_sum
-from plumbfit.core.moments import Grade, Moments
+from plumbfit.core.moments import MOMENT_ERROR, Grade, Moments
 from plumbfit.core.rows import Block
 from plumbfit.core.threads import for_each
 from plumbfit.errors import InputError
@@ -28,7 +28,6 @@ NEARLY_DEPENDENT_BELOW = 2.0**-18
 
 _ROUGH_DIGITS = 10
 _COLUMNS_A_TASK = 8 * BAND
-_MOMENT_ERROR = 6e-29  # of one entry beside its two columns' lengths; see docs/accuracy.md
 
 
 @dataclass(slots=True)
@@ -50,14 +49,20 @@ class Line:
         values: Floats = block.combine(
             matrix[None], np.append(self.shift, extra), np.ones(block.size)
         )[0]
-        return values
+        return _with_effects(values, block, 1.0)
 
     def residuals(self, block: Block) -> Floats:
         # Taking the level from the target first keeps the digits of one that is far from zero.
         matrix = np.concatenate([[-self.level_low], -self.coef[1:], [1.0]])
         shift = np.append(self.shift, self.level)
         values: Floats = block.combine(matrix[None], shift, np.ones(block.size))[0]
-        return values
+        return _with_effects(values, block, -1.0)
+
+
+def _with_effects(values: Floats, block: Block, sign: float) -> Floats:
+    if (effects := block.effects) and effects.values is not None:
+        values += sign * effects.total(effects.values)
+    return values
 
 
 class Factorisation:
@@ -142,6 +147,10 @@ class Factorisation:
         pivots = np.append(self.pivots[1:], self.residual_sum())
         assert self.order is None
         return np.asarray((lower * np.sqrt(pivots)).T)
+
+    def exact_scatter(self) -> Floats:
+        """Its lower triangle, in double-double."""
+        return np.tril(self._factor[:, self.features :, self.features :].mT)
 
     def singular_values(self) -> Floats:
         """Of the weighted features, centred if there is an intercept, in the user's units."""
@@ -247,11 +256,7 @@ class Factorisation:
     @cached_property
     def lengths(self) -> Floats:
         """The norms of the unshifted columns."""
-        moments = self.moments
-        shift = moments.shift * moments.scale
-        cross = shift * (2 * moments.sums[0, :, 0] + shift * moments.weight)
-        lengths: Floats = np.sqrt(moments.sums[0].diagonal() + cross)
-        return lengths
+        return self.moments.own_lengths
 
     def relations(self, columns: Integers, tolerance: float = DEPENDENT_BELOW) -> Floats:
         """Unshifted `remainders`, less the parts too small to tell from rounding."""
@@ -293,13 +298,13 @@ class Factorisation:
     def digits(self) -> float:
         """Correct digits of the solution, relative to its largest coefficient on unit columns."""
         (fit,) = self._regress(np.array([self.moments.size - 1]))
-        norms = np.sqrt(self.moments.sums[0].diagonal())
+        norms = self.moments.norms
         lengths, features = self.lengths[: self.features], self.features
         largest = np.abs(np.append(fit[-1], fit[1:-1]) * lengths).max()
         if norms[-1] == 0 or not self.rank:
             return 15.0
         # An error δG moves the solution by G⁻¹·δG·v, where v = (fit, −1).
-        pushed = _MOMENT_ERROR * math.hypot(*(fit[:-1] * norms[:features]), norms[-1])
+        pushed = MOMENT_ERROR * math.hypot(*(fit[:-1] * norms[:features]), norms[-1])
         amplified = float(np.linalg.norm(self.whitener * norms[:features]))
         error = pushed * amplified * (np.linalg.norm(self.inverse_root, axis=0) * lengths).max()
         most = _ROUGH_DIGITS if self.moments.grade is Grade.ROUGH else 15

@@ -21,6 +21,9 @@ from plumbfit.kernels.tiles import new_tiles, padded
 TERM_LIMIT = 5_000
 """The most features, beside the intercept, whose moments are kept."""
 
+MOMENT_ERROR = 6e-29
+"""Of one entry, beside its two columns' `norms`. See docs/accuracy.md."""
+
 _EMPTY_FRAME = np.array([[0.0], [1.0], [np.inf], [-np.inf]])
 
 
@@ -50,6 +53,9 @@ class Moments:
     grade: Grade = Grade.EXACT
     float32: frozenset[int] = frozenset()  # the columns of which any rows came as float32
     penalised: bool = False  # whether a ridge is added, which settles what rounding leaves open
+    gross: Floats | None = (
+        None  # `norms` and `lengths`, where the columns are what is left of others
+    )
 
     @classmethod
     def empty(cls, size: int) -> Self:
@@ -107,7 +113,31 @@ class Moments:
         return self.frame[LOW : HIGH + 1, 1:-2]
 
     @property
+    def norms(self) -> Floats:
+        """Of the shifted columns, as they were when their sums were rounded."""
+        return np.asarray(np.sqrt(self.sums[0].diagonal()) if self.gross is None else self.gross[0])
+
+    @property
+    def lengths(self) -> Floats:
+        """The same for the unshifted columns."""
+        return self.own_lengths if self.gross is None else self.gross[1]
+
+    @property
+    def own_lengths(self) -> Floats:
+        shift = self.shift * self.scale
+        cross = shift * (2 * self.sums[0, :, 0] + shift * self.weight)
+        return np.asarray(np.sqrt(np.maximum(self.sums[0].diagonal() + cross, 0.0)))
+
+    @property
+    def own_tolerances(self) -> Floats:
+        return tolerances_of(self.size, self.float32)
+
+    @property
     def tolerances(self) -> Floats:
+        if self.gross is not None and not self.penalised:
+            own = self.own_lengths
+            growth = np.divide(self.gross[1], own, out=np.ones(self.size), where=own > 0)
+            return np.asarray(self.own_tolerances * growth)
         if not self.penalised:
             return tolerances_of(self.size, self.float32)
         # Only the sums' own rounding counts, which is of the shifted columns.
@@ -154,6 +184,9 @@ class Moments:
             Moments.empty(size), n=self.n, log_weights=self.log_weights, grade=self.grade
         )
         result.float32 = placed(self.float32, places)
+        if self.gross is not None:
+            result.gross = np.zeros((2, size))
+            result.gross[:, filled] = self.gross[:, firsts]
         if self.n:
             result.frame[LOW:] = 0.0
         result.frame[:, filled], result.frame[:, -1] = self.frame[:, firsts], self.frame[:, -1]

@@ -11,6 +11,7 @@ from typing import Protocol, Self, TypeVar
 import numpy as np
 
 from plumbfit.arrays import Array, Floats, Integers, Picks
+from plumbfit.core.absorbing.rows import RowEffects
 from plumbfit.core.doubles import EXACT_INTEGERS, is_wide, split_integers
 from plumbfit.core.labels import Labels, inverse
 from plumbfit.core.sparse import SparseColumns as SparseColumns
@@ -48,6 +49,7 @@ class Block:
     panel: Labels | None = None  # each row's unit
     times: Times | None = None
     float32: frozenset[int] = frozenset()  # stored columns that came as float32, but no longer are
+    effects: RowEffects | None = None  # each row's levels of any absorbed effects
 
     @property
     def lines(self) -> int:
@@ -110,9 +112,9 @@ class Block:
         """With `low_parts` stored too. It is for a kernel: asked again, they would count twice."""
         lows = self.low_parts(sizes)
         places = self.stored_places()
-        return self._extended(tuple(lows.values()), places, places[list(lows)]) if lows else self
+        return self.extended(tuple(lows.values()), places, places[list(lows)]) if lows else self
 
-    def _extended(self, columns: tuple[Floats, ...], places: Integers, added: Integers) -> Self:
+    def extended(self, columns: tuple[Floats, ...], places: Integers, added: Integers) -> Self:
         """With more dense columns, at the places `added`, and `places` for those it had."""
         lines = self.lines
         return replace(
@@ -135,6 +137,7 @@ class Block:
             clusters=tuple(labels[rows] for labels in self.clusters),
             panel=None if self.panel is None else self.panel[rows],
             times=None if self.times is None else self.times[rows],
+            effects=self.effects and self.effects[rows],
         )
 
     def by_group(self) -> tuple[Self, Integers]:
@@ -171,12 +174,12 @@ class Block:
         """Unweighted, with other values as the last column."""
         target = self.size - 1
         places = np.where(self.stored_places() == target, -1, self.stored_places())
-        return replace(self._extended((values,), places, np.array([target])), weights=None)
+        return replace(self.extended((values,), places, np.array([target])), weights=None)
 
     def with_more_targets(self, values: Floats) -> Self:
         """With these rows × columns after the last column."""
         added = np.arange(self.size, self.size + values.shape[1])
-        extended = self._extended((values,), self.stored_places(), added)
+        extended = self.extended((values,), self.stored_places(), added)
         return replace(extended, size=self.size + len(added))
 
     def stored_places(self) -> Integers:

@@ -18,7 +18,7 @@ from plumbfit.design.references import possible_references
 from plumbfit.design.role_columns import RoleColumns
 from plumbfit.errors import InputError
 from plumbfit.formula.coding import ONES, TARGET, Coding, Key, Numbers, TermColumn, coding_of
-from plumbfit.formula.terms import Factor, Formula
+from plumbfit.formula.terms import Factor, Formula, Term
 from plumbfit.formula.transform import Scope, States, Transform
 from plumbfit.sources.batch import Batch, missing_cells
 from plumbfit.sources.columns.conversion import high_part, level_for
@@ -42,6 +42,8 @@ class Encoded:
     labels: dict[str, Labels]
     missing: Counter[str] = field(default_factory=Counter)  # cells, by column
     dropped: int = 0
+    effects: dict[str, Labels] = field(default_factory=dict)
+    lacking: bool = False  # whether rows were left out, as their effects have no value
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class Design:
         """The cells that a row needs for a prediction, its lags among them."""
         if not self.formula.lags:
             return self.formula.feature_uses
-        factors = self.formula.factors.values()
+        factors = *self.formula.factors.values(), *self.formula.effect_factors
         return list(dict.fromkeys(use for f in factors for use in f.transform.row_uses()))
 
     @cached_property
@@ -106,13 +108,14 @@ class Design:
         factors = (self.formula.target, *self.formula.factors.values())
         plain = {f.name for f in factors if f.is_plain and f.name not in self.categories}
         others = {use for f in factors if f.name not in plain for use in f.transform.uses()}
+        others.update(use for f in self.formula.effect_factors for use in f.transform.uses())
         return self.readings.keys() - others
 
     @cached_property
     def _partial(self) -> dict[str, Transform]:
         """The categories whose argument may leave a row without a level."""
-        factors = self.formula.factors.items()
-        return {name: f.transform.arguments[0] for name, f in factors if f.is_marked}
+        factors = *self.formula.factors.values(), *self.formula.effect_factors
+        return {f.name: f.transform.arguments[0] for f in factors if f.is_marked}
 
     def extrapolated(self, encoded: Encoded, ranges: Mapping[Key, tuple[float, float]]) -> Flags:
         """The rows beyond a spline's knots, or the fitted range of any product of numbers."""
@@ -224,7 +227,8 @@ class Design:
                 j for j, key in enumerate(keys) if any(name in coarse for name, _ in key.numbers)
             )
             block.float32 = frozenset(rounded)
-        return Encoded(block, keys, batch, labels)
+        effects = {name: _effect(name, term, scope) for name, term in self.formula.effects.items()}
+        return Encoded(block, keys, batch, labels, effects=effects)
 
     def _require_finite(self, key: Key, column: Array, batch: Batch) -> None:
         values = high_part(column)
@@ -339,6 +343,21 @@ def _plain_levels(name: str, labels: Labels, batch: Batch) -> Labels:
     if math.inf not in levels and -math.inf not in levels:
         return labels
     return labels.renamed([str(v) if v in (math.inf, -math.inf) else v for v in levels])
+
+
+def _effect(name: str, term: Term, scope: Scope) -> Labels:
+    columns = [factor.transform.labels(scope) for factor in term]
+    for factor, labels in zip(term, columns, strict=True):
+        if not factor.use or labels.levels.dtype.kind == "f":
+            known = (
+                labels.only(np.isfinite(labels.levels))
+                if labels.levels.dtype.kind == "f"
+                else labels
+            )
+            if len(known) and known.codes.min() < 0:
+                place = scope.batch.place(known.codes.argmin())
+                raise InputError(f"{name} is undefined or infinite at {place}.")
+    return Labels.crossed(columns) if columns[1:] else columns[0]
 
 
 def _crossed(columns: list[Labels]) -> tuple[Integers, list[tuple[Level, ...]]]:

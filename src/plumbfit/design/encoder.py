@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
-from plumbfit.arrays import Floats
+from plumbfit.arrays import Floats, Integers
 from plumbfit.core.labels import Labels
 from plumbfit.core.rows import Block
 from plumbfit.core.sampling import Sample
 from plumbfit.design.design import Design, Encoded, Levels
+from plumbfit.design.effects import Effects
 from plumbfit.design.role_columns import RoleColumns
 from plumbfit.design.roles import Unseen
 from plumbfit.design.tally import placed
@@ -27,6 +28,23 @@ from plumbfit.sources.names import listing, loose_level, suggestion
 from plumbfit.sources.reader import Reader
 
 Result = TypeVar("Result")
+
+
+def _unseen_error(
+    name: str, level: object, known: Sequence[Level], batch: Batch, rows: Integers
+) -> UnseenLevelError:
+    hint = (
+        f"{suggestion(str(level), list(map(str, known)))} It knows {listing(known)}."
+        if known
+        else ""
+    )
+    error = UnseenLevelError(
+        f"{name} has the level {level!r} at {batch.place(rows[0])}, which the model has not "
+        f"seen.{hint} Correct the row, or update the model with rows of that level. To predict for "
+        'the other rows, pass unseen="nan" (--unseen nan).'
+    )
+    error.rows = batch.input_rows()[rows]
+    return error
 
 
 def warn_unseen(rows: int) -> None:
@@ -45,11 +63,30 @@ class Encoder:
     keys: list[Key]
     roles: RoleColumns
     unseen: Unseen = "error"
+    effects: Effects | None = None
+    quiet: bool = False  # about rows that the fit left out
 
     def encode(self, batch: Batch) -> Encoded:
         encoded = self.design.encode(batch, self.roles, self.keys[-1] == TARGET, rename=self._known)
         encoded.block = placed(encoded, self.keys)
+        if self.effects:
+            self._find_effects(self.effects, encoded)
         return encoded
+
+    def _find_effects(self, effects: Effects, encoded: Encoded) -> None:
+        """Rows whose effects have no value are left out."""
+        found, lacking = effects.of_rows(encoded.effects)
+        encoded.block = replace(encoded.block, effects=found)
+        if lacking is None:
+            return
+        for name, codes in zip(effects.levels, found.codes.T, strict=True):
+            if len(rows := np.flatnonzero(codes < 0)):
+                labels = encoded.effects[name]
+                (level,) = labels.levels[labels.codes[rows[:1]]].tolist()
+                raise _unseen_error(name, level, (), encoded.batch, rows)
+        kept = np.flatnonzero(~lacking)
+        encoded.block, encoded.batch = encoded.block.take(kept), encoded.batch.take(kept)
+        encoded.lacking = True
 
     def _known(self, name: str, labels: Labels, batch: Batch) -> Labels:
         """Levels as the model spells them. A file may vary their letter case."""
@@ -64,15 +101,7 @@ class Encoder:
             matches = [level] if level in exact else spellings.get(form(level), [])
             given[code], strange[code] = (matches[0], False) if len(matches) == 1 else (level, True)
         if len(rows := np.flatnonzero(strange[labels.codes])):
-            level = given[labels.codes[rows[0]]]
-            error = UnseenLevelError(
-                f"{name} has the level {level!r} at {batch.place(rows[0])}, "
-                f"which the model has not seen.{suggestion(str(level), list(map(str, known)))} "
-                f"It knows {listing(known)}. Correct the row, or update the model with rows of "
-                'that level. To predict for the other rows, pass unseen="nan" (--unseen nan).'
-            )
-            error.rows = batch.input_rows()[rows]
-            raise error
+            raise _unseen_error(name, given[labels.codes[rows[0]]], known, batch, rows)
         return labels.renamed(given)
 
     def apply(self, task: Callable[[Block], Result], batch: Batch) -> Result:
@@ -96,6 +125,11 @@ class Encoder:
     def _per_row(self, task: Callable[[Block], Floats], outside: bool, batch: Batch) -> Floats:
         encoded = self.encode(batch)
         results = task(encoded.block)
+        if encoded.lacking and not self.quiet:
+            warn(
+                "Some rows get NaN, as the absorbed effects have no value for them: a level's rows "
+                "were left out as singletons, or no chain of fitted rows connects their levels."
+            )
         if outside:
             results = np.vstack([results, self.design.extrapolated(encoded, self.ranges)])
         return encoded.batch.spread(results)

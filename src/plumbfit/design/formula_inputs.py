@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from plumbfit.core.moments import Moments
 from plumbfit.core.pile import Pile
+from plumbfit.core.rows import RowSource
 from plumbfit.core.sampling import Sample
 from plumbfit.design.design import Design
+from plumbfit.design.effects import Effects
 from plumbfit.design.encoder import Encoder, FormulaRows, SampledRows, spellings_of
 from plumbfit.design.history import Timeline
 from plumbfit.design.inputs import Cell, widened
@@ -27,6 +29,8 @@ from plumbfit.sources.names import loose
 from plumbfit.sources.options import Missing, missing_texts
 from plumbfit.sources.parts import Header
 from plumbfit.sources.reader import Reader
+
+Source = TypeVar("Source", bound=RowSource)
 
 _LAGS_NEED_ROWS = (
     "a lag may reach from one set of rows into the other, and a model keeps no rows. Fit on all of "
@@ -53,6 +57,9 @@ class FormulaInputs:
     census: Census
     settings: Settings
     tally: Tally | None = field(default=None, repr=False)  # None if saved without moments
+    # For the model of a formula with a |. See `structural`.
+    whole: "FormulaInputs | None" = field(default=None, repr=False)
+    effects: Effects | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, design: Design, tally: Tally, settings: Settings) -> Self:
@@ -79,7 +86,19 @@ class FormulaInputs:
 
     @cached_property
     def columns(self) -> list[TermColumn]:
-        return self.design.columns(self.levels)
+        columns = self.design.columns(self.levels)
+        if not self.whole:
+            return columns
+        return sorted(columns, key=lambda c: c.term not in self.design.formula.endogenous_names)
+
+    def structural(self) -> Self:
+        """Without the instruments, and with the endogenous terms first."""
+        formula = self.design.formula.structural()
+        readings = {use: self.design.readings[use] for use in formula.uses()}
+        design = replace(self.design, formula=formula, readings=readings)
+        levels = {name: self.levels[name] for name in design.categories}
+        ranges = {key: v for key, v in self.ranges.items() if key.numbers in design.dense_numbers}
+        return replace(self, design=design, levels=levels, ranges=ranges, whole=self)
 
     @cached_property
     def keys(self) -> list[Key]:
@@ -117,7 +136,7 @@ class FormulaInputs:
 
     @property
     def intercept(self) -> bool:
-        return self.design.formula.intercept
+        return self.design.formula.intercept and not self.design.formula.effects
 
     @property
     def target(self) -> str:
@@ -174,8 +193,17 @@ class FormulaInputs:
 
     def rows(self, data: Any, y: Any, purpose: Purpose, roles: Roles = NO_ROLES) -> FormulaRows:
         _refuse_target(y)
+        if self.whole and purpose is Purpose.FITTED:  # which needs the instruments too
+            return self.own(self.whole.rows(data, y, purpose, roles))
         reader, columns = self.read(data, purpose, roles)
         return FormulaRows(self.encoder(columns, purpose.has_target, roles.unseen), reader)
+
+    def own(self, rows: Source) -> Source:
+        """Rows that were read for the `whole`, with this model's columns and effects."""
+        if not (self.whole and isinstance(rows, FormulaRows | SampledRows)):
+            return rows
+        encoder = replace(rows.encoder, keys=self.keys, ranges=self.ranges, effects=self.effects)
+        return replace(rows, encoder=replace(encoder, quiet=True))
 
     def read(
         self,
@@ -224,7 +252,7 @@ class FormulaInputs:
 
     def encoder(self, roles: RoleColumns, target: bool = True, unseen: Unseen = "error") -> Encoder:
         keys = self.keys if target else self.keys[:-1]
-        return Encoder(self.design, self.levels, self.ranges, keys, roles, unseen)
+        return Encoder(self.design, self.levels, self.ranges, keys, roles, unseen, self.effects)
 
     def updated(
         self, moments: Moments, data: Any, y: Any, weights: Any, na: Missing | None
@@ -277,7 +305,8 @@ class FormulaInputs:
             return "one has a formula and the other was fitted on arrays"
         mine, theirs = self.design, other.design
         shapes = [
-            (d.formula.target, set(d.formula.terms), d.formula.intercept) for d in (mine, theirs)
+            (f.target, set(f.terms), f.intercept, f.effects, set(f.endogenous), set(f.instruments))
+            for f in (mine.formula, theirs.formula)
         ]
         if shapes[0] != shapes[1]:
             titles = f"{self.title!r} and {other.title!r}"
@@ -285,6 +314,12 @@ class FormulaInputs:
         if self.settings.timeline:
             return _LAGS_NEED_ROWS
         for use, reading in mine.readings.items():
+            if (
+                mine.formula.effects
+                and reading.category
+                and reading.kind != theirs.readings[use].kind
+            ):
+                return f"the levels of {use.column} are of different kinds. Convert one's column"
             if not _are_alike(reading, theirs.readings[use]):
                 held = (_held(r) for r in (reading, theirs.readings[use]))
                 return "{} holds {} in one and {} in the other".format(use.column, *held)
@@ -346,4 +381,6 @@ def _respelt(tally: Tally, spelling: Callable[[str, Level], Level]) -> Tally:
             n: tuple(spelling(n, v) for v in order) for n, order in tally.census.orders.items()
         },
     )
-    return replace(tally, keys=list(map(respelt, tally.keys)), census=census)
+    keys = list(map(respelt, tally.keys))
+    effects = tally.effects and tally.effects.renamed(dict(zip(tally.keys, keys, strict=True)))
+    return replace(tally, keys=keys, census=census, effects=effects)

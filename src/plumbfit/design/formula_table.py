@@ -46,9 +46,18 @@ class FormulaTable:
         client: object = None,
         most_rows: int = MOST_ROWS,
         series: Sequence[str] = (),
+        reducible: bool = False,
     ) -> Self:
-        """Without a panel, lags run within each combination of the columns `series`."""
+        """Without a panel, lags run within each combination of the columns `series`.
+
+        `reducible`: whether the caller can take absorbed effects and instruments.
+        """
         formula = parse(text)
+        if formula.is_reduced and not reducible:
+            raise InputError(
+                "Absorbed effects and instruments, after a |, are only for fitting one model to "
+                "all the rows. Use fit, or write an effect with few levels as + C(column)."
+            )
         source = open_source(data, [*formula.mentioned, *named_columns(roles)], client)
         header = source.first.header
         columns = (binding := Binding(header)).of(roles)
@@ -107,7 +116,7 @@ class FormulaTable:
         inputs = FormulaInputs.of(design, tally, self.settings)
         refuse_twins(design, inputs.levels, self.reader.is_written)
         check_levels(design, inputs.levels, tally)
-        if not inputs.terms:
+        if not (inputs.terms or design.formula.effects):
             raise InputError("The formula gives no columns, so there is nothing to fit.")
         inputs.census.report()
         return inputs

@@ -4,6 +4,7 @@ import math
 import operator
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,6 +20,9 @@ from plumbfit.errors import warn
 from plumbfit.formula.coding import Key
 from plumbfit.sources.batch import Batch
 from plumbfit.sources.columns.kinds import Level, in_level_order, sorted_levels
+
+if TYPE_CHECKING:
+    from plumbfit.core.absorbing.sums import EffectSums
 
 
 @dataclass
@@ -88,6 +92,7 @@ class Tally:
     moments: Moments
     census: Census
     sample: Sample[Batch] = field(default_factory=Sample)
+    effects: "EffectSums | None" = None
 
     @classmethod
     def of_batch(cls, design: Design, roles: RoleColumns, batch: Batch) -> "Tally":
@@ -102,16 +107,20 @@ class Tally:
         keys = list(
             dict.fromkeys(key for key in encoded.keys if not key.levels or key in census.counts)
         )
-        moments = Moments.of(placed(encoded, keys))
-        return cls(keys, moments, census, _sample(encoded.batch, encoded.block.lines))
+        moments, effects = Moments.of(block := placed(encoded, keys)), None
+        if encoded.effects:
+            from plumbfit.core.absorbing.sums import EffectSums, LevelSums
+
+            effects = EffectSums((LevelSums.of(block, keys, encoded.effects),))
+        return cls(keys, moments, census, _sample(encoded.batch, block.lines), effects)
 
     def __add__(self, other: "Tally") -> "Tally":
         keys, census = list(dict.fromkeys(self.keys + other.keys)), self.census + other.census
         if len(census.counts) > 2 * TERM_LIMIT:
             raise too_many_levels({name: len(levels) for name, levels in census.levels().items()})
-        return Tally(
-            keys, self.arranged(keys) + other.arranged(keys), census, self.sample + other.sample
-        )
+        moments = self.arranged(keys) + other.arranged(keys)
+        effects = self.effects and other.effects and self.effects + other.effects
+        return Tally(keys, moments, census, self.sample + other.sample, effects)
 
     def arranged(self, keys: list[Key]) -> Moments:
         """The moments of these columns. One that no row has is zero."""

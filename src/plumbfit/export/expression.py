@@ -3,12 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from itertools import chain, compress
 from typing import Literal, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Floats
+from plumbfit.design.effects import UNCONNECTED_ABOVE, Effects
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.errors import InputError
 from plumbfit.formula.coding import Key, Numbers
@@ -37,6 +39,7 @@ class Writer(ABC):
         inputs, self._estimate = estimate.inputs, estimate
         self._formula = inputs if isinstance(inputs, FormulaInputs) else None
         self._columns: dict[str, list[Sql]] = {}  # of each factor, once it has been written
+        self._effects = self._formula.design.formula.effects if self._formula else {}
         if isinstance(inputs, FormulaInputs):
             self._factors, self._keys = inputs.design.formula.factors, inputs.keys[1:-1]
         else:
@@ -174,17 +177,23 @@ class Writer(ABC):
         """Null for a row with a missing cell or an unseen level, or that the fit leaves open."""
         line = self._estimate.line
         score = self._linear(np.append(line.level, line.coef[1:]), line.shift)
+        factors = [*self._factors.values(), *chain(*self._effects.values())]
+        uses = dict.fromkeys(use for f in factors for use in f.transform.uses())
+        tests, held = [test for use in uses for test in self._is_present(use)], self._constraints()
+        if (effects := self._estimate.effects) and effects.values is not None:
+            score = self.operator("+", score, self._of_levels(effects, effects.values))
+            if effects.marks is not None:
+                apart = self.function("abs", self._of_levels(effects, effects.marks))
+                held.append(self.operator("<=", apart, UNCONNECTED_ABOVE))
         if original := original_of(self._estimate, scale):
             score = original.written(self, score)
-        uses = dict.fromkeys(use for f in self._factors.values() for use in f.transform.uses())
-        tests = [test for use in uses for test in self._is_present(use)]
         for name, levels in self._formula.levels.items() if self._formula else ():
             known = self._as_labelled(self._factors[name].use, levels)
             tests.append(self.is_in(self._category(name), known))
         whole = (factor.transform for factor in self._factors.values())
         tests += [t.sql_known(self) for t in whole if isinstance(t, SumCoded)]
         # Apart, so that no database takes the logarithm of a cell that means missing.
-        for step in filter(None, (self._constraints(), tests)):
+        for step in filter(None, (held, tests)):
             score = self.choice([(self._joined("and", step), score)], None)
         return score
 
@@ -192,15 +201,30 @@ class Writer(ABC):
         if not (held := self._estimate.sums.constraints):
             return []
         tests = []
-        for column, relation, tolerance in zip(
-            held.columns, held.relations, held.tolerances.tolist(), strict=True
-        ):
+        for k, (column, relation) in enumerate(zip(held.columns, held.relations, strict=True)):
             gap, size = (
-                self.function("abs", self._linear(row * held.scale, held.shift))
+                self._linear(row * held.scale, held.shift)
                 for row in (relation, 1e-8 * np.eye(1, len(relation), column)[0])
             )
+            if (effects := self._estimate.effects) and effects.gaps is not None:
+                gap = self.operator("-", gap, self._of_levels(effects, effects.gaps[:, k]))
+            gap, size = self.function("abs", gap), self.function("abs", size)
+            tolerance = held.tolerances.item(k)
             tests.append(self.operator("<=", gap, self.operator("+", tolerance, size)))
         return tests
+
+    def _of_levels(self, effects: Effects, values: Floats) -> Sql:
+        """The sum over a row's absorbed levels. Null if any has no value."""
+        parts = []
+        for name, at in effects.places.items():
+            term, known = self._effects[name], (effects.counts[at] > 0) & ~np.isnan(values[at])
+            columns = zip(term, effects.crossed(name), strict=True)
+            levels = zip(*(self._as_labelled(f.use, column) for f, column in columns), strict=True)
+            table = dict(compress(zip(levels, values[at].tolist(), strict=True), known))
+            labels = [factor.transform.sql_label(self) for factor in term]
+            nothing = self.choice([(self.operator("!=", 0.0, 0.0), 0.0)], None)
+            parts.append(self.lookup(labels, table, None) if table else nothing)
+        return self._joined("+", parts)
 
     def _linear(self, coef: Floats, shift: Floats) -> Sql:
         """coef[0] + Σ coef[j]·(column j − shift[j]), with one lookup for each family of levels."""

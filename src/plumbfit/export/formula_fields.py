@@ -21,7 +21,8 @@ from plumbfit.sources.columns.kinds import Kind, Reading
 
 
 def saved_formula(given: Inputs, with_moments: bool) -> SavedFormula:
-    inputs = cast(FormulaInputs, given)
+    own = cast(FormulaInputs, given)
+    inputs, with_moments = own.whole or own, with_moments and not own.whole
     design, census, settings = inputs.design, inputs.census, inputs.settings
     readings: dict[str, dict[str, SavedReading]] = {}
     for (column, need), reading in design.readings.items():
@@ -73,6 +74,8 @@ def formula_inputs(saved: SavedFormula, moments: Moments | None) -> tuple[Inputs
     timeline = Timeline(*saved.timeline) if saved.timeline else None
     settings = Settings(saved.weights, saved.where, saved.na, saved.aliases, timeline)
     inputs = FormulaInputs(design, levels, ranges, census, settings)
+    if design.formula.is_reduced:
+        return inputs.structural(), moments
     if not moments:
         return inputs, None
     keys = [Key(*key) for key in saved.keys or ()]

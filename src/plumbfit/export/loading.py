@@ -44,7 +44,7 @@ def read(path: str | os.PathLike[str]) -> Estimate:
         require(claimed == schema.checksum(content), "its contents do not match their checksum")
         saved = msgspec.convert(migrated(content, version), schema.SavedModel)
         return replace(
-            _estimate(saved),
+            _whole(saved),
             selected=saved.selected,
             smearing=Smearing(*msgspec.structs.astuple(saved.smearing)) if saved.smearing else None,
             serial_correlation=saved.serial_correlation,
@@ -75,6 +75,18 @@ def _json(path: str | os.PathLike[str]) -> Json:
     return content
 
 
+def _whole(saved: schema.SavedModel) -> Estimate:
+    estimate = _estimate(saved)
+    is_reduced = getattr(estimate.inputs, "whole", None) is not None
+    require(is_reduced == bool(saved.structure), "its structure is not that of its formula")
+    require(saved.terms or is_reduced, "it has no terms")
+    if not saved.structure:
+        return estimate
+    from plumbfit.export.structure_fields import with_structure
+
+    return with_structure(estimate, saved.structure)
+
+
 def _estimate(saved: schema.SavedModel) -> Estimate:
     inputs, moments = _inputs(saved)
     require(inputs.terms == saved.terms, "its terms are not those of its inputs")
@@ -95,6 +107,8 @@ def _estimate(saved: schema.SavedModel) -> Estimate:
     order = None if saved.moments.order is None else np.array(saved.moments.order, int)
     if order is not None:
         require(sorted(order) == list(range(features)) and not order[0], "its order is impossible")
+    if saved.structure:
+        moments.gross = array("structure.gross", saved.structure.gross or (), 2, moments.size)
     objective = LeastSquares(moments, inputs.intercept, penalty)
     projection = Projection(objective, line, run.exact, run.minimum_norm, order)
     require(projection.rank <= moments.n, "its rank is above its number of rows")

@@ -10,10 +10,14 @@ from plumbfit.core.constraints import Constraints
 from plumbfit.core.exposure import FEW, Exposure
 from plumbfit.core.lone_rows import NEARLY_ALL
 from plumbfit.core.moments import Moments
+from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.projection import Projection
 from plumbfit.design.inputs import Inputs
 from plumbfit.errors import InputError, warn
+from plumbfit.inference.covariance import CLASSICAL
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.provenance import Origin
+from plumbfit.inference.structure import Structure
 
 _SPARE_ROWS = 10
 _ROUNDING = 1e-14
@@ -77,6 +81,8 @@ class _Audit:
         estimate, provenance = self.estimate, self.estimate.provenance
         if provenance.cleared:
             return self._in_covariance()
+        if estimate.structure:
+            return self._in_structure(estimate.structure) or self._in_covariance()
         if estimate.n < estimate.rank + FEW:
             return f"there are only {estimate.n:,} rows for {len(estimate.inputs.terms):,} terms"
         return (
@@ -85,6 +91,21 @@ class _Audit:
             or self._in_covariance()
             or self._in_difference()
         )
+
+    def _in_structure(self, structure: Structure) -> str | None:
+        """The file's sums follow from those of the plain columns, which are judged for them."""
+        estimate, effects = self.estimate, structure.effects
+        if effects and (small := effects.level_with_at_most(FEW)):
+            return f"the level {small} has only one or two rows"
+        if estimate.df_resid < FEW:
+            return f"there are only {estimate.n:,} rows for all of the terms and effects"
+        if not structure.reduction:
+            return "the rows of a loaded model are gone, and one might stand out"
+        inputs, moments = structure.reduction.held
+        objective = LeastSquares(moments, True, Penalty())
+        sums = Projection(objective, objective.factor.line(), exact=True)
+        plain = replace(estimate, inputs=inputs, sums=sums, covariance=CLASSICAL, structure=None)
+        return _Audit(plain).cause()
 
     def _in_levels(self) -> str | None:
         for cell in self.estimate.inputs.cells():
@@ -155,8 +176,8 @@ class _Audit:
     def constraints(self) -> Constraints | None:
         """Stricter if need be: on a level of one row, x:level is that row's x times level."""
         constraints = self.estimate.sums.constraints
-        if not constraints:
-            return None
+        if not constraints or self.estimate.structure:
+            return constraints
         solved = self.estimate.projection.factorisation
         return constraints.within(solved, *self._exposure.lost_relations())
 

@@ -16,7 +16,7 @@ from plumbfit.export.formula_schema import SavedFormula
 from plumbfit.export.privacy import Disclosure, disclosure
 from plumbfit.inference.covariance import Covariance
 from plumbfit.inference.estimate import Estimate
-from plumbfit.inference.solving import settled
+from plumbfit.inference.solving import held_by, settled
 from plumbfit.output import replacing
 from plumbfit.solvers.solution import History
 
@@ -31,14 +31,19 @@ def save(estimate: Estimate, path: str | os.PathLike[str], moments: bool | None)
     lines = (f' "{name}": {json.dumps(value, allow_nan=False)}' for name, value in document.items())
     with replacing(path) as file:
         file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
-    if allowed.moments:
-        estimate.provenance.saves.own = estimate.inputs, estimate.projection.objective.moments
+    if allowed.moments and (not estimate.structure or estimate.structure.reduction):
+        estimate.provenance.saves.own = held_by(estimate, "Saving")
     allowed.report()
 
 
 def _saved_model(estimate: Estimate, allowed: Disclosure) -> schema.SavedModel:
     line, sums, run, penalty = estimate.line, estimate.sums, estimate.run, estimate.penalty
     covariance = estimate.covariance if allowed.moments else Covariance(estimate.covariance.label)
+    structure = None
+    if estimate.structure:
+        from plumbfit.export.structure_fields import saved_structure
+
+        structure = saved_structure(estimate, estimate.structure, allowed.moments)
     return schema.SavedModel(
         inputs=_inputs(estimate.inputs, allowed.moments),
         terms=estimate.inputs.terms,
@@ -60,6 +65,7 @@ def _saved_model(estimate: Estimate, allowed: Disclosure) -> schema.SavedModel:
         panel=estimate.timing.panel,
         smearing=_smearing(estimate),
         serial_correlation=estimate.serial_correlation,
+        structure=structure,
         selected=estimate.selected,
     )
 
@@ -116,12 +122,15 @@ def _smearing(estimate: Estimate) -> schema.SavedSmearing | None:
 
 def _moments(estimate: Estimate, consent: bool) -> schema.SavedMoments:
     projection, inputs = estimate.projection, estimate.inputs
-    labels, moments = inputs.all_columns(projection.objective.moments)
+    moments, target, known = projection.objective.moments, -2, dict[str, int]()
+    if not estimate.structure:  # whose sums are those of its reduced problem, and cannot grow
+        known = dict(estimate.provenance.completed(inputs, moments).fingerprints)
+        labels, moments = inputs.all_columns(moments)
+        target = labels.index(None)
     high, low = moments.sums[:, *np.tril_indices(moments.size)]
     shift, scale, *ends = moments.frame
-    ranges, target = widened(np.array(ends)), labels.index(None)
-    ranges[:, target] = widened(moments.ranges[:, target], _TARGET_BITS)
-    known = estimate.provenance.completed(inputs, projection.objective.moments).fingerprints
+    ranges = widened(np.array(ends))
+    ranges[:, target] = widened(np.array(ends)[:, target], _TARGET_BITS)
     return schema.SavedMoments(
         shift=shift.tolist(),
         scale=scale.tolist(),

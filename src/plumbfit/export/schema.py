@@ -13,6 +13,7 @@ from msgspec import Meta
 from plumbfit.core.moments import Grade
 from plumbfit.export.fields import Count, Fields, Figure, Matrix, Positive, Vector
 from plumbfit.export.formula_schema import SavedFormula
+from plumbfit.export.structure_schema import SavedStructure
 from plumbfit.solvers.solution import Status
 
 FORMAT, VERSION = "plumbfit-model", 2
@@ -124,7 +125,7 @@ class SavedMoments(Fields):
 
 class SavedModel(Fields):
     inputs: SavedArrays | SavedFormula
-    terms: Annotated[list[str], Meta(min_length=1)]
+    terms: list[str]
     line: SavedLine
     scores: SavedScores
     aliased: list[Positive]
@@ -139,6 +140,7 @@ class SavedModel(Fields):
     panel: str | None = None
     smearing: SavedSmearing | None = None
     serial_correlation: float | None = None
+    structure: SavedStructure | None = None
     selected: bool = False
 
 

@@ -24,6 +24,7 @@ _FUNCTIONS: Mapping[str, Any] = {
     "ln": exp.Ln, "exp": exp.Exp, "sqrt": exp.Sqrt, "abs": exp.Abs, "sin": exp.Sin, "cos": exp.Cos,
     "floor": exp.Floor, "not": exp.Not,
 }  # fmt: skip
+_MOST_ABSORBED = 100_000  # levels, each of which is a branch
 _ALSO_KNOWN_AS = {"mariadb": "mysql", "postgresql": "postgres"}
 
 # Where SQLGlot has no translation, or one that depends on the session. {0} is the cell.
@@ -66,6 +67,11 @@ _WITH_NAN = "duckdb", "postgres", "redshift", "snowflake", "spark", "databricks"
 
 
 def to_sql(estimate: Estimate, dialect: str, scale: Scale) -> str:
+    if estimate.effects and (levels := len(estimate.effects.counts)) > _MOST_ABSORBED:
+        raise InputError(
+            f"The model has {levels:,} absorbed levels, and the limit for SQL is "
+            f"{_MOST_ABSORBED:,}. Store fixed_effects() as a table, and join it."
+        )
     name, comma, settings = str(dialect).partition(",")
     name = _ALSO_KNOWN_AS.get(name := name.strip().lower(), name)
     try:

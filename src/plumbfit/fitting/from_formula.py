@@ -6,10 +6,15 @@ from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.formula_table import FormulaTable
 from plumbfit.design.roles import Role, Roles, Timing
 from plumbfit.design.tally import Tally
+from plumbfit.errors import InputError
 from plumbfit.fitting.problem import Problem, checked_cov
+from plumbfit.formula.terms import Formula
 from plumbfit.inference.covariance import Cov, NeweyWest, cluster_ids
+from plumbfit.inference.sandwich import require_possible
 from plumbfit.model import Model
 from plumbfit.solvers.choice import SolverOption, named
+from plumbfit.solvers.closed_form import ClosedForm
+from plumbfit.solvers.driver import Solver
 from plumbfit.solvers.sgd import SGD
 from plumbfit.sources.options import Data, Missing
 
@@ -33,7 +38,8 @@ def fit(
     """Fit a formula to a table.
 
     Args:
-        formula: Such as "log(price) ~ mileage + make".
+        formula: Such as "log(price) ~ mileage + make". Absorbed effects follow a |, and so do
+            instruments: "wage ~ union | worker + year | hours ~ children".
         data: A pandas, Polars, Arrow or Dask table, a dict of columns, a path, a glob, a folder,
             `Files`, or a list or iterator of those.
         weights: What multiplies each squared error: a column's name, an expression such as
@@ -57,12 +63,22 @@ def fit(
     penalty = Penalty(l2, l1, positive)
     chosen, cov = named(solver), checked_cov(cov, penalty)
     roles = Roles(weights, cluster_ids(cov), order=order, panel=panel, where=where)
-    table = FormulaTable.open(formula, data, roles, na, client)
+    table = FormulaTable.open(formula, data, roles, na, client, reducible=True)
+    require_reducible(table.formula, cov, penalty, chosen)
     if cov != "classical" or isinstance(chosen, SGD):
         table.reader.require_rereadable("SGD" if cov == "classical" else "A robust covariance")
     if isinstance(cov, NeweyWest) and order is None:
         table.reader.require_fixed_order("Without order=, a Newey-West covariance")
     return formula_problem(table, penalty).fit(chosen, cov, Timing.of(order, panel))
+
+
+def require_reducible(formula: Formula, cov: Cov, penalty: Penalty, solver: Solver | None) -> None:
+    """Refuse options that do not go with the formula's absorbed effects or instruments."""
+    require_possible(cov, len(formula.effects), bool(formula.endogenous))
+    if formula.endogenous and (penalty or solver not in (None, ClosedForm())):
+        raise InputError(
+            "With instruments there is only the closed form. Leave out solver, l2, l1 and positive."
+        )
 
 
 def formula_problem(
@@ -72,7 +88,12 @@ def formula_problem(
     inputs, tally = tallied or table.tallied()
     encoder = inputs.encoder(table.roles)
     rows = FormulaRows(encoder, table.reader)
-    objective = LeastSquares(tally.arranged(inputs.keys), inputs.intercept, penalty, rows)
-    return Problem(
-        inputs, objective, rows, SampledRows(encoder, tally.sample) if tally.sample.rows else None
-    )
+    sample = SampledRows(encoder, tally.sample) if tally.sample.rows else None
+    if not inputs.design.formula.is_reduced:
+        objective = LeastSquares(tally.arranged(inputs.keys), inputs.intercept, penalty, rows)
+        return Problem(inputs, objective, rows, sample)
+    from plumbfit.inference.reduction import Reduction
+
+    reduction = Reduction.of(inputs)
+    objective = LeastSquares(reduction.moments, inputs.intercept, penalty, reduction.rows(rows))
+    return Problem(reduction.inputs, objective, rows, sample, reduction)

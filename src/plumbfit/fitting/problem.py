@@ -1,6 +1,7 @@
 """A least-squares problem, read from the user's data and ready for any solver."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.rows import InMemory, RowSource
@@ -8,13 +9,16 @@ from plumbfit.core.sampling import WHOLE_UP_TO
 from plumbfit.core.wide import WideLeastSquares
 from plumbfit.design.inputs import Inputs
 from plumbfit.design.roles import Timing
-from plumbfit.errors import InputError
+from plumbfit.errors import InputError, warn
 from plumbfit.inference import solving
 from plumbfit.inference.covariance import Cov, checked
 from plumbfit.inference.estimate import NO_TIMING
 from plumbfit.inference.noise import UNEVEN_FROM_ROWS
 from plumbfit.model import Model
 from plumbfit.solvers.driver import Solver
+
+if TYPE_CHECKING:
+    from plumbfit.inference.reduction import Reduction
 
 
 @dataclass(slots=True)
@@ -28,17 +32,22 @@ class Problem:
     objective: LeastSquares | WideLeastSquares
     rows: RowSource
     sample: RowSource | None = None
+    reduction: "Reduction | None" = None  # whose problem the objective is
 
     def fit(
         self, solver: Solver | None, cov: Cov = "classical", timing: Timing = NO_TIMING
     ) -> Model:
-        estimate = solving.solve(self.inputs, self.objective, solver, self.sample, timing)
-        if self.sample is None and not estimate.refusal:
+        estimate = solving.solve(
+            self.inputs, self.objective, solver, self.sample, timing, self.reduction
+        )
+        if self.sample is None and not (estimate.refusal or self.reduction):
             at_hand = isinstance(self.rows, InMemory) and estimate.n >= UNEVEN_FROM_ROWS
             if at_hand or cov != "classical":
                 estimate = solving.with_noise_from(estimate, self.rows)
         if cov != "classical":
             estimate = solving.with_robust(estimate, cov, self.rows)
+        for note in estimate.instrument_notes():
+            warn(note)
         if self.inputs.transforms_target and estimate.n > WHOLE_UP_TO:
             from plumbfit.inference.original_scale import with_smearing
 

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 from plumbfit.core.moments import TERM_LIMIT
@@ -13,6 +14,7 @@ from plumbfit.sources.columns.kinds import Need
 
 MOST_CHARACTERS = 200_000
 MOST_FACTORS_A_TERM = 8
+MOST_EFFECTS = 64
 
 _MOST_PRODUCTS = 40 * TERM_LIMIT  # formed while expanding, before repeats are removed
 _TOKEN = re.compile(r"\s*(?:(?P<word>[\w.]+)|(?P<quoted>`[^`]*`)|(?P<symbol>%in%|\*\*|\S))")
@@ -47,17 +49,19 @@ def parse(text: str, dot: Sequence[str] = ()) -> Formula:
 @functools.lru_cache(64)
 def _parse(text: str, dot: tuple[str, ...]) -> Formula:
     main, *others = _split(list(_tokens(text)), "|")
-    if others:
-        raise InputError(
-            "A formula cannot use |. For a category's fixed effects, write + C(column)."
-        )
+    effects, endogenous, instruments = _after_bars(text, others)
+    beyond = [factor for term in (*effects.values(), *endogenous, *instruments) for factor in term]
+    taken = dict.fromkeys(column for factor in beyond for column in factor.columns)
+    dot = tuple(column for column in dot if column not in taken)
     sides = _split(main, "~")
     if len(sides) != 2 or not sides[0]:
         raise InputError(f'The formula {text[:200]!r} needs a target and a ~, as in "y ~ x".')
     target, expansion = _target(sides[0]), _Expansion(text, sides[1], dot)
     found = expansion.whole()
     terms = tuple(sorted(filter(None, found.values()), key=len))
-    if not found and not expansion.has_dot:
+    _require_apart(target, terms, endogenous, instruments)
+    terms += endogenous + instruments
+    if not (found or others or expansion.has_dot):
         raise InputError("The formula has no terms. For the mean alone, write y ~ 1.")
     if frozenset([target.name]) in found:
         raise InputError(f"{target.name} is on both sides of ~. Take it out of the right.")
@@ -73,11 +77,75 @@ def _parse(text: str, dot: tuple[str, ...]) -> Formula:
         text,
         target,
         terms,
-        frozenset() in found,
+        frozenset() in found or bool(effects),  # which span it
         dot if expansion.has_dot else None,
-        tuple(dict.fromkeys(named)),
+        tuple(dict.fromkeys([*named, *taken])),
         () if expansion.has_dot else tuple(expansion.absent),
+        effects,
+        endogenous,
+        instruments,
     )
+
+
+def _after_bars(
+    text: str, parts: list[list[_Token]]
+) -> tuple[dict[str, Term], tuple[Term, ...], tuple[Term, ...]]:
+    """The absorbed effects, the endogenous terms and the instruments."""
+    sides = [_split(part, "~") for part in parts]
+    if [len(part) for part in sides] not in ([], [1], [2], [1, 2]) or [] in chain(*sides):
+        raise InputError(
+            f'Cannot parse what follows | in {text[:200]!r}. Write "y ~ x | worker + year" for '
+            'absorbed effects, "y ~ x | d ~ z" for instruments, or "y ~ x | worker | d ~ z".'
+        )
+    found: list[tuple[Term, ...]] = []
+    for tokens in sides.pop() if sides and len(sides[-1]) == 2 else ():
+        expansion = _Expansion(text, tokens, ())
+        found.append(tuple(sorted(filter(None, expansion.whole().values()), key=len)))
+        if expansion.has_dot or not found[-1]:
+            raise InputError("Name the endogenous terms and the instruments, as in | d ~ z1 + z2.")
+    endogenous, instruments = found or ((), ())
+    return _effects(sides[0][0]) if sides else {}, endogenous, instruments
+
+
+def _effects(tokens: list[_Token]) -> dict[str, Term]:
+    terms = []
+    for part in [] if tokens == [_Token("number", "0")] else _split(tokens, "+"):
+        names, joints = part[::2], part[1::2]
+        is_crossing = len(part) % 2 and all(token.text in (":", "^") for token in joints)
+        if not is_crossing or any(
+            t.kind not in ("name", "code") or t.text[-1] == "]" for t in names
+        ):
+            raise InputError(
+                "An absorbed effect is a column, or columns crossed as in region:year, and effects "
+                "are joined by +. For a slope in each level, write C(column):x before the |."
+            )
+        terms.append(tuple(dict.fromkeys(_factor(token, Need.LABEL) for token in names)))
+    for factor in (factor for term in terms for factor in term):
+        if factor.transform.suffixes[1:] or any(reach.back for reach in factor.transform.reaches()):
+            raise InputError(f"{factor.name} cannot be an absorbed effect. Make it a column first.")
+    if len(terms) > MOST_EFFECTS:
+        raise InputError(
+            f"The formula absorbs more than {MOST_EFFECTS} effects, which is the limit."
+        )
+    return {_name(term): term for term in _distinct(terms).values()}
+
+
+def _require_apart(
+    target: Factor,
+    exogenous: Sequence[Term],
+    endogenous: Sequence[Term],
+    instruments: Sequence[Term],
+) -> None:
+    kinds = {"the target": [(target,)], "an endogenous term": endogenous}
+    kinds |= {"an instrument": instruments, "an exogenous term": exogenous}
+    seen: dict[frozenset[str], str] = {}
+    for kind, terms in kinds.items() if endogenous else ():
+        for key, term in _distinct(terms).items():
+            if seen.setdefault(key, kind) != kind:
+                raise InputError(
+                    f"{_name(term)} is both {seen[key]} and {kind}. Write it once: the terms "
+                    "before the | are their own instruments."
+                )
 
 
 def _tokens(text: str) -> Iterator[_Token]:

@@ -1,7 +1,8 @@
 """A formula, parsed: its target and its terms, each a product of factors."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -67,6 +68,33 @@ class Formula:
     dot: tuple[str, ...] | None  # the columns that `.` stands for; None without one
     mentioned: tuple[str, ...]  # every column named, even to be taken out
     absent: tuple[str, ...]  # terms that - takes out although they are not there
+    effects: Mapping[str, Term] = field(default_factory=dict, hash=False)  # absorbed, by name
+    endogenous: tuple[Term, ...] = ()  # `terms` ends with these, and then
+    instruments: tuple[Term, ...] = ()  # with these
+
+    @property
+    def is_reduced(self) -> bool:
+        """Whether it has a |."""
+        return bool(self.effects or self.endogenous)
+
+    @cached_property
+    def endogenous_names(self) -> set[str]:
+        return {":".join(factor.name for factor in term) for term in self.endogenous}
+
+    def structural(self) -> "Formula":
+        """Without the instruments, which predictions do not need."""
+        terms = self.terms[: len(self.terms) - len(self.instruments)]
+        return replace(self, terms=terms, instruments=())
+
+    @cached_property
+    def effect_factors(self) -> list[Factor]:
+        return list(dict.fromkeys(factor for term in self.effects.values() for factor in term))
+
+    @property
+    def effect_columns(self) -> dict[str, tuple[str, ...]]:
+        """For each effect, the columns that it crosses just as they are."""
+        effects = self.effects.items()
+        return {name: tuple(f.use.column for f in term if f.use) for name, term in effects}
 
     @cached_property
     def factors(self) -> dict[str, Factor]:
@@ -75,7 +103,8 @@ class Formula:
     @cached_property
     def transforms(self) -> list[Transform]:
         """All of them, inner ones first."""
-        return [part for f in (self.target, *self.factors.values()) for part in f.transform.walk()]
+        factors = self.target, *self.factors.values(), *self.effect_factors
+        return [part for f in factors for part in f.transform.walk()]
 
     @cached_property
     def learners(self) -> list[Learner[Any]]:
@@ -95,7 +124,8 @@ class Formula:
 
     @cached_property
     def feature_uses(self) -> list[Use]:
-        return list(dict.fromkeys(use for f in self.factors.values() for use in f.transform.uses()))
+        factors = *self.factors.values(), *self.effect_factors
+        return list(dict.fromkeys(use for f in factors for use in f.transform.uses()))
 
     def uses(self, with_target: bool = True) -> list[Use]:
         target = self.target.transform.uses() if with_target else []

@@ -4,7 +4,7 @@ import math
 import operator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from plumbfit.core.rows import Block, RowSource
 from plumbfit.core.times import Times
 from plumbfit.core.whitening import Whitening
 from plumbfit.design.encoder import FormulaRows
+from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.errors import InputError, UnavailableError, warn
 from plumbfit.inference.distributions import chi_square_tail
 from plumbfit.inference.estimate import Estimate
@@ -106,6 +107,7 @@ def serial_test(estimate: Estimate, rows: RowSource, lags: int) -> SerialTest:
     projection = estimate.require("The serial test")
     if lags > (most := min(MOST_LAGS, estimate.df_resid - 1)):
         raise InputError(f"This model can test at most {max(most, 0):,} lags, not {lags:,}.")
+    estimate.refuse_instruments("The serial test")
     if estimate.absorbed:
         raise UnavailableError(
             "The serial test does not allow for absorbed effects. Cluster the errors by unit, "
@@ -157,7 +159,11 @@ def with_serial_correlation(estimate: Estimate, rows: RowSource) -> Estimate:
         return estimate
     if isinstance(rows, FormulaRows) and not rows.batches.source.rereadable:
         return estimate
-    series = _Series.of(_first_parts(rows, estimate.projection.whitening))
+    whitening = estimate.projection.whitening
+    if estimate.structure:  # whose residuals are the model's own line's, on its own rows
+        rows = cast(FormulaInputs, estimate.inputs).own(rows)
+        whitening = replace(whitening, line=estimate.line)
+    series = _Series.of(_first_parts(rows, whitening))
     earlier, later = series.neighbours()
     products = earlier * later
     # Divided by the products' own size, so that uneven noise does not pass for correlation.

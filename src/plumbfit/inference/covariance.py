@@ -11,6 +11,7 @@ from plumbfit.arrays import Floats
 from plumbfit.checks import check_count
 from plumbfit.design.roles import Role
 from plumbfit.errors import InputError
+from plumbfit.inference.structure import Test
 
 _MOST_WAYS = 3
 
@@ -129,6 +130,7 @@ class Covariance:
         default_factory=dict
     )  # why each of these features has none
     notes: tuple[str, ...] = ()
+    first_stage: tuple[Test, ...] = ()  # the instruments' strength, under this covariance
 
     @property
     def is_robust(self) -> bool:

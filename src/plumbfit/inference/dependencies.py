@@ -58,7 +58,9 @@ def margins(term: str, inputs: Inputs) -> list[str]:
     return [name for name, part in inputs.factors.items() if part < whole] if len(whole) > 1 else []
 
 
-def dependence_notes(projection: Projection, inputs: Inputs, outcome: str = "") -> list[str]:
+def dependence_notes(
+    projection: Projection, inputs: Inputs, outcome: str = "", absorbed: bool = False
+) -> list[str]:
     """`outcome` says what became of dependent columns, where the projection does not."""
     factorisation, notes = projection.factorisation, []
     if not factorisation.full_rank:
@@ -67,6 +69,9 @@ def dependence_notes(projection: Projection, inputs: Inputs, outcome: str = "") 
         outcome = outcome or "they are left out, with NaN coefficients"
         others = "earlier ones" if projection.order is None else "others"
         relations = _relations(projection, inputs, factorisation.dependent, "=", DEPENDENT_BELOW)
+        if absorbed:
+            others = "the absorbed effects, alone or with others"
+            relations = f"within the effects, {relations}"
         notes.append(f"Some columns depend on {others}, so {outcome}: {relations}.")
         if projection.n == projection.rank:
             notes[0] += f" There are more terms than the {projection.rank:,} rows can determine."

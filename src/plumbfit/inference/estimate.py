@@ -11,6 +11,7 @@ from plumbfit.arrays import Flags, Floats
 from plumbfit.core.factor import Line, column_lengths
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.projection import Projection, Totals
+from plumbfit.design.effects import Effects
 from plumbfit.design.inputs import Inputs
 from plumbfit.design.roles import Timing
 from plumbfit.errors import UnavailableError
@@ -20,6 +21,7 @@ from plumbfit.inference.distributions import f_tail, ratio, t_quantile
 from plumbfit.inference.noise import UNKNOWN, Noise, NoiseSource, VarianceTest
 from plumbfit.inference.provenance import Provenance
 from plumbfit.inference.smearing import Smearing
+from plumbfit.inference.structure import Instruments, Structure, Test
 from plumbfit.solvers.solution import History, Status, Step
 
 _WITHOUT_MOMENTS = (
@@ -63,6 +65,7 @@ class Estimate:
     absorbed: int = 0  # degrees of freedom spent on effects that are not among the terms
     provenance: Provenance = field(default_factory=Provenance)
     timing: Timing = NO_TIMING
+    structure: Structure | None = None  # with one, `sums` are those of a reduced problem
     selected: bool = False  # whether its terms were chosen by how well they fit its rows
     smearing: Smearing | None = None  # read it with `original_scale.smearing_of`
     serial_correlation: float | None = None  # of neighbouring residuals, where it is clear
@@ -115,10 +118,43 @@ class Estimate:
             raise UnavailableError(f"{what} is withheld, as {reason}.")
         return self.projection
 
+    @property
+    def effects(self) -> Effects | None:
+        """Any that are absorbed."""
+        return self.structure.effects if self.structure else None
+
+    @property
+    def instruments(self) -> Instruments | None:
+        return self.structure.instruments if self.structure else None
+
+    @property
+    def first_stage(self) -> tuple[Test, ...]:
+        """For each endogenous term, the test of its instruments under the model's covariance."""
+        if self.errors_withheld or not self.instruments:
+            return ()
+        return self.covariance.first_stage or self.instruments.first_stage
+
+    def refuse_effects(self, what: str, reason: str = "the errors of their values") -> None:
+        if self.effects:
+            raise UnavailableError(
+                f"{what} is not available with absorbed effects, as it needs {reason}. Write the "
+                "effects as terms, with C()."
+            )
+
+    def refuse_instruments(self, what: str) -> None:
+        if self.instruments:
+            raise UnavailableError(
+                f"{what} is not available with instruments, as it holds only for least squares."
+            )
+
+    def instrument_notes(self) -> list[str]:
+        tests = self.first_stage
+        return self.instruments.weakness(tests) if self.instruments and tests else []
+
     def dependence_notes(self) -> list[str]:
         if isinstance(self.sums, Totals) or self.penalty:
             return []
-        return dependence_notes(self.sums, self.inputs)
+        return dependence_notes(self.sums, self.inputs, absorbed=bool(self.effects))
 
     def covariance_notes(self) -> list[str]:
         """Which terms have no error and why, and anything else that befell the covariance."""
@@ -179,10 +215,16 @@ class Estimate:
     @property
     def adj_r2(self) -> float:
         unexplained = 1 - self.require("adj_r2").r2
-        return 1 - unexplained * (self.n - self.inputs.intercept) / (self.df_resid or math.nan)
+        return 1 - unexplained * (self.n - self.is_centred) / (self.df_resid or math.nan)
+
+    @property
+    def is_centred(self) -> bool:
+        """Whether R² is about the mean."""
+        return self.inputs.intercept or bool(self.effects)
 
     @property
     def loglik(self) -> float:
+        self.refuse_instruments("The likelihood")
         return self.require("loglik").log_likelihood
 
     @property

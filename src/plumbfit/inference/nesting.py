@@ -22,6 +22,11 @@ _ALIKE = 1e-9
 
 def require_nested(small: Estimate, large: Estimate) -> None:
     pair = f"{small.inputs.title!r} and {large.inputs.title!r}"
+    if _absorbed_by(small) != _absorbed_by(large):
+        raise InputError(
+            f"{pair} absorb different effects, so it cannot be checked that they are nested. "
+            "Absorb the same in both, and write those that are to be tested as terms, with C()."
+        )
     if small.n != large.n:
         raise InputError(
             f"Nested models must share their rows, but {pair} have {small.n:,} and {large.n:,}. "
@@ -52,6 +57,10 @@ def require_nested(small: Estimate, large: Estimate) -> None:
         )
 
 
+def _absorbed_by(estimate: Estimate) -> set[str]:
+    return set(estimate.effects.names if estimate.effects else ())
+
+
 def _outline(estimate: Estimate) -> Floats:
     """For each column: its mean, its spread, its covariance with the target, and the weight."""
     moments = estimate.projection.objective.moments
@@ -73,7 +82,7 @@ def _are_alike(column: Floats, others: Floats) -> Floats:
 def _spans(large: Estimate, small: Estimate) -> bool | None:
     """Whether the small model's fitted values are a fit of the large, on that one's sample."""
     sample, inputs = large.provenance.sample, small.inputs
-    if sample is None or large.provenance.origin:
+    if sample is None or large.provenance.origin or large.effects:
         return None
     if not (isinstance(sample, SampledRows) and isinstance(inputs, FormulaInputs)):
         return None

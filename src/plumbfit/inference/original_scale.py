@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 
@@ -49,7 +49,7 @@ class Original:
         if undoing.function == "exp":
             return undoing._smeared(estimate)
         if undoing.function == "square":
-            if not inputs.intercept:
+            if not estimate.is_centred:
                 estimate.need_projection('Without an intercept, scale="original"')
             own = _own_residuals(estimate, undoing.inner[0])
             error = own.variance * math.sqrt(2 / estimate.n)
@@ -184,7 +184,7 @@ def _own_residuals(estimate: Estimate, unit: float) -> Residuals:
     weight, mean = float(estimate.n), 0.0
     if objective := estimate.objective:
         weight = objective.moments.total_weight
-        mean = _mean_residual(objective.moments, estimate.line)
+        mean = 0.0 if estimate.effects else _mean_residual(objective.moments, estimate.line)
     return Residuals(weight, mean * unit, estimate.sums.mse * unit * unit)
 
 
@@ -198,6 +198,7 @@ def smearing_of(estimate: Estimate) -> Smearing | None:
 
 
 def _learned(estimate: Estimate, rows: RowSource, unit: float) -> Smearing:
+    rows = cast(FormulaInputs, estimate.inputs).own(rows)
     return Smearing.of(rows, estimate.line, unit, estimate.n, _own_residuals(estimate, unit))
 
 
@@ -215,7 +216,8 @@ def with_smearing(estimate: Estimate, rows: RowSource | None = None) -> Estimate
 
 def _share_of_wildest(estimate: Estimate, unit: float) -> float:
     """About what the row with the largest target adds, which a sample would likely miss."""
-    moments = estimate.projection.objective.moments
+    reduction = estimate.structure and estimate.structure.reduction
+    moments = reduction.held[1] if reduction else estimate.projection.objective.moments
     mean, square = moments.sums[0, -1, [0, -1]] / moments.weight
     scale, highest = moments.scale[-1], ((moments.ranges[:, -1] - moments.shift[-1]) * unit).max()
     ordinary = (mean * unit + math.sqrt(max(square - mean * mean, 0)) * abs(unit)) / scale
@@ -228,6 +230,8 @@ def pooled_smearing(
     """After a merge of the sides, or an update of one with rows of which `added` is a sample."""
     if not (unit := _unit_of(inputs := refit.inputs)):
         return None
+    if refit.structure:  # the sides' residuals about the new fit do not follow from their moments
+        return UNKNOWN_SMEARING
     assert isinstance(inputs, FormulaInputs)
     parts, knowns, whole = [], [], _own_residuals(refit, unit)
     for side in sides:

@@ -109,7 +109,7 @@ def score(estimate: Estimate, rows: Rows) -> float:
     moments = rows.fold(partial(_score_moments, Predictor.of(estimate)), Moments.__add__)
     if not moments.n:
         raise InputError("There are no complete rows to score.")
-    return r2_of(moments, estimate.inputs.intercept)
+    return r2_of(moments, estimate.is_centred)
 
 
 def _score_moments(predictor: Predictor, block: Block) -> Moments:
@@ -141,6 +141,9 @@ class Interval:
     ) -> Self:
         check_choice("kind", kind, get_args(IntervalKind))
         check_choice("noise", noise, get_args(NoiseChoice))
+        estimate.refuse_effects("An interval")
+        if kind == "prediction":
+            estimate.refuse_instruments("A prediction interval")
         reach = t_quantile(level, math.nan if estimate.refusal else estimate.df_errors)
         projection = estimate.require("An interval", errors=True)
         whitening = projection.whitening
@@ -200,6 +203,8 @@ class Interval:
 
 def diagnostics_task(estimate: Estimate) -> Callable[[Block], Floats]:
     """A function from a block to its residuals, studentized ones, leverage and Cook's distance."""
+    estimate.refuse_effects("diagnostics", "each row's leverage")
+    estimate.refuse_instruments("diagnostics")
     whitening = estimate.require("diagnostics").whitening
     return partial(
         _diagnostics, Predictor.of(estimate), whitening, estimate.sigma, estimate.df_resid

@@ -19,6 +19,7 @@ from plumbfit.errors import InputError
 from plumbfit.inference.clusters import ClusterMeat
 from plumbfit.inference.covariance import (
     Cluster,
+    Cov,
     Covariance,
     DriscollKraay,
     Heteroskedastic,
@@ -26,7 +27,8 @@ from plumbfit.inference.covariance import (
     Robust,
 )
 from plumbfit.inference.estimate import Estimate
-from plumbfit.inference.scores import NO_ROOM, Audit, Meat, Scorer, Scores, Sweep
+from plumbfit.inference.nested_effects import NestedMeat, nested_by_name
+from plumbfit.inference.scores import NO_ROOM, Audit, Meat, Scorer, Scores, Sweep, room_in
 from plumbfit.inference.serial import DriscollKraayMeat, newey_west_meat
 
 _LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
@@ -42,11 +44,29 @@ def sandwich(estimate: Estimate, cov: Robust, rows: RowSource, verify: bool) -> 
     if not estimate.df_resid:
         reason = "there are as many terms as rows, so no residual is left"
         return Covariance(str(cov), withheld=reason)
-    meat, audit = rows.fold(partial(_of_block, Scorer.of(estimate), _starter(cov)), _add_pairs)
+    start = _starter(cov)
+    if estimate.effects and isinstance(cov, Cluster):
+        start = partial(NestedMeat.of, start, cov.jackknife, nested_by_name(estimate.effects, cov))
+    meat, audit = rows.fold(partial(_of_block, Scorer.of(estimate), start), _add_pairs)
     _require_fitted_rows(estimate, audit, verify)
     covariance = meat.finish(estimate, rows)
     lone = dict.fromkeys(np.flatnonzero(audit.lone_shares > NO_ROOM).tolist(), _LONE_ROW)
     return replace(covariance, unsupported={**lone, **covariance.unsupported})
+
+
+def require_possible(cov: Cov, effects: int, instrumented: bool) -> None:
+    """Refuse a covariance that cannot be right beside so many absorbed effects, or instruments."""
+    by_leverage = cov in ("HC2", "HC3")
+    if instrumented and (by_leverage or (isinstance(cov, Cluster) and cov.jackknife)):
+        raise InputError(
+            "HC2, HC3 and the jackknife rest on leverage, which a fit with instruments does not "
+            "have. Use HC1, or Cluster without jackknife."
+        )
+    if by_leverage and effects > 1:
+        raise InputError(
+            f"{cov} needs each row's leverage, which is known for only one absorbed effect. Use "
+            "HC1 or Cluster, or write the smaller effects as terms, with C()."
+        )
 
 
 def _starter(cov: Robust) -> Callable[[Sweep], Meat]:
@@ -101,7 +121,9 @@ class _RowMeat:
         def of_slice(scores: Scores) -> Floats:
             columns, factors = scores.columns(), scores.factors
             if power := _LEVERAGE_POWERS[kind]:
-                room = 1 - scores.weights * np.einsum("ij,ij->j", columns, columns)
+                room = room_in(scores.block) - scores.weights * np.einsum(
+                    "ij,ij->j", columns, columns
+                )
                 factors /= np.where(room > NO_ROOM, room, np.inf) ** (power / 2)
             columns *= factors
             return columns @ columns.T

@@ -18,6 +18,16 @@ Result = TypeVar("Result")
 NO_ROOM = 1e-10
 """A leverage this near to 1 is taken as 1."""
 
+_LEAST_ROOM = 0.2  # that several effects leave a row; two periods of two units leave a quarter
+
+
+def room_in(block: Block) -> Floats | float:
+    """The leverage that absorbed effects leave to each row's terms. For several, a low guess."""
+    if block.effects is None:
+        return 1.0
+    leverages = block.effects.leverages(block.weights)
+    return _LEAST_ROOM if leverages is None else 1 - leverages
+
 
 class Scores(NamedTuple):
     """A row's score is its factor times its whitened columns."""
@@ -82,7 +92,7 @@ class Scorer:
         for start in range(0, len(suspects), step):
             part = block.take(suspects[start : start + step])
             whitened = self.whitening.columns(part) * np.sqrt(self.whitening.weights(part))
-            lone = whitened[:, np.square(whitened).sum(axis=0) >= 1 - NO_ROOM]
+            lone = whitened[:, np.square(whitened).sum(axis=0) >= room_in(part) - NO_ROOM]
             shares += np.square(self.partialled @ lone).sum(axis=1)
         return shares
 

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING, cast
 
 from numpy.typing import ArrayLike
 
@@ -38,11 +39,15 @@ from plumbfit.inference.noise import (
     NoiseSource,
     condensed,
 )
-from plumbfit.inference.provenance import Provenance, fingerprint
-from plumbfit.inference.sandwich import sandwich
+from plumbfit.inference.provenance import Held, Provenance, fingerprint
+from plumbfit.inference.sandwich import require_possible, sandwich
 from plumbfit.solvers.choice import best_for, solution_of
 from plumbfit.solvers.closed_form import ClosedForm
 from plumbfit.solvers.driver import Solver
+
+if TYPE_CHECKING:
+    from plumbfit.design.formula_inputs import FormulaInputs
+    from plumbfit.inference.reduction import Reduction
 
 
 def solve(
@@ -51,6 +56,7 @@ def solve(
     solver: Solver | None,
     sample: RowSource | None = None,
     timing: Timing = NO_TIMING,
+    reduction: "Reduction | None" = None,
 ) -> Estimate:
     """Minimise, and give the warnings that are due. The noise is learned from `sample`."""
     solver = solver or best_for(objective)
@@ -67,7 +73,8 @@ def solve(
     projection = Projection(objective, line, exact, minimum_norm)
     in_doubt = not (objective.penalty or objective.factor.well_determined)
     if in_doubt and projection.drops_dependent and not objective.factor.full_rank:
-        projection = projection.without_dependent(claim_order(inputs))
+        order = reduction.claim_order() if reduction else claim_order(inputs)
+        projection = projection.without_dependent(order)
     line = projection.line
     source = UNKNOWN if sample is None else NoiseSample(sample, projection, line)
     estimate = Estimate(
@@ -81,6 +88,8 @@ def solve(
         provenance=Provenance(sample),
         timing=timing,
     )
+    if reduction:
+        estimate = reduction.completed(estimate)
     if in_doubt and not minimum_norm:
         for note in estimate.dependence_notes():
             warn(note)
@@ -94,6 +103,10 @@ def with_cov(
     if (cov := checked(cov)) == "classical":
         return replace(estimate, covariance=CLASSICAL)
     estimate.require("A covariance", errors=estimate.selected)
+    if estimate.structure:
+        estimate.structure.need_reduction("Another robust covariance")
+        effects = len(estimate.effects.names) if estimate.effects else 0
+        require_possible(cov, effects, bool(estimate.instruments))
     if data is None:
         raise InputError("Robust errors are computed from the rows, so pass the data as well.")
     if isinstance(cov, NeweyWest | DriscollKraay):
@@ -102,15 +115,19 @@ def with_cov(
         estimate = replace(estimate, timing=Timing.of(roles.order, panel))
     rows = estimate.inputs.rows(data, y, Purpose.FITTED, replace(roles, clusters=cluster_ids(cov)))
     estimate = with_robust(estimate, cov, rows, verify=True)
+    for note in estimate.instrument_notes():
+        warn(note)
     has_own_sample = isinstance(estimate.noise_source, NoiseSample)
-    return estimate if has_own_sample else with_noise_from(estimate, rows)
+    return estimate if has_own_sample or estimate.structure else with_noise_from(estimate, rows)
 
 
 def with_robust(estimate: Estimate, cov: Robust, rows: RowSource, verify: bool = False) -> Estimate:
     """With `verify`, refuse rows whose residuals are not those of the fit."""
     if reason := estimate.refusal:
         return replace(estimate, covariance=Covariance(str(cov), withheld=reason))
-    estimate = replace(estimate, covariance=sandwich(estimate, cov, rows, verify))
+    reduction = estimate.structure and estimate.structure.reduction
+    find = reduction.covariance if reduction else sandwich
+    estimate = replace(estimate, covariance=find(estimate, cov, rows, verify))
     for note in estimate.covariance_notes():
         warn(note)
     return estimate
@@ -138,31 +155,39 @@ def update(
     weights: Role | None,
     na: str | Sequence[str] | None,
 ) -> Estimate:
-    earlier = estimate.inputs, estimate.need_projection("update").objective.moments
-    inputs, moments, sample = estimate.inputs.updated(earlier[1], data, y, weights, na)
+    earlier = held_by(estimate, "update")
+    inputs, moments, sample = earlier[0].updated(earlier[1], data, y, weights, na)
     if dropped := inputs.n_dropped - estimate.inputs.n_dropped:
         rows = "row" if dropped == 1 else "rows"
         warn(f"The new data has {dropped:,} incomplete {rows}. In all: {inputs.notes()[0]}")
-    if moments.n == estimate.n and not dropped:
+    if moments.n == earlier[1].n and not dropped:
         warn(
             "The update added no rows: the new data is empty, has no weight, or has none that meet "
             "the model's where, which every update applies."
         )
     added = fingerprint(inputs, moments, earlier)
     provenance = estimate.provenance.completed(*earlier).updated(added)
-    if moments.n > estimate.n and len(inputs.terms) < MOST_KEPT_COLUMNS:
+    if moments.n > earlier[1].n and len(inputs.terms) < MOST_KEPT_COLUMNS:
         provenance = replace(provenance, sample=sample)
     refit = _refit(inputs, moments, provenance, estimate, added=sample)
-    if refit.penalty or refit.n == estimate.n:
+    if refit.penalty or refit.structure or refit.n == estimate.n:
         return refit
     new = AddedRows.of(sample, estimate.projection, refit.projection)
     pool = NoisePool.of([(refit.noise_source, estimate.n), (new, new.n)])
     return replace(refit, noise_source=pool)
 
 
+def held_by(estimate: Estimate, what: str) -> Held:
+    """The inputs and the moments of the columns as they were read, to which other rows can add."""
+    moments = estimate.need_projection(what).objective.moments
+    if estimate.structure:
+        return estimate.structure.need_reduction(what).held
+    return estimate.inputs, moments
+
+
 def forecast_scores(earlier: Estimate, updated: Estimate) -> tuple[float, float] | None:
     """The MSE and R² of a model on the rows of an update; None unless it determines them all."""
-    if earlier.inputs.terms != updated.inputs.terms or updated.n == earlier.n:
+    if earlier.structure or earlier.inputs.terms != updated.inputs.terms or updated.n == earlier.n:
         return None
     if earlier.sums.constraints and earlier.rank != updated.rank:
         return None
@@ -176,15 +201,15 @@ def forecast_scores(earlier: Estimate, updated: Estimate) -> tuple[float, float]
 
 
 def merge(first: Estimate, second: Estimate) -> Estimate:
-    mine, theirs = (side.need_projection("Merging").objective.moments for side in (first, second))
+    mine, theirs = (held_by(side, "Merging") for side in (first, second))
     if first.penalty != second.penalty:
         raise InputError(
             f"These models cannot merge: their penalties differ, {first.penalty} and "
             f"{second.penalty}."
         )
-    inputs, moments = first.inputs.merged(mine, second.inputs, theirs)
-    provenance = first.provenance.completed(first.inputs, mine)
-    provenance = provenance.merged(second.provenance.completed(second.inputs, theirs))
+    inputs, moments = mine[0].merged(mine[1], *theirs)
+    provenance = first.provenance.completed(*mine)
+    provenance = provenance.merged(second.provenance.completed(*theirs))
     return _refit(inputs, moments, provenance, first, second)
 
 
@@ -196,9 +221,13 @@ def _refit(
     added: RowSource | None = None,
 ) -> Estimate:
     """Always exact: the rows that an iterative solver might want are gone."""
+    reduction = None
+    if structure := sides[0].structure:
+        reduction = structure.need_reduction("update").of(cast("FormulaInputs", inputs))
+        inputs, moments = reduction.inputs, reduction.moments
     objective = LeastSquares(moments, inputs.intercept, sides[0].penalty)
     solver = ClosedForm(minimum_norm=True) if sides[0].run.minimum_norm else None
-    estimate, covariance = solve(inputs, objective, solver), CLASSICAL
+    estimate, covariance = solve(inputs, objective, solver, reduction=reduction), CLASSICAL
     for side in sides:
         if side.covariance.is_robust:
             reason = (
@@ -210,6 +239,8 @@ def _refit(
         from plumbfit.inference.original_scale import pooled_smearing
 
         estimate = replace(estimate, smearing=pooled_smearing(estimate, sides, added))
+    for note in replace(estimate, covariance=covariance).instrument_notes():
+        warn(note)
     return replace(
         estimate,
         covariance=covariance,

@@ -12,11 +12,12 @@ from plumbfit.inference.covariance import Cov
 from plumbfit.inference.estimate import Estimate
 from plumbfit.model.conclusions import Conclusions
 from plumbfit.model.figures import Figures
+from plumbfit.model.panels import Panels
 from plumbfit.model.plug_in import PlugIn
 from plumbfit.model.predictions import Predictions
 
 
-class Model(Figures, Conclusions, Predictions, PlugIn):
+class Model(Figures, Conclusions, Predictions, Panels, PlugIn):
     """A fit. It is immutable, and computes each statistic when it is asked for.
 
     Arrays follow the order of `terms`, with NaN for a dependent column, and for an error that the

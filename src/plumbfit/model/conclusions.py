@@ -75,6 +75,7 @@ class Conclusions(Holder):
         """
         from plumbfit.inference.margins.tables import Averaging, means_table
 
+        self._estimate.refuse_effects("means", "the errors of their values; contrasts does not")
         original = original_of(self._estimate, scale)
         found = Averaging.of(self._estimate, data, by, weights, balanced).means(
             column, at, original
@@ -177,5 +178,6 @@ class Conclusions(Holder):
     ) -> noise.VarianceTest:
         """The Breusch-Pagan test for uneven variance, on `data`, `y` and `weights`."""
         self._estimate.require("The variance test")
+        self._estimate.refuse_instruments("The variance test")
         rows = self._estimate.inputs.rows(data, y, Purpose.FITTED, Roles(weights))
         return noise.variance_test(rows, self._estimate.line, self._estimate.sigma)

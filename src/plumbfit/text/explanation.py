@@ -35,6 +35,8 @@ def explain(estimate: Estimate, learning_rate: float | None = None) -> Text:
     if learning_rate is not None:
         check_number("learning_rate", learning_rate, above=True)
     objective = estimate.need_projection("explain").objective
+    if not estimate.inputs.terms:
+        return Text("The model has only absorbed effects, so there are no coefficients to derive.")
     moments = objective.moments.reframed(0.0, objective.moments.scale)
     with np.errstate(over="ignore"):
         sums = (
@@ -57,6 +59,15 @@ def explain(estimate: Estimate, learning_rate: float | None = None) -> Text:
         + (f", and {len(terms) - MOST_VARIABLES:,} more, not shown" if cut else "")
         + "."
     )
+    if estimate.effects:
+        page.say(
+            "Here X and y are what is left of the columns once the absorbed effects are fitted."
+        )
+    if estimate.instruments:
+        page.say(
+            "Each endogenous column of X is as the first stage fits it from the instruments, and y "
+            "moves with it, so that the residuals stay the model's own."
+        )
     page.say("The data enters only through these sums.")
     page.equation(f"{n} = {_number(count)},  yᵀ{w}y = {_number(sums[-1, -1])}")
     page.matrix(f"Xᵀ{w}X", gram)

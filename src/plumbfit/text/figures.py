@@ -52,7 +52,26 @@ def reported(estimate: Estimate) -> dict[str, Any]:
             figures[name] = plain(figure(estimate))
         except UnavailableError:
             continue
+    figures.update(plain(_of_structure(estimate)))
     return figures
+
+
+def _of_structure(estimate: Estimate) -> dict[str, object]:
+    figures: dict[str, object] = {}
+    if estimate.structure and (effects := estimate.effects):
+        figures["absorbed"] = {name: effects.links.sizes[name] for name in effects.names}
+        figures |= {"r2_within": estimate.structure.r2_within, "n_singletons": effects.singletons}
+    if instruments := estimate.instruments:
+        figures["first_stage"] = first_stage(estimate) if estimate.first_stage else None
+        figures["sargan"] = instruments.sargan._asdict()
+        figures["wu_hausman"] = instruments.wu_hausman._asdict()
+    return figures
+
+
+def first_stage(estimate: Estimate) -> dict[str, Array | list[str]]:
+    assert estimate.instruments is not None
+    f, p = np.array([(test.statistic, test.p) for test in estimate.first_stage]).T
+    return {"term": list(estimate.instruments.endogenous), "f": f, "p": p}
 
 
 def coefficients(estimate: Estimate, level: float) -> dict[str, Array | list[str]]:

@@ -5,12 +5,13 @@ import textwrap
 
 from plumbfit.inference import hypotheses
 from plumbfit.inference.estimate import Estimate
+from plumbfit.inference.structure import Test
 from plumbfit.output import printable
 from plumbfit.text.display import Text, aligned
 from plumbfit.text.figures import coefficients
 
 _UNEVEN_BELOW = 0.01  # the p-value at which uneven variance is worth a mention
-_MOST_TERMS = 1000
+_MOST_TERMS, _MOST_NAMED = 1000, 8
 _DIGITS = {"coef": 7, "se": 5, "t": 4, "p": 3, "lower": 5, "upper": 5}
 _HEADINGS = {"lower": "2.5%", "upper": "97.5%"}
 
@@ -43,7 +44,7 @@ def coefficient_rows(estimate: Estimate) -> list[list[str]]:
 
 def fit_lines(estimate: Estimate) -> list[str]:
     inputs, sums, n = estimate.inputs, estimate.sums, estimate.n
-    r2 = "R²" if inputs.intercept else "R² (uncentred, as there is no intercept)"
+    r2 = "R²" if estimate.is_centred else "R² (uncentred, as there is no intercept)"
     rows = "row" if n == 1 else "rows"
     size = f"{n:,} weighted {rows}" if inputs.weighted else f"{n:,} {rows}"
     if estimate.refusal:
@@ -55,16 +56,63 @@ def fit_lines(estimate: Estimate) -> list[str]:
             "freedom",
             _likelihood_line(estimate),
         ]
+    lines = [*filter(None, lines), *_effect_lines(estimate), *_instrument_lines(estimate)]
     return [*(line.replace("nan", "NaN") for line in lines), _method_line(estimate)]
 
 
 def _likelihood_line(estimate: Estimate) -> str:
-    line = f"log-likelihood {estimate.loglik:.6g}, AIC {estimate.aic:.6g}, BIC {estimate.bic:.6g}"
+    line = ""
+    if not estimate.instruments:
+        line = (
+            f"log-likelihood {estimate.loglik:.6g}, AIC {estimate.aic:.6g}, BIC {estimate.bic:.6g}"
+        )
     if not estimate.df_model or estimate.errors_withheld or hypotheses.overall_withheld(estimate):
         return line
     test, df = hypotheses.overall(estimate), estimate.covariance.df or estimate.df_resid
     p = "" if hypotheses.p_withheld(estimate, test.df) else f", p {_p_text(test.p)}"
-    return f"F {test.f:.5g} on {test.df:,} and {df:,}{p}; {line}"
+    return f"F {test.f:.5g} on {test.df:,} and {df:,}{p}; {line}".removesuffix("; ")
+
+
+def _effect_lines(estimate: Estimate) -> list[str]:
+    if not (estimate.structure and (effects := estimate.effects)):
+        return []
+    sizes = (f"{printable(name)} ({effects.links.sizes[name]:,} levels)" for name in effects.names)
+    return [f"Absorbed {', '.join(sizes)}; within R² {estimate.structure.r2_within:.4f}"]
+
+
+def _instrument_lines(estimate: Estimate) -> list[str]:
+    if not (instruments := estimate.instruments):
+        return []
+    names = list(instruments.names)
+    if (more := len(names) - _MOST_NAMED) > 0:
+        names[_MOST_NAMED:] = [f"and {more:,} more"]
+    lines = [f"Two-stage least squares, with the instruments {', '.join(names)}"]
+    for term, test in zip(instruments.endogenous[:_MOST_NAMED], estimate.first_stage, strict=False):
+        lines.append(f"First stage for {term}: F {_test_text(test)}")
+    assumed = " (for classical errors)" if estimate.covariance.is_robust else ""
+    if instruments.sargan.df:
+        lines.append(f"Sargan's test{assumed}: χ² {_test_text(instruments.sargan)}")
+    lines.append(f"Wu-Hausman test{assumed}: F {_test_text(instruments.wu_hausman)}")
+    return list(map(printable, lines))
+
+
+def _test_text(test: Test) -> str:
+    df = f"{test.df:,}" if test.df_resid is None else f"{test.df:,} and {test.df_resid:,.0f}"
+    return f"{test.statistic:.5g} on {df}, p {_p_text(test.p)}"
+
+
+def _effect_notes(estimate: Estimate) -> list[str]:
+    if not (effects := estimate.effects):
+        return []
+    notes, rows = [], "1 row" if effects.singletons == 1 else f"{effects.singletons:,} rows"
+    if effects.singletons:
+        notes.append(f"Left out {rows} alone in a level of the absorbed effects (singletons).")
+    if effects.links.parts and (largest := list(effects.links.parts.items())[-1])[1] > 1:
+        notes.append(
+            f"{' and '.join(largest[0])} fall into {largest[1]:,} unconnected parts. Their values "
+            "can be compared only within a part."
+        )
+    return notes
 
 
 def _method_line(estimate: Estimate) -> str:
@@ -84,14 +132,14 @@ def _p_text(p: float) -> str:
 
 def findings(estimate: Estimate) -> list[str]:
     """What the reader should know, in plain words."""
-    notes = [*estimate.inputs.notes(), *estimate.dependence_notes()]
+    notes = [*estimate.inputs.notes(), *_effect_notes(estimate), *estimate.dependence_notes()]
     if (status := estimate.run.status) == "completed":
         notes.append("The solver ran a fixed number of epochs, with no test of convergence.")
     elif status != "converged":
         notes.append(f"The solver did not converge ({status.replace('_', ' ')}).")
     if reason := estimate.errors_withheld:
         return [*notes, f"Standard errors are withheld, as {reason}."]
-    notes += estimate.covariance_notes()
+    notes += estimate.covariance_notes() + estimate.instrument_notes()
     if estimate.serial_correlation and estimate.covariance.label.startswith(("classical", "HC")):
         remedy = (
             "Cluster on the panel (--cluster)"

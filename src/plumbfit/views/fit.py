@@ -39,7 +39,8 @@ def fit(
     check_number("level", level, high=1, above=True)
     variables = Variables.of(Sample.of(model, data, y, weights))
     names = fitted_names(variables)
-    if term is None and len(names) == 2 and not any(map(variables.levels, names)):
+    has_surface = len(names) == 2 and not variables.sample.estimate.effects
+    if term is None and has_surface and not any(map(variables.levels, names)):
         chart = _surface(variables, names)
     elif term is None and not names:
         chart = _level(variables)
@@ -121,12 +122,14 @@ def _grid(variables: Variables, name: str) -> tuple[Floats, Combinations]:
 
 def effect(variables: Variables, name: str, level: float = 0.95) -> Chart:
     sample, model = variables.sample, variables.sample.model
-    whole, levels = len(fitted_names(variables)) == 1, variables.levels(name)
+    estimate, levels = sample.estimate, variables.levels(name)
+    whole = len(fitted_names(variables)) == 1 and not estimate.effects
     values, (grid, means) = variables.values(name), _grid(variables, name)
     curve = Statistics.of(means).values
     heights = np.interp(values, grid, curve) + sample.residuals[sample.shown]
     heights = sample.target[sample.shown] if whole else heights
-    bands = _bands(means, level, whole and not levels and not sample.estimate.inputs.weighted)
+    with_noise = whole and not (levels or estimate.inputs.weighted or estimate.instruments)
+    bands = {} if estimate.effects else _bands(means, level, with_noise)
 
     figure = style.blank(name, model.target + ("" if whole else ", adjusted"))
     if levels:

@@ -71,4 +71,5 @@ def _equation(estimate: Estimate) -> list[str]:
         for value, name in parts[:_MOST_IN_EQUATION]
     ] or ["0"]
     more = ["+ …"] * (len(parts) > _MOST_IN_EQUATION)
+    more += [f"+ effect of {name}" for name in estimate.effects.names] if estimate.effects else []
     return [f"{estimate.inputs.target} ≈", pieces[0].removeprefix("+ "), *pieces[1:], *more]

@@ -56,6 +56,7 @@ class Sample:
         if isinstance(rows, FormulaRows):
             rows.batches.require_rereadable("A picture")
         inference = not estimate.refusal and estimate.df_resid > 1 and estimate.mean_square > 0
+        inference = inference and not estimate.structure
         task = (
             prediction.diagnostics_task(estimate)
             if inference

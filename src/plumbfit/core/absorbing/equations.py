@@ -1,0 +1,129 @@
+"""Solve the effects' normal equations G·A = S, for all the columns at once.
+
+The largest effect's block is diagonal, so its levels (the groups) are eliminated exactly.
+Conjugate gradients solve for the rest: first as they are, which is enough where levels are well
+connected, and then with a factor of each effect's graph.
+"""
+
+import operator
+from itertools import pairwise
+
+import numpy as np
+
+from plumbfit.arrays import Floats, Integers
+from plumbfit.core.absorbing.graph import Graph, GraphFactor
+from plumbfit.core.absorbing.sums import LevelSums
+from plumbfit.core.threads import fold, for_each
+from plumbfit.errors import InputError
+from plumbfit.kernels import absorbing
+from plumbfit.kernels.packing import aligned_zeros
+from plumbfit.kernels.tiles import padded
+
+MOST_STEPS = 10_000
+_SLOW = 0.1  # a step that leaves this share of the squared error shows a poorly connected graph
+_FEW_LEVELS = 32  # so few that their part of the equations is best held as a dense matrix
+_NEAR = 1e6  # times the goal. From here on, a growing error is rounding and not slow progress
+_WORK_A_SPAN, _MOST_SPANS = 50_000, 8
+_NO_MEANS = np.empty((0, 0))
+
+
+class Equations:
+    """Arrays are levels × columns, padded to whole registers."""
+
+    def __init__(self, sums: LevelSums, starts: Integers) -> None:
+        self._codes, self._starts = sums.codes, starts
+        self._weights = np.ascontiguousarray(sums.totals[:, min(sums.totals.shape[1] - 1, 1)])
+        *self._effects, groups = sums.places.values()
+        self.rest = groups.start
+        self._totals = sums.table[0, : self.rest, :1].copy()
+        self._jacobi = np.divide(1, self._totals, out=0 * self._totals, where=self._totals > 0)
+        self._factors: list[GraphFactor] | None = None  # None: not yet needed
+        self._listed: tuple[Graph, Floats] | None = None
+        work = starts + np.arange(len(starts))
+        count = min(work[-1] // (_WORK_A_SPAN + 32 * self.rest) // 2 * 2, _MOST_SPANS) or 1
+        edges = np.searchsorted(work, np.linspace(0, work[-1], count + 1))
+        self.spans = list(pairwise(edges.tolist()))  # of groups
+
+    def solve(self, means: Floats, goals: Floats, start: Floats | None = None) -> Floats:
+        """Turn each level's means into A, in place, and return each column's squared error.
+
+        `start` is a guess for the rest's levels, in column 0.
+        """
+        if not self.rest:
+            return 0 * goals
+        values, of_groups = aligned_zeros(self.rest, means.shape[1]), means[self.rest :]
+        values[:, 0] = 0.0 if start is None else start
+        left = means[: self.rest] * self._totals - self._swept(values, of_groups)
+        while (errors := self._iterate(values, left, goals)) is None:
+            self._factorise()
+        means[: self.rest] = values
+        cells = self._codes, self._weights, self._starts
+        for_each(
+            lambda span: absorbing.sweep(*cells, *span, values, of_groups, True, values), self.spans
+        )
+        return errors
+
+    def _iterate(self, values: Floats, left: Floats, goals: Floats) -> Floats | None:
+        """None if it is time for the factors."""
+        direction = aligned_zeros(*values.shape)
+        errors = least = np.full(len(goals), np.inf)
+        active = np.ones(len(goals), bool)
+        for _ in range(MOST_STEPS):
+            move = self._preconditioned(left)
+            before, errors = errors, np.einsum("ij,ij->j", left, move)
+            active &= (errors > goals) & ((errors < 10 * least) | (least > _NEAR * goals))
+            least = np.minimum(least, errors)
+            if not active.any():
+                if np.isfinite(errors).all():
+                    return np.asarray(np.abs(errors))
+                break
+            if self._factors is None and (errors > _SLOW * before)[active].any():
+                return None
+            direction *= np.divide(errors, before, out=0 * goals, where=active)
+            direction += move
+            change = self._times(direction)
+            curvatures = np.einsum("ij,ij->j", direction, change)
+            steps = np.divide(errors, curvatures, out=0 * goals, where=active & (curvatures > 0))
+            values += np.multiply(direction, steps, out=move)
+            left -= np.multiply(change, steps, out=change)
+        raise InputError(
+            "The absorbed effects did not converge, as their levels are too weakly connected or "
+            "the weights too uneven. Absorb fewer effects, writing a small one as + C(column)."
+        )
+
+    def _swept(self, values: Floats, means: Floats = _NO_MEANS) -> Floats:
+        def of_span(span: tuple[int, int]) -> Floats:
+            result, cells = aligned_zeros(*values.shape), (self._codes, self._weights, self._starts)
+            absorbing.sweep(*cells, *span, values, means, False, result)
+            return result
+
+        return fold(of_span, self.spans, operator.iadd, len(self.spans))
+
+    def _times(self, values: Floats) -> Floats:
+        if not self._listed:
+            return self._swept(values)
+        graph, border = self._listed
+        result, few = aligned_zeros(*values.shape), border.shape[1]
+        if few:
+            np.matmul(border[few:], values[:few], out=result[few:])
+            np.matmul(border.T, values, out=result[:few])
+        graph.add_flows(values, result)
+        return result
+
+    def _preconditioned(self, left: Floats) -> Floats:
+        move = np.multiply(left, self._jacobi, out=aligned_zeros(*left.shape))
+        for factor in self._factors or ():
+            factor.solve(move)
+        return move
+
+    def _factorise(self) -> None:
+        self._factors, graph = [], None
+        for effect, levels in enumerate(self._effects):
+            if levels.stop <= _FEW_LEVELS and levels.stop < self.rest:
+                continue
+            if graph := Graph.of(self._codes, self._weights, self._starts, effect, self.rest):
+                self._factors.append(graph.factor(levels))
+                self._jacobi[levels] = 1.0
+        if graph and (few := self._effects[-1].start) <= _FEW_LEVELS:
+            units = np.eye(self.rest, padded(few)) * (np.arange(padded(few)) < few)
+            self._listed = graph, self._swept(units)[:, :few].copy() if few else units

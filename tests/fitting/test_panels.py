@@ -1,0 +1,397 @@
+"""Absorbed effects, against fixest's figures and against fits with indicator columns."""
+
+import pickle
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from oracles import DEPENDENT, DROPPED, REFERENCE, quietly, reference_cases
+from panel_data import Textbook, panel
+
+import plumbfit
+from plumbfit import Cluster, DriscollKraay, InputError, NeweyWest, UnavailableError
+from plumbfit.core.absorbing import equations, sums
+
+NO_VALUE = "have no value for them"
+EFFECTS = [
+    ["worker"],
+    ["worker", "firm"],
+    ["year", "worker", "firm"],
+    ["worker", "kind:year"],
+    ["year", "kind:year", "town", "worker"],
+]
+
+
+def formula(effects, terms="x + u"):
+    return f"y ~ {terms} | {' + '.join(effects)}"
+
+
+def batches(data, size=40):
+    return list(data.iter_slices(size))
+
+
+@pytest.mark.parametrize(("name", "case"), reference_cases("panel/expected.json"))
+def test_fixest(name, case):
+    unit, time, path = case["panel"], case["order"], REFERENCE / "panel" / case["data"]
+
+    def fit(cov="classical"):
+        with quietly(DROPPED, "was not positive", "instruments are weak"):
+            options = {"weights": case["weights"], "panel": unit, "order": time, "cov": cov}
+            return plumbfit.fit(case["formula"], path, **options)
+
+    model = fit()
+    assert model.n == case["n"]
+    found = {"coef": lambda: model.coef, "se": lambda: model.se, "se_hc1": lambda: fit("HC1").se}
+    found |= {
+        "r2_within": lambda: model.r2_within,
+        "se_cluster_panel": lambda: fit(Cluster(unit)).se,
+        "p_cluster_panel": lambda: fit(Cluster(unit)).p,
+        "se_cluster_both": lambda: fit(Cluster(unit, time)).se,
+        "se_newey_west_2": lambda: fit(NeweyWest(2)).se,
+        "se_driscoll_kraay_2": lambda: fit(DriscollKraay(2)).se,
+        "first_stage_f": lambda: model.first_stage["f"],
+    }
+    for figure in case.keys() - {"data", "formula", "weights", "panel", "order", "n", "terms"}:
+        assert_allclose(found[figure](), case[figure], rtol=1e-7, err_msg=figure)
+
+
+@pytest.mark.parametrize("effects", EFFECTS, ids="+".join)
+@pytest.mark.parametrize(("weights", "parts"), [(None, 1), ("w", 3)])
+def test_the_same_as_indicator_columns(effects, weights, parts):
+    data = panel(parts=parts)
+    expected = Textbook(data, ["x", "u"], effects, weights)
+    for source in data, batches(data):
+        model = plumbfit.fit(formula(effects), source, weights=weights)
+        assert (model.n, model.df_resid, model.terms) == (len(data), expected.df, ["x", "u"])
+        assert_allclose(model.coef, expected.coef, rtol=1e-12)
+        assert_allclose(model.se, expected.se, rtol=1e-12)
+        assert_allclose(model.residuals(source), expected.residuals, atol=1e-11)
+        robust = model.with_cov("HC1", source).covariance
+        assert_allclose(robust, expected.robust("HC1"), rtol=1e-11)
+    terms = " + ".join(":".join(f"C({c})" for c in effect.split(":")) for effect in effects)
+    with quietly(DEPENDENT):
+        plain = plumbfit.fit(f"y ~ x + u + {terms}", data, weights=weights)
+    for name in "r2", "adj_r2", "mse", "sigma", "loglik", "aic", "bic":
+        assert_allclose(getattr(model, name), getattr(plain, name), rtol=1e-12)
+    assert_allclose(model.f, plain.test("x = 0, u = 0").f, rtol=1e-11)
+    assert_allclose(model.score(data), plain.r2, rtol=1e-11)
+    assert model.digits > 12
+
+
+@pytest.mark.parametrize("effects", EFFECTS[:3], ids="+".join)
+@pytest.mark.parametrize("far", ["1e12", "1e7 * worker", "1e6 * (worker + firm)"])
+def test_far_from_the_origin_and_beside_huge_effects(effects, far):
+    data = panel(parts=2)
+    if "firm" in far and "firm" not in effects:
+        far = far.replace("firm", "town")
+    offset = pl.sql_expr(far)
+    moved = data.with_columns(x=pl.col("x") + offset, y=pl.col("y") - 2 * offset)
+    expected = Textbook(data, ["x", "u"], effects, "w")
+    model = plumbfit.fit(formula(effects), batches(moved), weights="w")
+    assert_allclose(model.coef, expected.coef, rtol=1e-12)
+    assert_allclose(model.se, expected.se, rtol=1e-12)
+    assert_allclose(
+        model.residuals(moved), expected.residuals, atol=1e-10 if far == "1e12" else 1e-5
+    )
+    assert -np.log10(np.abs(model.coef / expected.coef - 1).max() + 1e-14) >= min(model.digits, 13)
+
+
+@pytest.mark.parametrize("unit", [1e-150, 1e150])
+def test_extreme_units(unit):
+    data = panel()
+    scaled = data.with_columns(pl.col("x", "y", "w") * unit)
+    expected = plumbfit.fit(formula(EFFECTS[1]), data, weights="w", cov="HC1")
+    model = plumbfit.fit(formula(EFFECTS[1]), scaled, weights="w", cov="HC1")
+    assert_allclose(model.se, expected.se * [1, unit], rtol=1e-11)
+    assert_allclose(model.predict(scaled), expected.predict(data) * unit, rtol=1e-10)
+
+
+@pytest.mark.parametrize("others", [[], ["year"], ["shift"]])
+def test_a_long_ring_of_firms(others, rng):
+    rows = np.arange(1200)
+    columns = {
+        "worker": rows // 4,
+        "firm": (rows + 2) // 4 % 300,
+        "year": rng.integers(3, size=1200),
+    }
+    x, u, noise = rng.normal(size=(3, 1200))
+    data = pl.DataFrame(
+        columns | {"x": x, "u": u, "y": x + noise, "shift": rng.integers(40, size=1200)}
+    )
+    effects = ["worker", "firm", *others]
+    model, expected = plumbfit.fit(formula(effects), data), Textbook(data, ["x", "u"], effects)
+    assert model.df_resid == expected.df
+    assert_allclose(model.coef, expected.coef, rtol=1e-11)
+    assert_allclose(model.residuals(data), expected.residuals, atol=1e-10)
+
+
+def test_a_solve_that_does_not_converge_is_an_error(monkeypatch):
+    monkeypatch.setattr(equations, "MOST_STEPS", 2)
+    with pytest.raises(InputError, match="did not converge"):
+        plumbfit.fit(formula(EFFECTS[2]), panel())
+
+
+def with_singletons(data):
+    """The last row is alone in its firm, which then leaves the one before alone in its worker."""
+    lone = data[:3].with_columns(
+        worker=pl.Series([900, 901, 901]), firm=pl.Series([0, 1, 77]), y=pl.Series([1e9, 5.0, -7.0])
+    )
+    return pl.concat([data, lone])
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize(("effects", "count"), [(["firm"], 1), (["worker", "firm"], 3)])
+def test_singletons_are_left_out_and_counted(weights, effects, count):
+    data, options = with_singletons(panel()), {"weights": weights, "cov": Cluster("worker")}
+    if count == 1:
+        data = data.filter(pl.col("worker") != 900)
+    model = plumbfit.fit(formula(effects), batches(data), **options)
+    expected = plumbfit.fit(formula(effects), data[:-count], **options)
+    assert (model.n_singletons, model.n, model.n_dropped) == (count, expected.n, 0)
+    for name in "coef", "se", "df_resid", "r2", "r2_within", "mse", "loglik":
+        assert_allclose(getattr(model, name), getattr(expected, name), rtol=1e-11, err_msg=name)
+    assert f"Left out {count} row" in str(model)
+    assert model.fixed_effects().drop("value").equals(expected.fixed_effects().drop("value"))
+    with pytest.warns(plumbfit.PlumbfitWarning, match=NO_VALUE):
+        assert np.isnan(model.predict(data)).tolist() == [False] * expected.n + [True] * count
+    with pytest.raises(InputError, match="each is alone"):
+        plumbfit.fit("y ~ x | row", data.with_row_index("row"))
+
+
+@pytest.mark.parametrize("effects", EFFECTS[:3], ids="+".join)
+@pytest.mark.parametrize("dtype", [pl.Float64, pl.Float32])
+def test_a_column_that_the_effects_determine(effects, dtype):
+    fixed = sum(np.sqrt(k + 2) * pl.col(name).sin() for k, name in enumerate(effects))
+    data = panel().with_columns(educ=fixed.cast(dtype), age=(pl.col("x") / 3 + fixed).cast(dtype))
+    with pytest.warns(plumbfit.PlumbfitWarning, match="absorbed effects.*educ = 0; age = 0.333"):
+        model = plumbfit.fit(formula(effects, "educ + x + age + u"), data)
+    expected = Textbook(data, ["x", "u"], effects)
+    assert_allclose(model.coef, [np.nan, expected.coef[0], np.nan, expected.coef[1]], rtol=1e-12)
+    assert model.df_resid == expected.df
+    assert_allclose(model.residuals(data), expected.residuals, atol=1e-10)
+    with pytest.warns(plumbfit.PlumbfitWarning, match="cannot determine"):
+        assert np.isnan(model.predict(data.with_columns(pl.col("educ") + 1))).all()
+
+
+@pytest.mark.parametrize(
+    ("effects", "cluster", "counted"),
+    [
+        (["worker"], "worker", []),
+        (["worker", "year"], "town", ["year"]),
+        (["worker", "year"], "firm", ["worker", "year"]),
+        (["town", "worker:kind"], "worker", ["town"]),
+    ],
+)
+def test_effects_within_clusters_are_not_counted(effects, cluster, counted):
+    data = panel(workers=80).filter(pl.len().over("worker", "kind") > 1)
+    expected, parameters = Textbook(data, ["x", "u"], effects), Textbook(data, ["x", "u"], counted)
+    right = expected.clustered(data[cluster].to_numpy(), len(data) - parameters.df)
+    for source, ids in (data, data[cluster].to_numpy()), (batches(data, 7), cluster):
+        model = plumbfit.fit(formula(effects), source, cov=Cluster(ids))
+        assert_allclose(model.covariance, right, rtol=1e-10)
+
+
+def test_covariances_by_leverage_are_right_or_refused():
+    data = panel()
+    expected = Textbook(data, ["x", "u"], ["worker"], "w")
+    model = plumbfit.fit("y ~ x + u | worker", data, weights="w")
+    for kind in "HC0", "HC2", "HC3":
+        assert_allclose(model.with_cov(kind, data).covariance, expected.robust(kind), rtol=1e-10)
+    towns = data["town"].unique()
+    rests = (data.filter(pl.col("town") != town) for town in towns)
+    moves = np.array([Textbook(rest, ["x", "u"], ["worker"], "w").coef for rest in rests])
+    jackknife = (moves - expected.coef).T @ (moves - expected.coef) * (1 - 1 / len(towns))
+    found = model.with_cov(Cluster("town", jackknife=True), data).covariance
+    assert_allclose(found, jackknife, rtol=1e-9)
+    with pytest.raises(InputError, match="only one absorbed effect"):
+        plumbfit.fit("y ~ x | worker + year", data, cov="HC3")
+    with pytest.raises(InputError, match="and year does not"):
+        plumbfit.fit("y ~ x | worker + year", data, cov=Cluster("worker", jackknife=True))
+
+
+@pytest.mark.parametrize("effects", [["worker"], ["worker", "year"]])
+@pytest.mark.parametrize("cov", ["HC1", Cluster("worker")])
+def test_one_treated_row_has_no_robust_error(effects, cov):
+    data = panel().with_columns(once=pl.int_range(pl.len()) == 5)
+    with pytest.warns(plumbfit.PlumbfitWarning, match="No standard error is given for once"):
+        model = plumbfit.fit(formula(effects, "x + once"), data, cov=cov)
+    assert np.isnan(model.se).tolist() == [False, True]
+
+
+def test_fixed_effects_add_up_to_the_predictions():
+    data = panel(parts=2).with_columns(pl.col("x") + 1000, worker=pl.format("w{}", "worker"))
+    model = plumbfit.fit("y ~ x | worker + firm + kind^year", batches(data))
+    table = model.fixed_effects()
+    assert table.columns == ["effect", "level", "n", "value"]
+    assert table.group_by("effect").agg(pl.col("n").sum())["n"].to_list() == [len(data)] * 3
+    values = {(effect, level): value for effect, level, _, value in table.rows()}
+    assert values["firm", "0"] == values["firm", "8"] == values["kind:year", "a:0"] == 0
+    totals = [
+        values["worker", w] + values["firm", str(f)] + values["kind:year", f"{k}:{t}"]
+        for w, f, k, t in data["worker", "firm", "kind", "year"].rows()
+    ]
+    assert_allclose(totals + model.coef[0] * data["x"].to_numpy(), model.predict(data), atol=1e-9)
+    assert "2 unconnected parts" in str(model)
+    assert "worker (60 levels), firm (16 levels), kind:year (15 levels); within R²" in str(model)
+
+
+def test_new_and_unconnected_levels_are_never_scored():
+    data = panel(parts=2)
+    model = plumbfit.fit("y ~ x | worker + firm", data)
+    rows = {"x": [1.0] * 4, "worker": [0, 0, None, 1], "firm": [1, 9, 1, 9]}
+    with pytest.warns(plumbfit.PlumbfitWarning, match=NO_VALUE):
+        assert np.isnan(model.predict(rows)).tolist() == [False, True, True, False]
+    rows = {"x": [1.0, 1.0], "worker": [0, 60], "firm": [1, 1]}
+    with pytest.raises(InputError, match="worker has the level 60 at row 1"):
+        model.predict(rows)
+    with pytest.warns(plumbfit.PlumbfitWarning, match="1 row has a level"):
+        assert np.isnan(model.predict(rows, unseen="nan")).tolist() == [False, True]
+
+
+def test_age_period_and_cohort_must_agree():
+    data = panel().with_columns(age=pl.col("year") - pl.col("firm"))
+    data = data.filter(pl.len().over("age") > 1)
+    model = plumbfit.fit("y ~ x | age + year + firm", data)
+    assert_allclose(
+        model.residuals(data), Textbook(data, ["x"], ["age", "year", "firm"]).residuals, atol=1e-11
+    )
+    with pytest.warns(plumbfit.PlumbfitWarning, match=NO_VALUE):
+        assert np.isnan(model.predict({"x": [0], "age": [0], "year": [1], "firm": [2]})).all()
+
+
+@pytest.mark.parametrize("loose_parts", [2, 256])
+def test_updates_merges_files_and_pickles(loose_parts, monkeypatch, tmp_path):
+    monkeypatch.setattr(sums, "_LOOSE_PARTS", loose_parts)
+    data = panel().with_columns(firm=pl.format("f{}", "firm")).sort("kind", descending=True)
+    text = "y ~ x + kind | worker + firm"
+    whole, (first, second) = plumbfit.fit(text, data), (data[:150], data[150:])
+    data.write_csv(tmp_path / "panel.csv")
+    with quietly(DEPENDENT, "only one level"):
+        early, late = plumbfit.fit(text, first), plumbfit.fit(text, second)
+    others = [early.update(second), early + late, pickle.loads(pickle.dumps(early)).update(second)]
+    others += [
+        plumbfit.fit(text, source) for source in (tmp_path / "panel.csv", iter(batches(data)))
+    ]
+    for model in others:
+        assert (model.terms, model.df_resid) == (whole.terms, whole.df_resid)
+        assert_allclose([model.coef, model.se], [whole.coef, whole.se], rtol=1e-12)
+        assert_allclose(model.predict(data), whole.predict(data), atol=1e-11)
+    with pytest.raises(InputError, match="formulas differ"):
+        whole + plumbfit.fit("y ~ x + kind | worker", data)
+
+
+def test_weights_may_come_with_an_update():
+    data = panel()
+    weights = np.where(np.arange(len(data)) < 100, 1.0, data["w"])
+    model = plumbfit.fit("y ~ x | worker + firm", data[:100]).update(
+        data[100:], weights=weights[100:]
+    )
+    expected = Textbook(data.with_columns(w=weights), ["x"], ["worker", "firm"], "w")
+    assert_allclose([model.coef, model.se], [expected.coef, expected.se], rtol=1e-12)
+
+
+def test_missing_levels_zero_weights_and_where():
+    data = panel().with_row_index("row")
+    holed = data.with_columns(
+        firm=pl.when(pl.col("row") != 3).then("firm"), w=pl.col("w") * (pl.col("row") != 4)
+    )
+    with pytest.warns(plumbfit.PlumbfitWarning, match=r"firm: 1"):
+        model = plumbfit.fit(
+            "y ~ x | worker + firm", holed, weights="w", where="row > 2", cov="HC1"
+        )
+    expected = plumbfit.fit("y ~ x | worker + firm", data[5:], weights="w", cov="HC1")
+    assert_allclose([model.coef, model.se], [expected.coef, expected.se], rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "term", ["treated:C(year, contr.treatment(2))", "C(year, contr.treatment(2)):treated"]
+)
+@pytest.mark.parametrize("dtype", [pl.Int64, pl.Boolean])
+def test_an_event_study_has_no_term_for_its_baseline(term, dtype):
+    data = panel().with_columns(treated=(pl.col("worker") < 25).cast(dtype))
+    leads = {f"t{t}": pl.col("treated") * 1.0 * (pl.col("year") == t) for t in (0, 1, 3, 4)}
+    expected = Textbook(data.with_columns(**leads), list(leads), ["worker", "year"])
+    model = plumbfit.fit(f"y ~ {term} | worker + year", data)
+    assert_allclose([model.coef, model.se], [expected.coef, expected.se], rtol=1e-11)
+
+
+def test_effects_alone_and_the_dot():
+    data = panel()
+    model, expected = plumbfit.fit("y ~ 1 | worker + firm", data), Textbook(data, ["x"], EFFECTS[1])
+    with quietly(DEPENDENT):
+        plain = plumbfit.fit("y ~ C(worker) + C(firm)", data)
+    assert (model.terms, model.df_resid) == ([], expected.df + 1)
+    assert_allclose(model.predict(data), plain.predict(data), atol=1e-11)
+    assert f"R² {plain.r2:.4f}" in str(model)
+    assert plumbfit.fit("y ~ . | worker", data["y", "x", "worker", "u"]).terms == ["x", "u"]
+
+
+def test_penalties_and_solvers_leave_the_effects_free():
+    data = panel()
+    within = data.with_columns(pl.col("x", "u", "y") - pl.col("x", "u", "y").mean().over("worker"))
+    for options in {"l2": 0.3}, {"l1": 0.5}, {"solver": "gd"}, {"solver": "sgd"}:
+        with quietly("converge"):
+            model = plumbfit.fit("y ~ x + u | worker", data, **options)
+            expected = plumbfit.fit("y ~ 0 + x + u", within, **options)
+        assert_allclose(model.coef, expected.coef, rtol=1e-5)
+        assert_allclose(model.residuals(data), expected.residuals(within), atol=1e-4)
+
+
+def test_conclusions_are_those_of_the_indicator_columns():
+    data = panel().with_columns(wage=(pl.col("y") / 5).exp())
+    model = plumbfit.fit("log(wage) ~ x * kind + I(u**2) | worker + year", data)
+    plain = plumbfit.fit("log(wage) ~ x * kind + I(u**2) + C(worker) + C(year)", data)
+    for figures in (
+        lambda m: m.estimate("x / I(u**2)")["estimate", "se", "p"],
+        lambda m: m.contrasts("kind", data)["estimate", "se", "p"],
+        lambda m: m.effects(data, ["x", "u", "kind"])["estimate", "se"],
+        lambda m: m.anova(2).filter(~pl.col("term").str.starts_with("C("))["df", "sum_sq", "f"],
+        lambda m: m.anova(3).filter(~pl.col("term").str.starts_with("C("))["df", "sum_sq", "f"],
+        lambda m: m.predict(data, scale="original"),
+    ):
+        assert_allclose(figures(model), figures(plain), rtol=1e-9)
+    small = plumbfit.fit("log(wage) ~ x + kind + I(u**2) | worker + year", data)
+    assert_allclose(plumbfit.anova(small, model)["f"][1], model.test("x:kind").f, rtol=1e-9)
+    with pytest.raises(InputError, match="different effects"):
+        plumbfit.anova(plumbfit.fit("log(wage) ~ x | worker", data), model)
+    with pytest.raises(UnavailableError, match="absorbed effects"):
+        model.means("kind", data)
+    assert_allclose(model.design(data)["x"], data["x"])
+
+
+def test_serial_correlation_and_smearing_beyond_the_sample(rng):
+    worker, year = np.divmod(np.arange(6000), 30)
+    x, steps = rng.normal(size=(2, 6000))
+    wage = np.exp(x / 4 + worker / 50 + steps.reshape(-1, 30).cumsum(axis=1).ravel() / 10)
+    data = {"wage": wage, "x": x, "worker": worker, "year": year}
+    model = plumbfit.fit("log(wage) ~ x | worker", data, panel="worker", order="year")
+    assert "serial correlation (0." in str(model)
+    expected = np.exp(model.predict(data)) * np.exp(model.residuals(data)).mean()
+    assert_allclose(model.predict(data, scale="original"), expected, rtol=0.004)
+
+
+def test_what_cannot_be_right_is_refused():
+    data, text = panel(), "y ~ x | worker + firm"
+    for call in (
+        lambda: plumbfit.fit_groups(text, data, "kind"),
+        lambda: plumbfit.fit_rolling(text, data, 30),
+        lambda: plumbfit.cross_validate(text, data),
+        lambda: plumbfit.objective(text, data),
+    ):
+        with pytest.raises(InputError, match=r"after a \|"):
+            call()
+    model = plumbfit.fit(text, data)
+    for method in model.interval, model.diagnostics:
+        with pytest.raises(UnavailableError, match="absorbed effects"):
+            method(data)
+    with pytest.raises(UnavailableError, match="needs absorbed effects"):
+        plumbfit.fit("y ~ x", data).fixed_effects()
+
+
+@pytest.mark.parametrize(
+    "end", ["", "a |", "a | b", "a * b", "a - b", "1", ".", "a[x]", "d ~ z | a", "a +"]
+)
+def test_bad_effects_are_refused(end):
+    with pytest.raises(InputError, match=r"absorbed effect"):
+        plumbfit.fit(f"y ~ x | {end}", panel())
