@@ -109,12 +109,15 @@ def select(
     inputs, tally, held_out = folding.read(table) if criterion == "cv" else (*table.tallied(), [])
     objective = LeastSquares(tally.arranged(inputs.keys), inputs.intercept, Penalty())
     search = _Search.of(inputs, method, criterion, max_branches)
+    spread = objective.target_spread
+    if spread and not 1e-140 < spread < 1e140:
+        raise InputError("The target's squares are beyond the range of float64. Change its units.")
     with serial_blas_for(objective.size):
         search.require_spare_rows(objective)
         path = search.path(objective)
         if held_out:
             values = pooled(np.array([search.errors(fold) for fold in held_out]), held_out)
-            scores = values / (objective.target_spread**2 or 1.0)
+            scores = values / (spread**2 or 1.0)
             path = [subset._replace(score=s) for subset, s in zip(path, scores, strict=True)]
         else:
             values = search.information(objective, path)
@@ -129,7 +132,7 @@ def select(
         raise InputError("No term does better than predicting zero. Keep the intercept.")
     kept = narrowed(inputs, tally, [terms[k] for k in sorted(chosen.terms)])
     model = formula_problem(table, Penalty(), kept).fit(None, timing=Timing.of(order, panel))
-    total = objective.target_spread**2 * objective.moments.total_weight
+    total = spread**2 * objective.moments.total_weight
     columns = {
         "size": np.arange(1, len(path)),
         "terms": [[name_of(terms[k]) for k in sorted(subset.terms)] for subset in path[1:]],
