@@ -78,6 +78,8 @@ def test_standardised_as_in_a_pipeline(arrays, tmp_path, penalty, peer, factor):
     assert_allclose(loaded.predict(X), expected.predict(X), atol=1e-9)
     assert_allclose(path.coef[path.strengths == path.best][0], loaded.coef, atol=1e-9)
     assert np.abs(loaded.objective.gradient(loaded.coef)[loaded.coef != 0]).max() < 1e-8
+    with pytest.raises(plumbfit.InputError, match="standardized"):
+        plumbfit.solvers.CoordinateDescent().solve(loaded.objective)
     assert "standardize" in loaded.summary()
     X, y = np.vstack([X, 2 * X]), np.append(y, y)
     updated = loaded.update(X[700:], y[700:])

@@ -76,6 +76,13 @@ def test_with_lags(data):
     )
 
 
+@pytest.mark.parametrize("cov", ["classical", plumbfit.Cluster("k")])
+def test_with_absorbed_effects_and_instruments(data, cov):
+    formulas = ["y ~ a | k + g", "y ~ a", "y ~ 1 | k | a ~ b + w", "log(w) ~ b | g:k"]
+    once = cov == "classical"
+    assert_as_alone(formulas, lambda: iter([data[:700], data[700:]]) if once else data, cov=cov)
+
+
 def test_a_connection_stays_on_its_thread(data):
     with closing(sqlite3.connect(":memory:")) as connection:
         data.to_sql("t", connection, index=False)

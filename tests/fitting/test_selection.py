@@ -231,6 +231,8 @@ def test_the_chosen_model_withholds_p_values_everywhere(tmp_path):
     ("formula", "options", "message"),
     [
         ("I(y * 1e-200) ~ a", {"criterion": "cv"}, "Change its units"),
+        ("y ~ a + b | g", {}, "Absorbed effects"),
+        ("y ~ a | b ~ c", {}, "instruments"),
         ("y ~ 1", {}, "no terms to choose"),
         ("y ~ 0 + g + h", {}, "columns of h depend"),
         ("y ~ a", {"folds": 3}, "goes with"),

@@ -83,6 +83,29 @@ def test_withheld_errors_have_no_stars_and_a_reason(cars):
     assert "*" not in "".join(maketables.ETable([chosen]).df.iloc[:, 0])
 
 
+def test_absorbed_effects_and_instruments(cars, tmp_path):
+    models = [
+        fit("price ~ age", cars),
+        fit("price ~ age | make + body", cars, cov="HC1"),
+        fit("price ~ 1 | make | age ~ mileage", cars),
+    ]
+    models[1].save(tmp_path / "m.json")
+    models[1] = plumbfit.load(tmp_path / "m.json")
+    table = tabulate(models, labels={"make": "Maker"})
+    rows = {name: cells for name, *cells in rows_of(table)}
+    assert rows["Maker effects"] == ["no", "yes", "yes"]
+    assert rows["body effects"] == ["no", "yes", "no"]
+    long, short = (smf.ols(f"price ~ make + body {more}", cars).fit() for more in ("+ age", ""))
+    assert rows["R²"][1] == f"{long.rsquared:.3f}"
+    assert rows["Within R²"][:2] == ["", f"{1 - long.ssr / short.ssr:.3f}"]
+    first = smf.ols("age ~ make + mileage", cars).fit().tvalues["mileage"] ** 2
+    assert rows["First-stage F"] == ["", "", f"{first:.3f}"]
+    assert "(3): Instruments for age: mileage." in str(table)
+    assert "uncentred" not in str(table)
+    theirs = maketables.ETable(models).df
+    assert theirs.loc[("fe", "body")].to_numpy().ravel().tolist() == ["-", "x", "-"]
+
+
 def test_names_stay_text(rng, tmp_path):
     data = {name: rng.standard_normal(20) for name in "yabcd"}
     labels = dict(zip("abcd", AWKWARD, strict=True)) | {"y": AWKWARD[1], "Intercept": "\x1b[2J\n"}

@@ -29,6 +29,12 @@ class PlugIn(Holder):
         return self._estimate.inputs.target
 
     @property
+    def __maketables_fixef_string__(self) -> str | None:
+        from plumbfit.text.side_by_side import effects_of
+
+        return "+".join(effects_of(self._estimate)) or None
+
+    @property
     def __maketables_default_stat_keys__(self) -> list[str]:
         from plumbfit.text.side_by_side import statistics_of
 

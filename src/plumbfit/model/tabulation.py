@@ -68,7 +68,7 @@ def tabulate(
     *,
     digits: int = 3,
 ) -> ModelTable:
-    """Set models side by side, with their errors, covariance, rows and R².
+    """Set models side by side, with their errors, absorbed effects, covariance, rows and R².
 
     Args:
         models: A list, or a dict by the heading of each one's column.

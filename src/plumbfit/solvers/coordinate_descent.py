@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from plumbfit.checks import check_count, check_number
 from plumbfit.core.objective import LeastSquares, Objective, Penalty
 from plumbfit.core.wide import AnyLeastSquares
+from plumbfit.errors import InputError
 from plumbfit.solvers import driver, needs
 from plumbfit.solvers.active_set import ActiveSet
 from plumbfit.solvers.solution import Solution, Step
@@ -41,6 +42,8 @@ class CoordinateDescent:
 
     def solve(self, objective: Objective) -> Solution:
         on_moments = needs.MOMENTS.of(objective)
+        if on_moments and on_moments.penalty.standardize:
+            raise InputError("For a standardised penalty, solve objective.standardized()[0].")
         refusal = "Coordinate descent solves only least squares. Use gradient descent."
         steps = self._steps(on_moments or needs.PRODUCTS.require(objective, refusal))
         driver.loss_ceiling(objective, np.zeros(objective.size))

@@ -13,8 +13,16 @@ from plumbfit.inference.estimate import Estimate
 from plumbfit.output import printable
 from plumbfit.sources.names import suggestion
 
-STATISTICS = {"se_type": "Standard errors", "N": "Observations", "r2": "R²"}
+STATISTICS = {
+    "se_type": "Standard errors",
+    "N": "Observations",
+    "r2": "R²",
+    "r2_within": "Within R²",
+    "fstat_1st": "First-stage F",
+}
 """The rows below the terms, by maketables' names for them."""
+
+_MOST_NAMED = 8
 
 
 class Grid(NamedTuple):
@@ -29,7 +37,17 @@ class Grid(NamedTuple):
 def statistics_of(estimate: Estimate) -> dict[str, str | int | float]:
     """Those of `STATISTICS` that it has."""
     errors = "withheld" if estimate.errors_withheld else estimate.covariance.label
-    return {"se_type": errors, "N": estimate.n, "r2": estimate.sums.r2}
+    own: dict[str, str | int | float] = {"se_type": errors, "N": estimate.n, "r2": estimate.sums.r2}
+    if estimate.structure and estimate.effects:
+        own["r2_within"] = estimate.structure.r2_within
+    if tests := estimate.first_stage:
+        own["fstat_1st"] = float(np.min([test.statistic for test in tests]))
+    return own
+
+
+def effects_of(estimate: Estimate) -> list[str]:
+    """The names of those that it absorbs."""
+    return list(estimate.effects.names) if estimate.effects else []
 
 
 @dataclass(frozen=True)
@@ -50,7 +68,15 @@ class Layout:
             terms.append([self._label(term, models), *coef])
             terms += [["", *errors]] if any(errors) else []
         figures = [statistics_of(model) for model in models]
+        absorbed = list(map(effects_of, models))
         foot = [
+            [
+                f"{self._label(name, models)} effects",
+                *("yes" if name in own else "no" for own in absorbed),
+            ]
+            for name in dict.fromkeys(name for own in absorbed for name in own)
+        ]
+        foot += [
             [name, *(self._statistic(own.get(key, "")) for own in figures)]
             for key, name in STATISTICS.items()
             if any(key in own for own in figures)
@@ -73,6 +99,7 @@ class Layout:
         if name in self.labels or not self.labels:
             return self.labels.get(name, name)
         factors = {f for model in models for term in model.inputs.factors.values() for f in term}
+        factors |= {f for model in models for name in effects_of(model) for f in name.split(":")}
         known = "|".join(map(re.escape, sorted(factors & {*self.labels}, key=len, reverse=True)))
         pattern = rf"\[[^]]*\]|(?:^|(?<=:))({known})(?=$|[:[])"
         return re.sub(pattern, lambda m: self.labels[m[1]] if m[1] else m[0], name)
@@ -121,13 +148,21 @@ def _caveats(estimate: Estimate) -> list[str]:
     notes = []
     if len(estimate.sums.aliased):
         notes.append("NaN marks a term that others determine.")
-    if not estimate.inputs.intercept:
+    if not estimate.is_centred:
         notes.append("R² is uncentred, as there is no intercept.")
     if estimate.inputs.weighted:
         notes.append("The rows are weighted.")
+    if found := estimate.instruments:
+        notes.append(f"Instruments for {_some(found.endogenous)}: {_some(found.names)}.")
+        notes += ["The first-stage F is the least of theirs."] if found.endogenous[1:] else []
     if reason := estimate.errors_withheld:
         return [*notes, f"Standard errors are withheld, as {reason}."]
-    return notes + estimate.covariance_notes()
+    return notes + estimate.covariance_notes() + estimate.instrument_notes()
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _matching(option: str, names: Sequence[str], owners: Mapping[str, str]) -> list[str]:
