@@ -3,6 +3,7 @@ import os
 import numpy as np
 import pandas as pd
 import pytest
+from browsers import browser, firefox, opened  # noqa: F401 (fixtures)
 from engines import engine  # noqa: F401 (a fixture)
 from oracles import CARS, REFERENCE
 from servers import mariadb, postgres  # noqa: F401 (fixtures)

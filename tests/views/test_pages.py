@@ -1,8 +1,6 @@
 import json
-import os
 import re
 import shutil
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -24,37 +22,6 @@ def data_of(page):
 
 def own_part(page):
     return page.html.replace(get_plotlyjs(), "")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def opened(browser, tmp_path):
-    """Opens HTML from a file, and fails on any console error or any request but for the file."""
-
-    @contextmanager
-    def open_page(html, width=1280, ready="body[data-ready]"):
-        path, faults = tmp_path / "page.html", []
-        path.write_text(html, encoding="utf-8")
-        tab = browser.new_page(viewport={"width": width, "height": 800}, offline=True)
-        tab.on("console", lambda message: message.type == "error" and faults.append(message.text))
-        tab.on("pageerror", faults.append)
-        tab.on("request", lambda sent: sent.url != path.as_uri() and faults.append(sent.url))
-        tab.goto(path.as_uri())
-        tab.wait_for_selector(ready)
-        yield tab
-        tab.close()
-        assert not faults
-
-    return open_page
 
 
 @pytest.fixture(scope="module")
@@ -117,6 +84,18 @@ def test_pages_fit_a_phone(opened, cars_lab):
         with opened(page.html, width=360) as tab:
             assert tab.evaluate("document.documentElement.scrollWidth") == 360
             assert tab.locator(".plot .xtitle").count() == plots
+
+
+def test_pages_load_in_firefox(firefox, cars_lab):
+    report = plumbfit.report(plumbfit.fit("log(price) ~ mileage + make", CARS), CARS)
+    for page in (report, cars_lab):
+        firefox.open(page.html)
+        shapes = """() => [...document.querySelectorAll(".js-plotly-plot")]
+            .map((plot) => plot.querySelectorAll(".trace").length)"""
+        assert min(firefox.evaluate(shapes)) > 0
+        assert not firefox.errors
+    firefox.open("<script>absent()</script><p>", ready="p")
+    assert firefox.errors == ["ReferenceError: absent is not defined"]
 
 
 def test_a_notebook_shows_the_page_in_a_frame(opened, cars_lab):
