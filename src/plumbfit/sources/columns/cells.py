@@ -161,7 +161,8 @@ def _coded_text(texts: pl.Series) -> tuple[Integers, pl.Series]:
     filled = physical.cast(pl.Int32).fill_null(-1) if physical.has_nulls() else physical
     codes = filled.to_numpy().view(np.int32)
     rows = np.full(codes.max(initial=-1) + 2, -1)  # one for each code, and a spare for the nulls
-    if len(rows) < 100 + len(codes) // 100:  # Polars lists a level as slowly as we pass 100 rows
+    # Polars lists a level as slowly as we pass 100 rows, and before 1.44 cannot list them.
+    if len(rows) < 100 + len(codes) // 100 and hasattr(categories, "to_series"):
         return codes, categories.to_series()
     rows[codes] = np.arange(len(codes))
     return codes, texts.gather(rows[:-1])

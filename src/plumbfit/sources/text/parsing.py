@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from itertools import compress
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -16,6 +16,7 @@ from plumbfit.sources.text.blocks import Block
 Form: TypeAlias = Literal["whole", ".", ",", "three places"]
 """How a column's numbers are written. A mark is one that some cell of the file has proved."""
 
+_IS_POLARS_1 = pl.__version__.startswith("1.")
 _PLAIN = {mark: re.compile(rf"[-+]?\d*({re.escape(mark)}\d*)?([eE][-+]?\d+)?") for mark in ".,"}
 _THREE_PLACES = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _WHOLE_WITH_POINT = re.compile(r"[-+]?[0-9]+\.0+")
@@ -109,15 +110,17 @@ def _read(
     names = [str(k) for k in sorted(types)]
     if not (text and types):
         return pl.DataFrame(schema={name: types[int(name)] for name in names})
+    layout: dict[str, Any] = {"missing_columns": "insert", "extra_columns": "ignore"}
+    if _IS_POLARS_1:  # which takes the width from the first row, and has no such options
+        text, layout = separator.join(f'"{k}"' for k in range(width)).encode() + b"\n" + text, {}
     query = pl.scan_csv(
         text,
-        has_header=False,
+        has_header=_IS_POLARS_1,
         separator=separator,
         schema={str(k): types.get(k, pl.String) for k in range(width)},
         ignore_errors=True,
         decimal_comma=decimal_comma,
         truncate_ragged_lines=True,
-        missing_columns="insert",
-        extra_columns="ignore",
+        **layout,
     )
     return query.select(names).collect()
