@@ -66,7 +66,8 @@ def test_logic_in_a_factor_and_its_sql(table, test):
     assert_allclose(model.coef, fit("y ~ x + t", table.assign(t=TESTS[test](table))).coef)
     table = table.astype({"year": "Int64"})
     table.loc[0, ["year", "region", "day"]] = None
-    scored = duckdb.connect().register("t", table).sql(f"select {model.to_sql()} from t").fetchall()
+    with duckdb.connect() as database:
+        scored = database.register("t", table).sql(f"select {model.to_sql()} from t").fetchall()
     assert_allclose(np.array(scored, float)[:, 0], model.predict(table))
 
 

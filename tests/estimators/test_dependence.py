@@ -32,7 +32,9 @@ def test_without_a_penalty_it_warns_once_by_name(repeated, estimator):
     assert [warning.filename for warning in caught] == [__file__]
 
 
-@pytest.mark.parametrize("estimator", [ours.LinearRegression(), ours.Ridge([1, 0]), ours.Lasso(0)])
+@pytest.mark.parametrize(
+    "estimator", [ours.LinearRegression(), ours.Ridge(np.array([1, 0])), ours.Lasso(0)]
+)
 def test_several_targets_warn_once(repeated, estimator):
     X, y = repeated
     with pytest.warns(PlumbfitWarning, match="twice = 2·a") as caught:

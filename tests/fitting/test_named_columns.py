@@ -16,7 +16,7 @@ from plumbfit.sklearn import LinearRegression
 
 TABLES = {
     "pandas": pd.DataFrame,
-    "nullable": lambda columns: pd.DataFrame(columns).convert_dtypes(),
+    "nullable": lambda columns: pd.DataFrame({name: pd.array(v) for name, v in columns.items()}),
     "Polars": pl.DataFrame,
     "Arrow": pa.table,
     "Arrow batch": pa.record_batch,

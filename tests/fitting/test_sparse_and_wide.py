@@ -28,7 +28,7 @@ def check_against_dense(X, y, **options):
 @pytest.mark.parametrize("store", [sparse.csr_array, sparse.csc_matrix, sparse.coo_array])
 @pytest.mark.parametrize("l2", [0, 0.01])
 def test_sparse_gives_the_dense_answer(rng, store, l2):
-    X = sparse.random_array((900, 30), density=0.1, rng=rng) @ sparse.diags_array(
+    X = sparse.random_array((900, 30), density=0.1, random_state=rng) @ sparse.diags_array(
         10.0 ** rng.integers(-3, 6, 30)
     )
     check_against_dense(
@@ -61,15 +61,12 @@ def test_reference_problems(name, l2):
         table = np.loadtxt(REFERENCE / "traps" / f"{name}.csv", delimiter=",", skiprows=1)
         check_against_dense(sparse.csr_array(table[:, :-1]), table[:, -1], l2=l2)
     else:
-        X, y = (
-            io.mmread(REFERENCE / "sparse" / f"{name}{part}.mtx", spmatrix=False)
-            for part in ("", "_rhs1")
-        )
+        X, y = (io.mmread(REFERENCE / "sparse" / f"{name}{part}.mtx") for part in ("", "_rhs1"))
         check_against_dense(X, y, intercept=False, l2=l2)
 
 
 def test_past_the_term_limit_sparse(rng, tmp_path):
-    X = sparse.random_array((40_000, 6000), density=0.001, rng=rng, format="csr")
+    X = sparse.random_array((40_000, 6000), density=0.001, random_state=rng, format="csr")
     y = X @ rng.standard_normal(6000) + 50 + rng.standard_normal(40_000)
     model = fit_arrays(X, y, l2=1e-5)
     errors = model.residuals(X, y)
@@ -87,7 +84,7 @@ def test_past_the_term_limit_sparse(rng, tmp_path):
 
 
 def test_a_sparse_matrix_large_enough_for_threads(rng):
-    X = sparse.random_array((100_003, 6000), density=0.001, rng=rng, format="csr")
+    X = sparse.random_array((100_003, 6000), density=0.001, random_state=rng, format="csr")
     y = X @ rng.standard_normal(6000) + 50 + rng.standard_normal(X.shape[0])
     weights = rng.uniform(0, 2, len(y))
     shares = weights / weights.sum()
@@ -129,7 +126,7 @@ def test_a_timestamp_among_more_columns_than_rows(rng, unit, store, l2):
 @pytest.mark.parametrize("width", [8, 5100])
 @pytest.mark.parametrize("origin", [2000, 1.7e14])
 def test_full_columns_in_a_sparse_matrix_fit_the_same_from_any_origin(rng, width, origin):
-    rest = sparse.random_array((20_000, width), density=4 / width, rng=rng)
+    rest = sparse.random_array((20_000, width), density=4 / width, random_state=rng)
     time = rng.integers(25, size=(20_000, 1)) * 1.0
     y = rest @ rng.standard_normal(width) + time[:, 0] + rng.standard_normal(20_000)
     near, far = (sparse.hstack([time + shift, rest, np.ones_like(time)]) for shift in (-12, origin))

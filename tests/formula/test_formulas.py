@@ -310,7 +310,7 @@ def test_a_formula_at_the_term_limit_parses():
         ({"y": [1, 2], "x": [[1], [2]]}, "one number"),
         (pd.DataFrame([[1, 2, 3]], columns=["y", "x", "x"]), "more than one column"),
         (np.ones((3, 2)), "fit_arrays"),
-        ([{"y": 1, "x": 2}], "must be a table"),
+        ([(1, 2)], "must be a table"),
         (iter([]), "no tables"),
         (None, "must be a table"),
     ],

@@ -166,7 +166,7 @@ def test_parameters_and_statements(pg, lite):
         Query("select * from sales where id < ?", lite, [50]),
         Query("select * from sales where id < %(most)s", pg.url, {"most": 50}),
         Query(statement, engine(pg.url)),
-        Query(text, Session(engine(f"sqlite:///{lite}".replace("#", "%23"))), {"most": 50}),
+        Query(text, Session(engine(sqlalchemy.URL.create("sqlite", database=lite))), {"most": 50}),
     ):
         assert fit("y ~ id", query).params == pytest.approx(fit("y ~ id", TABLE[:50]).params)
 

@@ -136,6 +136,12 @@ def test_a_stream_that_is_spent_broken_or_no_table(table):
     assert len(model.predict(duckdb.sql("select 1.0 as x where false"))) == 0
 
 
+def test_a_lazy_frame_that_fails_late_gives_no_fit():
+    rows = pl.LazyFrame({"x": [*map(str, range(300_000)), "oops"], "y": np.arange(300_001) % 7})
+    with pytest.raises(InputError, match="Cannot read the lazy frame"):
+        fit("y ~ x", rows.with_columns(pl.col("x").cast(int)))
+
+
 def test_a_relation_runs_once_and_needs_an_order_for_a_result_a_row():
     noisy = duckdb.sql("select x, 1 + 2 * x as y from (select random() as x from range(5000))")
     model = fit("y ~ center(x)", noisy)
