@@ -1,13 +1,15 @@
 """Event studies, and the design matrix."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from oracles import DEPENDENT, ROOT, quietly
+from oracles import DEPENDENT, REFERENCE, ROOT, quietly
 from term_checks import check_travels, least_squares
 
-from plumbfit import InputError, fit, fit_arrays, fit_groups, load
+from plumbfit import InputError, PlumbfitWarning, fit, fit_arrays, fit_groups, load
 
 PERIOD = "C(period, contr.treatment(-1))"
 OTHERS = [-3, -2, 0, 1, 2]
@@ -33,6 +35,13 @@ def test_the_baseline_is_left_out(study, kind, controls):
     assert_allclose(model.coef[-5:], effects_by_hand(study))
 
 
+@pytest.mark.needs_reference
+def test_absorbed_effects_equal_fixest():
+    case = json.loads((REFERENCE / "panel" / "expected.json").read_text())["event_study"]
+    model = fit(case["formula"], REFERENCE / "panel" / case["data"])
+    assert_allclose([model.coef, model.se], [case["coef"], case["se"]], rtol=1e-9)
+
+
 def test_with_no_other_term(study, tmp_path, engine):
     model = fit(f"y ~ {PERIOD}:treated", study)
     columns = (study.treated * (study.period == period) for period in OTHERS)
@@ -54,9 +63,10 @@ def test_other_terms_keep_every_level(study, terms):
     assert sum("[-1]" in term for term in fit(f"y ~ {terms}", study).terms) == 1
 
 
-def test_a_dose_gives_the_same_differences(study):
-    with quietly(DEPENDENT):
-        model = fit(f"y ~ C(unit) + C(period) + I(2 * treated):{PERIOD}", study)
+@pytest.mark.parametrize("controls", ["+ C(unit) + C(period)", "| unit + period"])
+def test_a_dose_gives_the_same_differences(study, controls):
+    with pytest.warns(PlumbfitWarning, match="NaN"):
+        model = fit(f"y ~ I(2 * treated):{PERIOD} {controls}", study)
     assert_allclose(2 * model.coef[-6:], np.insert(effects_by_hand(study), 2, np.nan))
 
 
@@ -84,6 +94,8 @@ def test_the_plot_shows_the_baseline(study):
     with quietly(DEPENDENT):
         shared = fit(f"y ~ C(unit) + {PERIOD} + treated:{PERIOD}", study)
     assert_allclose(plot.event_study(shared).data[0].y, effects_by_hand(study))
+    absorbed = fit(f"y ~ treated:{PERIOD} | unit + period", study)
+    assert_allclose(plot.event_study(absorbed).data[0].y, effects_by_hand(study))
     words = study.assign(period="<b>" + (study.period + 3).astype(str))
     figure = plot.event_study(fit("y ~ treated * period", words))
     assert figure.layout.xaxis.ticktext[0] == "&lt;b&gt;0"

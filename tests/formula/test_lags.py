@@ -1,5 +1,6 @@
 """lag, lead and diff, against the same fit on columns that a join made."""
 
+import json
 import pickle
 
 import dask
@@ -9,7 +10,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from oracles import DROPPED, quietly
+from oracles import DROPPED, REFERENCE, quietly
 from term_checks import effects_case
 
 import plumbfit
@@ -65,6 +66,36 @@ def test_any_expression(panel, lagged, joined):
     model, expected = fit(lagged, panel, **TIMING), fit(joined, panel)
     check(model, expected)
     assert_allclose(model.predict(panel), expected.predict(panel), rtol=1e-10)
+
+
+@pytest.mark.needs_reference
+def test_lags_with_absorbed_effects_equal_fixest():
+    case = json.loads((REFERENCE / "panel" / "expected.json").read_text())["lagged"]
+    path = REFERENCE / "panel" / case["data"]
+    model = fit(case["formula"], path, order=case["order"], panel=case["panel"])
+    robust = (model.with_cov(cov, path).se for cov in ("HC1", plumbfit.Cluster(case["panel"])))
+    expected = [case[name] for name in ("coef", "se", "se_hc1", "se_cluster_panel")]
+    assert_allclose([model.coef, model.se, *robust], expected, rtol=1e-10)
+    assert (model.n, model.r2_within) == (case["n"], pytest.approx(case["r2_within"], rel=1e-9))
+
+
+@pytest.mark.parametrize(
+    ("lagged", "joined"),
+    [
+        ("y ~ lag(x) + lag(g) | unit + t", "y ~ x1 + g1 | unit + t"),
+        ("y ~ x | z ~ lag(z) + lead(x, 2)", "y ~ x | z ~ z1 + x_2"),
+        ("diff(y) ~ x | t | lag(diff(y)) ~ lag(y, 2)", "I(y - y1) ~ x | t | I(y1 - y2) ~ y2"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*weak")
+def test_with_effects_and_as_instruments(panel, lagged, joined):
+    cov = plumbfit.Cluster("unit")
+    model, expected = fit(lagged, panel, **TIMING), fit(joined, panel)
+    check(model, expected)
+    check(model.with_cov(cov, panel), fit(joined, panel, cov=cov))
+    assert_allclose(model.predict(panel), expected.predict(panel), rtol=1e-9)
+    with pytest.raises(InputError, match="cannot be updated"):
+        model.update(panel)
 
 
 def test_a_missing_lag_is_counted_by_name():

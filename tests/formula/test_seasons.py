@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from oracles import DEPENDENT, quietly
 from term_checks import check_travels, effects_case, least_squares
 
-from plumbfit import InputError, fit
+from plumbfit import InputError, fit, select
 
 
 def parts_of(times):
@@ -104,6 +104,7 @@ def test_a_column_named_pi_hides_the_number(table, tmp_path, engine):
     assert model.terms[1] == "I(pi ** 2)"
     assert_allclose(model.coef, least_squares(rows.y, rows.x**2, rows.z))
     check_travels(model, table, tmp_path, engine)
+    assert select("I(x**2) ~ I(pi**2) + z", table).model.r2 == pytest.approx(1)
     table.rename(columns={"pi": "PI"}).to_csv(tmp_path / "t.csv")
     with pytest.raises(InputError, match="pi may be the number, or a column"):
         fit("y ~ I(pi**2)", tmp_path / "t.csv")

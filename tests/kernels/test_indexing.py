@@ -66,3 +66,10 @@ def test_many_levels_and_columns(rng):
     model = plumbfit.fit_arrays(X, y)
     assert_allclose(model.coef, least_squares(X, y))
     assert np.isfinite(model.se).all()
+
+
+def test_pieces_at_and_beyond_the_knots():
+    x, new = np.arange(9.0), np.array([-3.0, 0, 4, 8, 11])
+    for term in ("bs(x, 5)", "bs(x, 3, degree=1)"):
+        model = plumbfit.fit(f"y ~ {term}", {"x": x, "y": 2 * x + 1})
+        assert_allclose(model.predict({"x": new}), 2 * new + 1)

@@ -50,6 +50,7 @@ class Block:
     times: Times | None = None
     float32: frozenset[int] = frozenset()  # stored columns that came as float32, but no longer are
     effects: RowEffects | None = None  # each row's levels of any absorbed effects
+    offset: Floats | None = None  # which the target is less, and predictions get back
 
     @property
     def lines(self) -> int:
@@ -137,6 +138,7 @@ class Block:
             clusters=tuple(labels[rows] for labels in self.clusters),
             panel=None if self.panel is None else self.panel[rows],
             times=None if self.times is None else self.times[rows],
+            offset=None if self.offset is None else self.offset[rows],
             effects=self.effects and self.effects[rows],
         )
 

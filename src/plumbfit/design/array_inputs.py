@@ -31,6 +31,7 @@ class ArrayInputs:
 
     target = "y"
     transforms_target = False
+    offset = None
     n_dropped = 0
 
     @cached_property

@@ -20,6 +20,7 @@ from plumbfit.errors import InputError
 from plumbfit.formula.coding import ONES, TARGET, Coding, Key, Numbers, TermColumn, coding_of
 from plumbfit.formula.terms import Factor, Formula, Term
 from plumbfit.formula.transform import Scope, States, Transform
+from plumbfit.formula.transforms.arithmetic import add
 from plumbfit.sources.batch import Batch, missing_cells
 from plumbfit.sources.columns.conversion import high_part, level_for
 from plumbfit.sources.columns.kinds import Kind, Level, Need, Reading, Use
@@ -213,15 +214,19 @@ class Design:
             for numbers in self.dense_numbers
         }
         named = {Key(numbers): column for numbers, column in products.items()}
+        offset = self._offset(scope, checked)
         if with_target:
-            named[TARGET] = self.formula.target.transform.columns(scope)[0]
+            target = self.formula.target.transform
+            named[TARGET] = (
+                target.columns(scope)[0] if offset is None else add(target.column(scope), -offset)
+            )
         if checked:
             for key, column in named.items():
                 self._require_finite(key, column, batch)
         keys = [ONES, *(key for key, column in named.items() for _ in range(column.ndim))]
         dense = tuple(part for column in named.values() for part in np.atleast_2d(column))
         sparse = self._sparse(labels, products, keys, batch.rows) if labels else None
-        block = Block(batch.rows, len(keys), dense, None, sparse)
+        block = Block(batch.rows, len(keys), dense, None, sparse, offset=offset)
         if coarse := {name for name, uses in self._sources.items() if _has_float32(uses, batch)}:
             rounded = (
                 j for j, key in enumerate(keys) if any(name in coarse for name, _ in key.numbers)
@@ -229,6 +234,14 @@ class Design:
             block.float32 = frozenset(rounded)
         effects = {name: _effect(name, term, scope) for name, term in self.formula.effects.items()}
         return Encoded(block, keys, batch, labels, effects=effects)
+
+    def _offset(self, scope: Scope, checked: bool) -> Array | None:
+        if not (factor := self.formula.offset):
+            return None
+        values = factor.transform.column(scope)
+        if checked:
+            self._require_finite(Key(((factor.name, 0),)), values, scope.batch)
+        return values
 
     def _require_finite(self, key: Key, column: Array, batch: Batch) -> None:
         values = high_part(column)

@@ -17,6 +17,7 @@ from plumbfit.design.history import Timeline
 from plumbfit.design.inputs import Cell, widened
 from plumbfit.design.level_checks import refuse_twins
 from plumbfit.design.opening import Demand, open_source
+from plumbfit.design.readings import are_alike, contents_of, note_on
 from plumbfit.design.references import borne_out
 from plumbfit.design.role_columns import Binding, RoleColumns, named_columns
 from plumbfit.design.roles import NO_ROLES, Purpose, Roles, Unseen
@@ -147,6 +148,10 @@ class FormulaInputs:
         return not self.design.formula.target.is_plain
 
     @property
+    def offset(self) -> str | None:
+        return offset.name if (offset := self.design.formula.offset) else None
+
+    @property
     def weighted(self) -> bool:
         return self.settings.weights is not None
 
@@ -161,12 +166,14 @@ class FormulaInputs:
     def notes(self) -> list[str]:
         notes = [self.census.dropped_note] if self.census.dropped else []
         notes += [f"The rows are those where {self.settings.where}."] if self.settings.where else []
-        notes += filter(None, (_note_on(*item) for item in self.design.readings.items()))
+        notes += filter(None, (note_on(*item) for item in self.design.readings.items()))
         notes += [
             f"{name} has only one level, {found[0]!r}."
             for name, found in self.levels.items()
             if len(found) == 1
         ]
+        if self.offset:
+            notes.append(f"{self.offset} has a coefficient of 1. R² is of the target less it.")
         if self.transforms_target:
             notes.append(f"Predictions and residuals are on the scale of {self.target}.")
         return list(dict.fromkeys(notes))
@@ -305,7 +312,15 @@ class FormulaInputs:
             return "one has a formula and the other was fitted on arrays"
         mine, theirs = self.design, other.design
         shapes = [
-            (f.target, set(f.terms), f.intercept, f.effects, set(f.endogenous), set(f.instruments))
+            (
+                f.target,
+                f.offset,
+                set(f.terms),
+                f.intercept,
+                f.effects,
+                set(f.endogenous),
+                set(f.instruments),
+            )
             for f in (mine.formula, theirs.formula)
         ]
         if shapes[0] != shapes[1]:
@@ -320,8 +335,8 @@ class FormulaInputs:
                 and reading.kind != theirs.readings[use].kind
             ):
                 return f"the levels of {use.column} are of different kinds. Convert one's column"
-            if not _are_alike(reading, theirs.readings[use]):
-                held = (_held(r) for r in (reading, theirs.readings[use]))
+            if not are_alike(reading, theirs.readings[use]):
+                held = (contents_of(r) for r in (reading, theirs.readings[use]))
                 return "{} holds {} in one and {} in the other".format(use.column, *held)
         for key, state in mine.states.items():
             if state != theirs.states[key]:
@@ -339,35 +354,6 @@ class FormulaInputs:
 def _refuse_target(y: object) -> None:
     if y is not None:
         raise InputError("This model has a formula, so the table holds the target. Leave out y.")
-
-
-def _are_alike(first: Reading, second: Reading) -> bool:
-    if first.category or second.category:
-        return first.category == second.category
-    kinds = {Kind.NUMBER if r.kind is Kind.FLAG else r.kind for r in (first, second)}
-    measures = {r.unit or r.currency for r in (first, second)} - {None}
-    return len(kinds) == 1 and len(measures) <= 1
-
-
-def _held(reading: Reading) -> str:
-    if reading.category:
-        return "levels"
-    measure = reading.unit or reading.currency
-    return f"values in {measure}" if measure else f"{reading.kind} values"
-
-
-def _note_on(use: Use, reading: Reading) -> str | None:
-    if reading.category:
-        return None
-    if reading.kind in (Kind.DATE, Kind.PERIOD):
-        what = "a date" if reading.kind is Kind.DATE else "a period, whose first day is"
-        joint = "," if reading.kind is Kind.DATE else ""
-        return f"{use.column} is {what}{joint} counted in days since 1970-01-01 UTC."
-    if reading.kind is Kind.DURATION:
-        return f"{use.column} is a duration, counted in days."
-    if reading.unit == "%":
-        return f"{use.column} is in percent, and is read as a fraction: 12% is 0.12."
-    return f"{use.column} is read as a number of {reading.unit}." if reading.unit else None
 
 
 def _respelt(tally: Tally, spelling: Callable[[str, Level], Level]) -> Tally:

@@ -58,6 +58,10 @@ class Inputs(Protocol):
     def transforms_target(self) -> bool: ...
 
     @property
+    def offset(self) -> str | None:
+        """The name of what is taken off the target before it is fitted."""
+
+    @property
     def weighted(self) -> bool: ...
 
     @property

@@ -28,7 +28,7 @@ def learn_states(formula: Formula, reader: Batches, weights: Transform | None) -
     """Each pass serves every learner whose own arguments are ready."""
     states: dict[str, State] = {}
 
-    factors = (formula.target, *formula.factors.values()) if formula.learners else ()
+    factors = formula.all_factors if formula.learners else ()
     needed = [use for factor in factors for use in factor.transform.row_uses()]
     needed += weights.uses() if weights else []
 

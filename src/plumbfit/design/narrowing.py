@@ -11,6 +11,7 @@ from plumbfit.design.references import borne_out
 from plumbfit.design.tally import Tally
 from plumbfit.errors import InputError
 from plumbfit.formula.coding import TARGET, Piece
+from plumbfit.formula.expressions import pi_as_column
 from plumbfit.formula.grammar import parse
 from plumbfit.formula.terms import Factor, Formula, Term
 from plumbfit.sources.names import in_formula
@@ -68,7 +69,9 @@ def narrowed(
 def _with_terms(formula: Formula, terms: Sequence[Term]) -> Formula:
     right = [":".join(map(_spelt, term)) for term in terms]
     right = right if formula.intercept else ["0", *right]
-    return parse(f"{_spelt(formula.target)} ~ {' + '.join(right) or 1}")
+    right += [formula.offset.name] if formula.offset else []
+    text = f"{_spelt(formula.target)} ~ {' + '.join(right) or 1}"
+    return parse(pi_as_column(text) if "pi" in formula.mentioned else text)
 
 
 def _spelt(factor: Factor) -> str:

@@ -95,6 +95,7 @@ def _by_row(
     target, covered = np.sum(block.target_parts(), 0, float), np.full(block.rows, np.nan)
     if interval and (block.weights is not None or not weighted):
         # Weights that the model never had say what matters, and nothing of the noise.
+        block = replace(block, offset=None)  # as the target is less it
         _, lower, upper, *_ = interval(block if weighted else replace(block, weights=None))
         covered = np.where(np.isnan(lower), np.nan, (lower <= target) & (target <= upper))
     weights = np.broadcast_to(weights_of(block), block.rows)

@@ -185,6 +185,8 @@ class Writer(ABC):
             if effects.marks is not None:
                 apart = self.function("abs", self._of_levels(effects, effects.marks))
                 held.append(self.operator("<=", apart, UNCONNECTED_ABOVE))
+        if self._formula and (offset := self._formula.design.formula.offset):
+            score = self.operator("+", score, offset.transform.sql(self))
         if original := original_of(self._estimate, scale):
             score = original.written(self, score)
         for name, levels in self._formula.levels.items() if self._formula else ():

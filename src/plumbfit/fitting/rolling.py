@@ -81,6 +81,10 @@ def fit_rolling(
         formula, data, by, Roles(weights, order=order, where=where), na, None, MOST_ROWS
     )
     many.table.reader.require_fixed_order("A rolling fit")
+    if predictions and (offset := many.table.formula.offset):
+        raise InputError(
+            f"predictions cannot add {offset.name}. Take it off the target, as in I(y - x)."
+        )
     parts = many.scan(partial(Series.of, predictions), list.__iadd__)
     if duration and many.table.roles.order:
         duration.require_fitting(many.table.reader.readings[many.table.roles.order])

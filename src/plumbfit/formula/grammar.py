@@ -9,7 +9,8 @@ from typing import NamedTuple, TypeAlias
 from plumbfit.core.moments import TERM_LIMIT
 from plumbfit.errors import InputError
 from plumbfit.formula.expressions import MOST_NESTING, QUOTED, parse_expression
-from plumbfit.formula.terms import Factor, Formula, Term, width_of
+from plumbfit.formula.terms import Factor, Formula, Term, width_of, without_offsets
+from plumbfit.formula.transforms.offsets import Offset
 from plumbfit.sources.columns.kinds import Need
 
 MOST_CHARACTERS = 200_000
@@ -58,7 +59,7 @@ def _parse(text: str, dot: tuple[str, ...]) -> Formula:
         raise InputError(f'The formula {text[:200]!r} needs a target and a ~, as in "y ~ x".')
     target, expansion = _target(sides[0]), _Expansion(text, sides[1], dot)
     found = expansion.whole()
-    terms = tuple(sorted(filter(None, found.values()), key=len))
+    terms, offset = without_offsets(tuple(sorted(filter(None, found.values()), key=len)))
     _require_apart(target, terms, endogenous, instruments)
     terms += endogenous + instruments
     if not (found or others or expansion.has_dot):
@@ -73,7 +74,7 @@ def _parse(text: str, dot: tuple[str, ...]) -> Formula:
     named = (
         column for factor in (target, *expansion.factors.values()) for column in factor.columns
     )
-    return Formula(
+    formula = Formula(
         text,
         target,
         terms,
@@ -84,7 +85,13 @@ def _parse(text: str, dot: tuple[str, ...]) -> Formula:
         effects,
         endogenous,
         instruments,
+        offset=offset,
     )
+    if any(isinstance(transform, Offset) for transform in formula.transforms):
+        raise InputError(
+            "offset() must be a term of its own, before any |. For a product, write offset(a * b)."
+        )
+    return formula
 
 
 def _after_bars(

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, TypeAlias
+from functools import cached_property, partial, reduce
+from typing import Any, TypeAlias, cast
 
 from plumbfit.formula.transform import Learner, Reach, Transform
-from plumbfit.formula.transforms.arithmetic import Variable
+from plumbfit.formula.transforms.arithmetic import Constant, Operation, Variable
 from plumbfit.formula.transforms.categories import Category
 from plumbfit.formula.transforms.lags import Lag
+from plumbfit.formula.transforms.offsets import Offset
 from plumbfit.sources.columns.kinds import Level, Need, Use
 
 
@@ -59,6 +60,17 @@ def width_of(term: Term) -> int:
     return math.prod(len(factor.transform.suffixes) for factor in term)
 
 
+def without_offsets(terms: tuple[Term, ...]) -> tuple[tuple[Term, ...], Factor | None]:
+    """The other terms, and the offsets' sum."""
+    offsets = {t[0].name: t[0].transform for t in terms if not t[1:]}
+    found = {name: t.argument for name, t in offsets.items() if isinstance(t, Offset)}
+    if not found:
+        return terms, None
+    total = reduce(partial(Operation, "+"), found.values(), cast(Transform, Constant(0.0)))
+    others = tuple(term for term in terms if term[1:] or term[0].name not in found)
+    return others, Factor(" + ".join(found), total)
+
+
 @dataclass(frozen=True)
 class Formula:
     text: str
@@ -68,6 +80,7 @@ class Formula:
     dot: tuple[str, ...] | None  # the columns that `.` stands for; None without one
     mentioned: tuple[str, ...]  # every column named, even to be taken out
     absent: tuple[str, ...]  # terms that - takes out although they are not there
+    offset: Factor | None = field(default=None, kw_only=True)  # the sum of any offset()
     effects: Mapping[str, Term] = field(default_factory=dict, hash=False)  # absorbed, by name
     endogenous: tuple[Term, ...] = ()  # `terms` ends with these, and then
     instruments: tuple[Term, ...] = ()  # with these
@@ -98,13 +111,19 @@ class Formula:
 
     @cached_property
     def factors(self) -> dict[str, Factor]:
-        return {factor.name: factor for term in self.terms for factor in term}
+        """Those of the terms, and the offset."""
+        terms = (*self.terms, (self.offset,)) if self.offset else self.terms
+        return {factor.name: factor for term in terms for factor in term}
+
+    @property
+    def all_factors(self) -> tuple[Factor, ...]:
+        """With the target and the effects."""
+        return self.target, *self.factors.values(), *self.effect_factors
 
     @cached_property
     def transforms(self) -> list[Transform]:
         """All of them, inner ones first."""
-        factors = self.target, *self.factors.values(), *self.effect_factors
-        return [part for f in factors for part in f.transform.walk()]
+        return [part for f in self.all_factors for part in f.transform.walk()]
 
     @cached_property
     def learners(self) -> list[Learner[Any]]:
@@ -114,7 +133,7 @@ class Formula:
     def lags(self) -> list[Reach]:
         """What it reads of other rows."""
         is_lagged = any(isinstance(transform, Lag) for transform in self.transforms)
-        whole = (f.transform for f in (self.target, *self.factors.values()) if is_lagged)
+        whole = (f.transform for f in self.all_factors if is_lagged)
         return list(dict.fromkeys(reach for t in whole for reach in t.reaches() if reach.back))
 
     @cached_property

@@ -63,6 +63,8 @@ class Predictor:
 
     def predicted(self, block: Block) -> Floats:
         results = self.fitted(block)
+        if block.offset is not None:
+            results[0] += block.offset
         if self.original:
             results[0] = self.original.mean(results[0])
         return results
@@ -167,6 +169,8 @@ class Interval:
 
     def __call__(self, block: Block) -> Floats:
         results = self._on_target_scale(block)
+        if block.offset is not None:
+            results[:3] += block.offset
         if original := self.predictor.original:
             results[1:3] = original.ends(
                 results[0], results[1:3], None if self.sigma else self.reach

@@ -59,6 +59,8 @@ def explain(estimate: Estimate, learning_rate: float | None = None) -> Text:
         + (f", and {len(terms) - MOST_VARIABLES:,} more, not shown" if cut else "")
         + "."
     )
+    if offset := estimate.inputs.offset:
+        page.say(f"Here y is {estimate.inputs.target} less {offset}.")
     if estimate.effects:
         page.say(
             "Here X and y are what is left of the columns once the absorbed effects are fitted."

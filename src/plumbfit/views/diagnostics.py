@@ -47,7 +47,7 @@ def key(sample: Sample) -> list[str]:
 def panels(sample: Sample) -> list[Chart]:
     fitted, scaled = sample.target - sample.residuals, sample.scaled_residuals
     kind = "scaled residual" if sample.influence is None else "studentized residual"
-    along = f"fitted {sample.model.target}"
+    along = f"fitted {sample.target_name}"
 
     residuals = _scatter(sample, fitted, sample.residuals, along, "residual", zero=True)
     _add_trend(residuals, fitted, sample.residuals)

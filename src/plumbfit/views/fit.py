@@ -121,7 +121,7 @@ def _grid(variables: Variables, name: str) -> tuple[Floats, Combinations]:
 
 
 def effect(variables: Variables, name: str, level: float = 0.95) -> Chart:
-    sample, model = variables.sample, variables.sample.model
+    sample = variables.sample
     estimate, levels = sample.estimate, variables.levels(name)
     whole = len(fitted_names(variables)) == 1 and not estimate.effects
     values, (grid, means) = variables.values(name), _grid(variables, name)
@@ -131,7 +131,7 @@ def effect(variables: Variables, name: str, level: float = 0.95) -> Chart:
     with_noise = whole and not (levels or estimate.inputs.weighted or estimate.instruments)
     bands = {} if estimate.effects else _bands(means, level, with_noise)
 
-    figure = style.blank(name, model.target + ("" if whole else ", adjusted"))
+    figure = style.blank(name, sample.target_name + ("" if whole else ", adjusted"))
     if levels:
         values = values + np.random.default_rng(0).uniform(-0.25, 0.25, len(values))
     figure.add_scatter(
@@ -148,7 +148,7 @@ def effect(variables: Variables, name: str, level: float = 0.95) -> Chart:
     else:
         _add_curve(figure, _on_axis(variables, name, grid), curve, bands)
     if whole:
-        return Chart(figure, f"{model.target} against {name}")
+        return Chart(figure, f"{sample.target_name} against {name}")
     note = "The mean prediction over the other columns, with each row's residual added."
     if means.estimable.all():
         return Chart(figure, f"Partial effect of {name}", [note])
@@ -197,16 +197,16 @@ def _add_levels(
 
 def _level(variables: Variables) -> Chart:
     """With no column to draw against, the rows in their order."""
-    sample, model = variables.sample, variables.sample.model
+    sample = variables.sample
     x, y = sample.row_numbers, sample.target[sample.shown]
-    figure = style.blank("row", model.target)
+    figure = style.blank("row", sample.target_name)
     figure.add_scatter(x=x, y=y, mode="markers", marker=style.dots(sample.kept), name="rows")
     _add_curve(figure, x[[0, -1]], (y - sample.residuals[sample.shown])[[0, -1]], {})
-    return Chart(figure, f"{model.target} by row")
+    return Chart(figure, f"{sample.target_name} by row")
 
 
 def _surface(variables: Variables, names: list[str]) -> Chart:
-    sample, model = variables.sample, variables.sample.model
+    sample = variables.sample
     values = [variables.values(name) for name in names]
     sides = [np.linspace(column.min(), column.max(), _SURFACE_POINTS) for column in values]
     settings = {name: grid.ravel() for name, grid in zip(names, np.meshgrid(*sides), strict=True)}
@@ -217,7 +217,7 @@ def _surface(variables: Variables, names: list[str]) -> Chart:
             "The formula is undefined between the rows, so it has no surface. "
             f"Draw one column, with term={names[0]!r}."
         ) from error
-    figure = style.blank(*names, model.target)
+    figure = style.blank(*names, sample.target_name)
     figure.add_scatter3d(
         x=_on_axis(variables, names[0], values[0]),
         y=_on_axis(variables, names[1], values[1]),
@@ -238,4 +238,4 @@ def _surface(variables: Variables, names: list[str]) -> Chart:
         showscale=False,
         name="fit",
     )
-    return Chart(figure, f"{model.target} against {names[0]} and {names[1]}")
+    return Chart(figure, f"{sample.target_name} against {names[0]} and {names[1]}")

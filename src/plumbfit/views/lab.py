@@ -146,7 +146,9 @@ class _Slice:
         heights = line[:-2] + sample.residuals[shown]
         adjusted = len(model.terms) > 1 + self.intercept
         across = [*self.names[self.intercept :], "row"][0]
-        figure = style.blank(across, f"{model.target}, adjusted" if adjusted else model.target)
+        figure = style.blank(
+            across, f"{self.sample.target_name}, adjusted" if adjusted else self.sample.target_name
+        )
         dots = style.dots(sample.kept)
         figure.add_scatter(x=at[:-2], y=heights, mode="markers", marker=dots, hoverinfo="x+y")
         best = {"color": style.INK, "width": 2, "dash": "dash"}

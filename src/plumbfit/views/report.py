@@ -72,4 +72,5 @@ def _equation(estimate: Estimate) -> list[str]:
     ] or ["0"]
     more = ["+ …"] * (len(parts) > _MOST_IN_EQUATION)
     more += [f"+ effect of {name}" for name in estimate.effects.names] if estimate.effects else []
+    more += [f"+ {offset}"] if (offset := estimate.inputs.offset) else []
     return [f"{estimate.inputs.target} ≈", pieces[0].removeprefix("+ "), *pieces[1:], *more]

@@ -75,6 +75,12 @@ class Sample:
     def estimate(self) -> Estimate:
         return estimate_of(self.model)
 
+    @property
+    def target_name(self) -> str:
+        """Of what is drawn, from which any offset has been taken."""
+        offset = self.estimate.inputs.offset
+        return f"{self.model.target} less {offset}" if offset else self.model.target
+
     def __len__(self) -> int:
         return len(self.positions)
 

@@ -9,6 +9,7 @@ from plumbfit.formula.transforms import (
     bins,
     categories,
     lags,
+    offsets,
     polynomials,
     seasons,
     splines,
@@ -22,6 +23,7 @@ FUNCTIONS: Mapping[str, Callable[[Call], Transform]] = {
     **bins.FUNCTIONS,
     **seasons.FUNCTIONS,
     **lags.FUNCTIONS,
+    **offsets.FUNCTIONS,
 }
 
 _ELSEWHERE = {

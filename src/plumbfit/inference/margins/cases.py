@@ -13,7 +13,7 @@ from plumbfit.core.labels import Labels
 from plumbfit.design.design import Design, Levels
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.errors import InputError
-from plumbfit.formula.coding import Numbers
+from plumbfit.formula.coding import Key, Numbers
 from plumbfit.formula.transform import Scope
 from plumbfit.formula.transforms.categories import SumCoded
 from plumbfit.sources.batch import Batch
@@ -43,10 +43,12 @@ class Members(NamedTuple):
     codes: dict[str, Integers]
 
 
-def families_of(inputs: FormulaInputs) -> dict[Family, Members]:
+def families_of(inputs: FormulaInputs, with_offset: bool = False) -> dict[Family, Members]:
     found: dict[Family, list[list[int]]] = {}
     places = {name: {v: k for k, v in enumerate(levels)} for name, levels in inputs.levels.items()}
-    for feature, key in enumerate(inputs.keys[:-1]):
+    keys, offset = inputs.keys[:-1], inputs.design.formula.offset
+    keys += [Key(((offset.name, 0),))] if offset and with_offset else []
+    for feature, key in enumerate(keys):
         family = Family(key.numbers, tuple(name for name, _ in key.levels))
         found.setdefault(family, []).append([feature, *(places[n][v] for n, v in key.levels)])
     tables = {family: np.array(rows).T for family, rows in found.items()}

@@ -1,13 +1,14 @@
 """Means, contrasts and effects, as the columns of their tables."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
 from plumbfit.arrays import Array, Integers
 from plumbfit.checks import check_choice, check_number
+from plumbfit.core.factor import Line
 from plumbfit.design.encoder import FormulaRows
 from plumbfit.design.roles import Purpose, Role, Roles
 from plumbfit.errors import InputError
@@ -68,8 +69,16 @@ class Averaging:
         rows = inputs.rows(data, None, Purpose.AVERAGES, roles)
         return cls(estimate, Settable(inputs), rows, names, balanced)
 
+    @property
+    def _line(self) -> Line:
+        """With any offset as one more feature, which `_table` takes off again."""
+        line = self.estimate.line
+        if not self.settable.design.formula.offset:
+            return line
+        return replace(line, coef=np.append(line.coef, 1.0), shift=np.append(line.shift, 0.0))
+
     def means(self, column: str, at: object, original: Original | None = None) -> Means:
-        settable, line = self.settable, self.estimate.line
+        settable, line = self.settable, self._line
         name = settable.named(column)
         fixed = at if isinstance(at, Mapping) else {} if at is None else {name: at}
         given = {settable.named(key): values for key, values in fixed.items()}
@@ -88,7 +97,7 @@ class Averaging:
         ]
         (settings, places), count = settable.grid(axes), len(axes[-1].shown)
         require_room(len(settings), len(line.coef))
-        parts = families_of(settable.inputs), settings, line
+        parts = families_of(settable.inputs, with_offset=True), settings, line
         asked = MeanOnOriginal(*parts, original) if original else MeanRows(*parts)
         over = settable.balanced(profiles, axes) if self.balanced else self.rows
         groups, sums = gathered(over, asked.sums)
@@ -114,8 +123,8 @@ class Averaging:
         return order, {name: [keys[g][k] for g in picks] for k, name in enumerate(names)}
 
     def effects(self, columns: str | Sequence[str] | None, level: float) -> Columns:
-        settable, inputs, line = self.settable, self.settable.inputs, self.estimate.line
-        families, asked = families_of(inputs), list[MeanRows | MeanSlope]()
+        settable, inputs, line = self.settable, self.settable.inputs, self._line
+        families, asked = families_of(inputs, with_offset=True), list[MeanRows | MeanSlope]()
         names, levels, pairs = list[str](), list[str | None](), list[tuple[Integers, int] | None]()
         for name in self._variables(columns):
             if name in settable.steps or (name in settable.uses and settable.is_discrete(name)):
@@ -192,16 +201,18 @@ def _table(
     """A column of the user's that has one of the table's own names gains an underscore."""
     check_number("level", level, high=1, above=True)
     rows = averaged.rows.reshape(-1, averaged.rows.shape[-1])
-    found = Combinations(estimate, rows, averages=True)
-    statistics = Statistics.of(found, None if averaged.values is None else averaged.values.ravel())
+    features, offsets = np.hsplit(rows, [len(estimate.line.coef)])
+    found = Combinations(estimate, features, averages=True)
+    values = found.values + offsets.sum(axis=1) if averaged.values is None else averaged.values
+    statistics = Statistics.of(found, values.ravel())
     if original and statistics.se is not None:
         beside = original.smearing_error(statistics.values)
         statistics = statistics._replace(se=np.hypot(statistics.se, beside))
     table: Columns = {}
-    for name, values in keys.items():
+    for name, column in keys.items():
         while name in {*_STATISTICS, *own, *table}:
             name += "_"
-        table[name] = values
+        table[name] = column
     table |= own
     if not (found.estimable & found.supported).all():
         cells = (
