@@ -73,6 +73,8 @@ def with_few_effects(rows, columns):
 def squarish():
     for shape in (3000, 300), (3000, 1000), (6000, 3000):
         yield race("Ridge", *problem(*shape), 1.2, close(1e-11))
+    X, y = problem(3000, 1000)
+    yield race("Ridge", X + 1e3 * X[:, :1], y, 1, close(1e-4), ", correlated")
     near = close(1e-3)  # scikit-learn stops at its tol
     yield race("Lasso", *with_few_effects(5000, 500), 1.2, near, ", 20 effects", alpha=0.1)
     yield race("Lasso", *problem(5000, 500), 1.2, near, ", 500 effects", alpha=0.1)
@@ -94,6 +96,26 @@ def targets():
     yield race("Ridge", X, Y, 0.8, note=", float32, 100 targets")
     mine, theirs = (partial(lib.Ridge().fit(X, Y).predict, X) for lib in (ours, linear_model))
     yield Race("Its predict", mine, {"scikit-learn": theirs}, 0.8, close(1e-4))
+
+
+@group
+def sparse_columns():
+    rng = np.random.default_rng(0)
+    for name, rows, columns, density, params in [
+        ("Ridge", 6362, 1749, 0.033, {}),
+        ("Ridge", 6362, 1749, 0.033, {"tol": 1e-4}),
+        ("LinearRegression", 6362, 1749, 0.033, {}),
+        ("Ridge", 2052, 553, 0.01, {}),
+        ("Ridge", 200_000, 600, 0.01, {}),
+        ("Ridge", 500, 3000, 0.02, {}),
+        ("Lasso", 6362, 1749, 0.033, {"alpha": 0.02}),
+        ("Lasso", 6362, 1749, 0.033, {"alpha": 0.002}),
+    ]:
+        shape, normal = (rows, columns), rng.standard_normal
+        X = sparse.random_array(shape, density=density, format="csr", rng=rng, data_sampler=normal)
+        y = X[:, :20] @ normal(20) + 1 + normal(rows)
+        note = "".join([f", sparse ({density:.1%})", *(f", {k}={v}" for k, v in params.items())])
+        yield race(name, X, y, 0.8, close(1e-2), note, **params)
 
 
 @group

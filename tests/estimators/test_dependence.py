@@ -94,3 +94,13 @@ def test_long_integers_beside_floats(rng, estimator):
 @pytest.mark.parametrize("name", ours.__all__)
 def test_names_follow_scikit_learns_rules(name):
     check_dataframe_column_names_consistency(name, getattr(ours, name)())
+
+
+@pytest.mark.parametrize("targets", [1, 2])
+def test_the_shortest_fit_does_not_rest_on_the_first_columns(rng, targets):
+    X, Y = rng.normal(size=(30, 80)), rng.normal(size=(30, targets))
+    X[:, 1:29] = X[:, :1] + 1e-9 * X[:, 1:29]
+    expected = np.linalg.pinv(X - X.mean(axis=0), 1e-10) @ (Y - Y.mean(axis=0))
+    fitted = ours.LinearRegression().fit(X, Y)
+    np.testing.assert_allclose(fitted.coef_, expected.T, rtol=0, atol=1e-13)
+    np.testing.assert_allclose(fitted.predict(X), Y, rtol=0, atol=1e-12)

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import plumbfit
 from plumbfit import sklearn as ours
 from plumbfit.core.matrices import block_of
-from plumbfit.core.ridge_systems import ridge_system
+from plumbfit.core.ridge_choice import ridge_system
 
 KINDS = {
     "plain": lambda rng, X: X,
@@ -22,6 +22,8 @@ KINDS = {
     "float32": lambda rng, X: np.asfortranarray(X + 3, "f4"),
     "correlated": lambda rng, X: X + 2 * X[:, :1],
     "ill": lambda rng, X: X + 1e5 * X[:, :1],
+    "fairly ill": lambda rng, X: X + 300 * X[:, :1] + 10 ** rng.uniform(0, 6, X.shape[1]),
+    "one twin": lambda rng, X: np.c_[X[:, :1], X[:, :1] + 1e-4 * X[:, 1:2], X[:, 2:]],
     "huge": lambda rng, X: X * 1e120,
     "reversed": lambda rng, X: X[::-1],
 }
@@ -35,7 +37,8 @@ def table(estimator):
 def check_against_exact_sums(estimator, X, Y, w=None):
     """`partial_fit` always sums exactly, which other tests check against rational arithmetic."""
     exact = type(estimator)(**estimator.get_params()).partial_fit(X, Y, w)
-    lengths = np.linalg.norm(np.c_[np.ones(len(X)), X].astype(float), axis=0)
+    dense = X.toarray() if sparse.issparse(X) else X
+    lengths = np.linalg.norm(np.c_[np.ones(len(dense)), dense].astype(float), axis=0)
     for got, expected in zip(table(estimator.fit(X, Y, w)), table(exact), strict=True):
         assert scaled_digits(got, expected, lengths) >= 12
 
@@ -43,7 +46,15 @@ def check_against_exact_sums(estimator, X, Y, w=None):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
     ("rows", "columns", "targets"),
-    [(4100, 499, 1), (1100, 500, 1), (1100, 500, 4), (300, 500, 2)],
+    [
+        (4100, 499, 1),
+        (700, 160, 3),
+        (320, 160, 1),
+        (100, 160, 2),
+        (1100, 500, 1),
+        (1100, 500, 4),
+        (300, 500, 2),
+    ],
 )
 def test_twelve_digits(rng, kind, rows, columns, targets):
     X = KINDS[kind](rng, rng.normal(size=(rows, columns)))
@@ -55,12 +66,13 @@ def test_twelve_digits(rng, kind, rows, columns, targets):
 
 
 @pytest.mark.parametrize("once", [True, False])
-@pytest.mark.parametrize(("condition", "suffices"), [(2, True), (30, True), (1e4, False)])
+@pytest.mark.parametrize(("condition", "suffices"), [(2, True), (30, True), (1e4, None)])
 @pytest.mark.parametrize("tall", [True, False])
 def test_rounded_products_serve_where_they_should(rng, once, condition, suffices, tall):
     X = conditioned(rng, 900, 500, condition)
     X = X if tall else X.T
     y = X @ rng.normal(size=X.shape[1]) + 0.01 * rng.normal(size=len(X))
+    suffices = once and tall if suffices is None else suffices  # there, residuals can be exact
     coefs = ridge_system(block_of(X, y), True, 1e-9, once).coefs(np.array([1e-9]))
     assert (coefs is not None) == suffices
     exact = table(ours.Ridge(1e-9).partial_fit(X, y))
@@ -205,7 +217,7 @@ def test_a_path_on_a_working_set_equals_single_fits(rng):
         assert_allclose(errors, np.mean((y[130:] - single.predict(X[130:])) ** 2), rtol=1e-9)
 
 
-def check_left_out(X, y, alphas, w=None, intercept=True, store=np.asarray):
+def check_left_out(X, y, alphas, w=None, intercept=True, store=np.asarray, tol=1e-9):
     """Against refits without each of a few rows, from exact sums."""
     fitted = ours.RidgeCV(alphas, fit_intercept=intercept, store_cv_results=True)
     fitted.fit(store(X), y, w)
@@ -217,7 +229,7 @@ def check_left_out(X, y, alphas, w=None, intercept=True, store=np.asarray):
             refit = ours.Ridge(alpha, fit_intercept=intercept)
             refit.partial_fit(X[others], y[others], w[others])
             error = abs(y[row] - refit.predict(X[[row]])[0])
-            assert np.sqrt(square / w[row]) == pytest.approx(error, abs=1e-9 * (y.std() + error))
+            assert np.sqrt(square / w[row]) == pytest.approx(error, abs=tol * (y.std() + error))
 
 
 @pytest.mark.parametrize("unit", [1, 1e3, 1e6])
@@ -248,8 +260,10 @@ def test_leave_one_out_over_a_vast_range_of_alphas(rng):
 
 
 def test_leave_one_out_that_rounding_would_decide_is_refused(rng):
+    X, y = rng.normal(size=(20, 30)) * 1e13, rng.normal(size=20)
     with pytest.raises(plumbfit.InputError, match="lost in rounding"):
-        ours.RidgeCV().fit(rng.normal(size=(20, 30)) * 1e13, rng.normal(size=20))
+        ours.RidgeCV().fit(sparse.csr_array(X), y)
+    check_left_out(X, y, [0.1, 1.0])  # dense rows have a way in which nothing cancels
     X = rng.normal(size=(20, 5001)) * 1e6
     with pytest.raises(plumbfit.InputError, match="lost in rounding"):
         ours.RidgeCV().fit(X[[0, *range(20)]], rng.normal(size=21))
@@ -272,3 +286,20 @@ def test_values_too_small_for_float32(rng):
     X = rng.normal(size=(1500, 500))
     y = X.sum(axis=1)
     assert_allclose(ours.Ridge().fit(X * 1e-50, y).coef_ * 1e50, X.T @ (y - y.mean()), atol=1e-8)
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("shape", [(40, 39), (40, 100), (10, 30), (100, 150)])
+def test_leave_one_out_keeps_twelve_digits_on_small_wide_data(rng, shape, store):
+    X, y = (rng.normal(size=shape) + 1) * 10, rng.normal(size=shape[0])
+    check_left_out(X, y, [0.1, 1.0, 10.0, 100.0], store=store, tol=1e-12)
+
+
+@pytest.mark.parametrize("columns", [600, 5100])
+@pytest.mark.parametrize("alpha", [0.0, 1.0])
+def test_equal_rows_with_vast_opposite_targets(rng, columns, alpha):
+    X, y, w = rng.normal(size=(20, columns)), rng.normal(size=20), np.r_[1, 2, np.ones(18)]
+    X[1], y[:2] = X[0], 0.0
+    apart = y + np.r_[2e10, -1e10, np.zeros(18)]
+    got, expected = (table(ours.Ridge(alpha).fit(X, target, w)) for target in (apart, y))
+    assert scaled_digits(got, expected, 1.0) >= 12

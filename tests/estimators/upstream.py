@@ -16,12 +16,17 @@ from plumbfit import sklearn as ours
 FOLDER = Path(linear_model.__file__).parent / "tests"
 FILES = [
     "test_base.py",
+    "test_bayes.py",
     "test_common.py",
     "test_coordinate_descent.py",
+    "test_huber.py",
+    "test_least_angle.py",
     "test_ransac.py",
     "test_ridge.py",
+    "test_sag.py",
     "test_sgd.py",
     "test_sparse_coordinate_descent.py",
+    "test_theil_sen.py",
 ]
 
 if __name__ == "__main__":

@@ -195,9 +195,8 @@ class LeastSquares(Quadratic):
     def exact_line(self, minimum_norm: bool = False) -> Line:
         """The minimiser of a smooth objective: the shortest, or with no dependent column."""
         factor = self.penalised_factor
-        line = factor.line()
         # An l2 that is lost in rounding has the shortest solution as its limit.
-        return shortest(line, factor) if minimum_norm or self.penalty.l2 else line
+        return shortest(factor) if minimum_norm or self.penalty.l2 else factor.line()
 
     def terms_of(self, features: Floats) -> Floats:
         """From one entry a feature, the ones always first, to one a term."""

@@ -10,7 +10,7 @@ wants only coefficients.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -62,6 +62,11 @@ class Cholesky:
     def error(self) -> float:
         """The most that a solution is out, as a fraction of its size."""
         return _ROUNDINGS * float(np.finfo(self.upper.dtype).epsneg) * self.condition
+
+    def before_centring(self, means: Floats, weight: float) -> Self:
+        """With ‖G‖₂ taken before these means came out, as rounding was beside those sums."""
+        removed = weight * float(np.square(means / self.lengths).sum())
+        return replace(self, condition=self.condition + removed * self.amplification)
 
     def solve(self, sides: Floats) -> Floats:
         """G⁻¹·sides, for a column of sides or several."""

@@ -60,8 +60,9 @@ def _residual_combination(moments: Moments, intercept: bool, l2: float) -> Float
     return np.concatenate([[means[:-1] @ slopes - means[-1]], -slopes, [1.0]])
 
 
-def _refined(moments: Moments, block: Block, combination: Floats) -> Moments:
-    reader, size = Pass(block), moments.size
+def true_products(block: Block, frame: Floats, combination: Floats) -> Floats:
+    """Σ w·z·r for each framed column z, and then Σ w·r², where r is this combination of them."""
+    reader, size = Pass(block), block.size
 
     def of_span(span: tuple[int, int]) -> list[Floats]:
         lanes = np.zeros((2, size + 1, LANES))
@@ -75,7 +76,7 @@ def _refined(moments: Moments, block: Block, combination: Floats) -> Moments:
             reader.weighted,
             span[0],
             span[1],
-            moments.frame,
+            frame,
             combination,
             lanes,
             *work,
@@ -83,7 +84,12 @@ def _refined(moments: Moments, block: Block, combination: Floats) -> Moments:
         return list(lanes)
 
     parts: list[Floats] = fold(of_span, block.spans(size, overhead=1e4 * size), operator.add)
-    *true_pulls, true_sum = map(math.fsum, np.hstack(parts).tolist())
+    return np.array(list(map(math.fsum, np.hstack(parts).tolist())))
+
+
+def _refined(moments: Moments, block: Block, combination: Floats) -> Moments:
+    size = moments.size
+    *true_pulls, true_sum = true_products(block, moments.frame, combination).tolist()
     pulls, value = combination[None].copy(), np.empty(1)
     forms.evaluate(
         moments.symmetric(), Moments.empty(size).frame, 1.0, pulls, value, np.empty((2, 2, size))

@@ -13,41 +13,26 @@ import numpy as np
 
 from plumbfit.arrays import Array, Flags, Floats
 from plumbfit.core.blas import pieces, serial_blas
-from plumbfit.core.doubles import split_integers
-from plumbfit.core.moments import TERM_LIMIT, tolerances_of
-from plumbfit.core.precision import FROM_COLUMNS, Cholesky, centred_factor, is_worth_rounding
+from plumbfit.core.matrices import with_targets
+from plumbfit.core.moments import Moments, tolerances_of
+from plumbfit.core.precision import (
+    Cholesky,
+    centred_factor,
+)
+from plumbfit.core.refinement import true_products
 from plumbfit.core.rows import Block
 from plumbfit.core.threads import fold
 
-_TOLERANCE = 5e-13
-_ROUNDING = 2.0**-53
+TOLERANCE = 5e-13
+ROUNDING = 2.0**-53
 _MOST_STEPS = 8
 _ORIGIN_ROWS = 64
 _SUMMED_AT_ONCE = 4096  # rows or columns, which is enough for BLAS to reach its speed
 _CACHED_VALUES = 1 << 18
+_EXACTING_FROM, _MOST_AMPLIFICATION = 300, 1e10
 _ALL = slice(None)
 
 _Sums: TypeAlias = tuple[Array, ...]
-
-
-def ridge_system(block: Block, intercept: bool, alpha: float, once: bool) -> "RidgeSystem | None":
-    """For a block (X, y), if it suits. With `once`, the products serve one solution alone."""
-    if len(block.dense) != 2 or block.sparse:
-        return None
-    X, y = block.dense
-    (rows, width), Y = X.shape, y.reshape(block.rows, -1)
-    if min(rows, width) > TERM_LIMIT or split_integers(X) is not X or split_integers(y) is not y:
-        return None
-    if width < FROM_COLUMNS or not _are_ordinary(Y, block.weights):
-        return None
-    weight = rows if block.weights is None else float(block.weights.sum(dtype=float))
-    if not is_worth_rounding(block, width, intercept, alpha / weight):
-        return None
-    if rows <= width:
-        return RowSystem(X, Y, block.weights, intercept)
-    # Float32 halves the cost of the products, for about two more passes with each target.
-    single = once and width > 450 + 24 * Y.shape[1]
-    return ColumnSystem(X, Y, block.weights, intercept, np.float32 if single else np.float64)
 
 
 class RidgeSystem(ABC):
@@ -65,12 +50,16 @@ class RidgeSystem(ABC):
         shares = np.ones(len(X)) if weights is None else weights.astype(float)
         with np.errstate(all="ignore"):
             self.roots, self.weight = np.sqrt(shares), float(shares.sum())
-            marks = (np.arange(_ORIGIN_ROWS) + 0.5) / _ORIGIN_ROWS * self.weight
-            picks = np.searchsorted(shares.cumsum()[:-1], marks)
-            self.origin, self.offsets = (_origin(part[picks]) * intercept for part in (X, Y))
+            self.origin, self.offsets = self._origins(Y, shares)
             self.Y: Floats = np.subtract(Y, self.offsets, dtype=float)
             if self.weighted:
                 self.Y *= self.roots[:, None]
+
+    def _origins(self, Y: Array, shares: Floats) -> tuple[Floats, Floats]:
+        """Of the columns, and of the targets."""
+        marks = (np.arange(_ORIGIN_ROWS) + 0.5) / _ORIGIN_ROWS * self.weight
+        picks = np.searchsorted(shares.cumsum()[:-1], marks)
+        return _origin(self.X[picks]) * self.intercept, _origin(Y[picks]) * self.intercept
 
     def coefs(self, alphas: Floats) -> Floats | None:
         """targets × terms, each at its own alpha."""
@@ -80,7 +69,9 @@ class RidgeSystem(ABC):
                 targets = alphas == alpha
                 if (unknowns := self._refined(alpha, targets)) is None:
                     return None
-                levels, slopes = self._lines(unknowns, targets)
+                if (lines := self._lines(unknowns, targets)) is None:
+                    return None
+                levels, slopes = lines
                 table[targets, 0] = self.offsets[targets] + (levels - self.origin @ slopes)
                 table[targets, 1:] = slopes.T
         return table[:, 1 - self.intercept :] if np.isfinite(table).all() else None
@@ -91,14 +82,14 @@ class RidgeSystem(ABC):
             return None
         unknowns = step = self._step(factor, self._sides(targets))
         for _ in range(_MOST_STEPS):
-            sizes = _TOLERANCE * _sizes(unknowns, factor)
+            sizes = TOLERANCE * _sizes(unknowns, factor)
             if not (self._noise(factor, unknowns, targets) <= sizes).all():
                 return None
             # Products in float32 may have underflowed to nothing, so they never stand unchecked.
             is_checked = step is not unknowns or self.dtype is np.float64
             if is_checked and (factor.error * _sizes(step, factor) <= sizes).all():
                 return unknowns
-            step = self._step(factor, self._residuals(unknowns, alpha, targets))
+            step = self._step(factor, self._residuals(factor, unknowns, alpha, targets))
             unknowns = unknowns + step
         return None
 
@@ -121,8 +112,10 @@ class RidgeSystem(ABC):
         """The residuals of the equations when every unknown is zero."""
 
     @abstractmethod
-    def _residuals(self, unknowns: Floats, alpha: float, targets: Flags) -> Floats:
-        """From the data itself, in float64."""
+    def _residuals(
+        self, factor: Cholesky, unknowns: Floats, alpha: float, targets: Flags
+    ) -> Floats:
+        """From the data itself."""
 
     @abstractmethod
     def _step(self, factor: Cholesky, residuals: Floats) -> Floats: ...
@@ -132,8 +125,8 @@ class RidgeSystem(ABC):
         """The error that rounding in the residuals leaves, however many steps are taken."""
 
     @abstractmethod
-    def _lines(self, unknowns: Floats, targets: Flags) -> tuple[Floats, Floats]:
-        """The fits at the origin, and the slopes."""
+    def _lines(self, unknowns: Floats, targets: Flags) -> tuple[Floats, Floats] | None:
+        """The fits at the origin, and the slopes; None if these have too few digits."""
 
 
 class ColumnSystem(RidgeSystem):
@@ -167,6 +160,14 @@ class ColumnSystem(RidgeSystem):
         """Of the columns, less the origin; zeros without an intercept."""
         return np.asarray(self._products[1] / self.weight)
 
+    def covariances(self) -> tuple[Floats, Floats]:
+        """Mean products about the means: of the columns with each other, and with the targets."""
+        squares, _, cross = self._products
+        means, levels = self.means, self.roots @ self.Y
+        matrix = squares / self.weight
+        matrix -= np.outer(means, means)
+        return matrix, (cross - np.outer(means, levels)) / self.weight
+
     def factor(self, alpha: float) -> Cholesky | None:
         squares, totals, _ = self._products
         factor = centred_factor(squares, totals, self.weight, alpha)
@@ -185,7 +186,9 @@ class ColumnSystem(RidgeSystem):
     def _sides(self, targets: Flags) -> Floats:
         return self.sides[:, targets]
 
-    def _residuals(self, unknowns: Floats, alpha: float, targets: Flags) -> Floats:
+    def _residuals(
+        self, factor: Cholesky, unknowns: Floats, alpha: float, targets: Flags
+    ) -> Floats:
         rest = self.Y[:, targets] - np.outer(self.roots, unknowns[0])
 
         def of_rows(rows: slice) -> _Sums:
@@ -205,10 +208,79 @@ class ColumnSystem(RidgeSystem):
 
     def _noise(self, factor: Cholesky, unknowns: Floats, targets: Flags) -> Floats:
         unpenalised = (np.sqrt(self._products[0].diagonal()) / factor.lengths).max()
-        return np.asarray(_ROUNDING * factor.amplification * unpenalised * self._lengths[targets])
+        return np.asarray(ROUNDING * factor.amplification * unpenalised * self._lengths[targets])
 
     def _lines(self, unknowns: Floats, targets: Flags) -> tuple[Floats, Floats]:
         return unknowns[0], unknowns[1:]
+
+
+class ExactingSystem(ColumnSystem):
+    """With residuals in double-double where columns are correlated, at a pass for each target."""
+
+    def __init__(self, block: Block, intercept: bool, dtype: type[np.floating]) -> None:
+        X, y = block.dense
+        super().__init__(X, y.reshape(block.rows, -1), block.weights, intercept, dtype)
+        self._block = block
+
+    def _refined(self, alpha: float, targets: Flags) -> Floats | None:
+        unknowns = super()._refined(alpha, targets)
+        if unknowns is not None or self.dtype is np.float64:
+            return unknowns
+        if not self._products[0].diagonal().max() < alpha * _MOST_AMPLIFICATION:
+            return None  # a second attempt could fail too
+        self.dtype = np.float64
+        for name in "_products", "sides":
+            vars(self).pop(name, None)
+        return super()._refined(alpha, targets)
+
+    def _is_exacting(self, factor: Cholesky) -> bool:
+        return _EXACTING_FROM < factor.amplification < _MOST_AMPLIFICATION
+
+    def _residuals(
+        self, factor: Cholesky, unknowns: Floats, alpha: float, targets: Flags
+    ) -> Floats:
+        if not self._is_exacting(factor):
+            return super()._residuals(factor, unknowns, alpha, targets)
+        residuals = np.empty_like(unknowns)
+        for k, target in enumerate(np.flatnonzero(targets).tolist()):
+            block, slopes = with_targets(self._block, target).counted(), unknowns[1:, k]
+            constant = self.offsets[target] + (unknowns[0, k] - self.origin @ slopes)
+            combination = np.concatenate([[-constant], -slopes, [1.0]])
+            pulls = true_products(block, Moments.empty(block.size).frame, combination)[:-2]
+            residuals[:, k] = pulls - np.append(0.0, self.origin * pulls[0] + alpha * slopes)
+        return residuals
+
+    def _noise(self, factor: Cholesky, unknowns: Floats, targets: Flags) -> Floats:
+        if not self._is_exacting(factor):
+            return super()._noise(factor, unknowns, targets)
+        # The columns are read unshifted, so what is left is of second order in their distance.
+        reach = 1 + np.abs(self.origin / factor.lengths).sum() * np.sqrt(self.weight)
+        sizes = self._lengths[targets] + np.abs(self.offsets[targets]) * np.sqrt(self.weight)
+        sizes += reach * _sizes(unknowns, factor)
+        return np.asarray(16 * ROUNDING**2 * factor.amplification * reach * sizes)
+
+
+class MomentSystem(ColumnSystem):
+    """With its products read from moments."""
+
+    def __init__(self, block: Block, intercept: bool, moments: Moments) -> None:
+        self.moments = moments
+        self._framed = moments if intercept else moments.reframed(0.0, moments.scale)
+        X, y = block.dense
+        super().__init__(X, y.reshape(block.rows, -1), block.weights, intercept)
+
+    def _origins(self, Y: Array, shares: Floats) -> tuple[Floats, Floats]:
+        origin, offsets = np.split(self._framed.shift[1:], [self.X.shape[1]])
+        return origin, offsets
+
+    @cached_property
+    def _products(self) -> _Sums:
+        sums, end = self._framed.sums[0] / self._framed.weight_scale, 1 + len(self.origin)
+        return sums[1:end, 1:end], sums[1:end, 0] * self.intercept, sums[end:, 1:end].T
+
+    def factor(self, alpha: float) -> Cholesky | None:
+        factor = super().factor(alpha)
+        return factor and factor.before_centring(self.means, self.weight)
 
 
 class RowSystem(RidgeSystem):
@@ -244,7 +316,9 @@ class RowSystem(RidgeSystem):
     def _sides(self, targets: Flags) -> Floats:
         return self.centred(self.Y[:, targets])
 
-    def _residuals(self, unknowns: Floats, alpha: float, targets: Flags) -> Floats:
+    def _residuals(
+        self, factor: Cholesky, unknowns: Floats, alpha: float, targets: Flags
+    ) -> Floats:
         def of_columns(columns: slice) -> _Sums:
             part = self._part(_ALL, columns)
             return (part @ (part.T @ unknowns),)
@@ -257,9 +331,9 @@ class RowSystem(RidgeSystem):
 
     def _noise(self, factor: Cholesky, unknowns: Floats, targets: Flags) -> Floats:
         # With a margin, as the intercept gathers the errors of all the slopes.
-        return 4 * _ROUNDING * factor.condition * _sizes(unknowns, factor)
+        return 4 * ROUNDING * factor.condition * _sizes(unknowns, factor)
 
-    def _lines(self, unknowns: Floats, targets: Flags) -> tuple[Floats, Floats]:
+    def _lines(self, unknowns: Floats, targets: Flags) -> tuple[Floats, Floats] | None:
         slopes = np.empty((len(self.origin), unknowns.shape[1]))
 
         def of_columns(columns: slice) -> _Sums:
@@ -267,10 +341,14 @@ class RowSystem(RidgeSystem):
             return (self.roots @ part @ np.matmul(part.T, unknowns, out=slopes[columns]),)
 
         (fitted,) = _summed(of_columns, len(slopes), _SUMMED_AT_ONCE)
+        # Rows that repeat, with targets far apart, have vast unknowns that cancel.
+        parts = self._products.diagonal() @ unknowns**2
+        if not ((4 * ROUNDING / TOLERANCE) ** 2 * parts <= np.vecdot(slopes.T, slopes.T)).all():
+            return None
         return (self.roots @ self.Y[:, targets] - fitted) / self.weight, slopes
 
 
-def _are_ordinary(Y: Array, weights: Array | None) -> bool:
+def are_ordinary(Y: Array, weights: Array | None) -> bool:
     """Whether their sizes are far from the ends of float64, and no weight is negligible."""
     sizes = np.maximum(Y.max(axis=0), -Y.min(axis=0).astype(float))
     if weights is not None:

@@ -18,8 +18,4 @@ class SeveralTargets:
 
     def coefs(self) -> Floats:
         """targets × terms: each one's shortest coefficients."""
-        factor = self.factor
-        coefs = factor.target_coefs()
-        if not factor.full_rank:
-            coefs = shortest_coefs(coefs.T, factor).T
-        return coefs[:, 1 - factor.intercept :]
+        return shortest_coefs(self.factor)[:, 1 - self.factor.intercept :]

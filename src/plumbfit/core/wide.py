@@ -1,7 +1,7 @@
 """Least squares with too many terms for moments. Each evaluation goes back to the rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -40,6 +40,7 @@ class WideLeastSquares:
     block: Block
     intercept: bool
     penalty: Penalty
+    _last: dict[bytes, Floats] = field(default_factory=dict, repr=False, compare=False, init=False)
 
     loss_underflows = False  # `of` refuses such a target
 
@@ -205,8 +206,12 @@ class WideLeastSquares:
         return Line(full, np.append(0.0, self.origin), float(level))
 
     def _residuals(self, coef: Floats) -> Floats:
-        line = self.line(coef)
-        residuals: Floats = self.y - (line.level - self.offset) - self.times(line.coef[1:])
+        """Solvers ask for the loss and the gradient in turn, so the last answer is kept."""
+        if (residuals := self._last.get(key := coef.tobytes())) is None:
+            line = self.line(coef)
+            residuals = self.y - (line.level - self.offset) - self.times(line.coef[1:])
+            self._last.clear()
+            self._last[key] = residuals
         return residuals
 
     def easy_gain(self, coef: Floats) -> float:

@@ -2,7 +2,7 @@
 
 import math
 
-from plumbfit.arrays import Floats
+from plumbfit.arrays import Floats, Integers
 from plumbfit.kernels.compiler import kernel, routine
 from plumbfit.kernels.memory import at, load_first
 from plumbfit.kernels.simd import LANES, fma, full, larger, total
@@ -41,14 +41,20 @@ def sweep(
 
 
 @routine
-def _solve(upper: Floats, values: Floats) -> None:
-    """values ← (UᵀU)⁻¹·values."""
-    size = len(values)
-    for j in range(size):
+def _solve_transposed(upper: Floats, values: Floats) -> None:
+    """values ← U⁻ᵀ·values. Here and below, U is as much of `upper` as there are values."""
+    for j in range(len(values)):
         value = values[j] = values[j] / upper[j, j]
         row, later = upper[j, j + 1 :], values[j + 1 :]
         for k in range(len(later)):
             later[k] -= value * row[k]
+
+
+@routine
+def _solve(upper: Floats, values: Floats) -> None:
+    """values ← (UᵀU)⁻¹·values."""
+    size = len(values)
+    _solve_transposed(upper, values)
     for j in range(size - 1, -1, -1):
         lanes = full(0.0, 1)
         for k in range(j + 1, size, LANES):
@@ -58,21 +64,53 @@ def _solve(upper: Floats, values: Floats) -> None:
 
 
 @routine
-def _drop(upper: Floats, gone: int) -> None:
+def _drop(upper: Floats, members: Integers, gone: int) -> None:
     """Make U that of the matrix with this row and column from the identity, by rotations."""
-    for j in range(gone + 1, len(upper)):
+    for j in range(gone + 1, len(members)):
         length = math.hypot(upper[j, j], upper[gone, j])
         cosine, sine = upper[j, j] / length, upper[gone, j] / length
-        row, spare = upper[j, j:], upper[gone, j:]
+        row, spare = upper[j, j : len(members)], upper[gone, j : len(members)]
         for k in range(len(row)):
             row[k], spare[k] = cosine * row[k] + sine * spare[k], cosine * spare[k] - sine * row[k]
-    for j in range(len(upper)):
+    for j in range(len(members)):
         upper[j, gone] = upper[gone, j] = 0.0
-    upper[gone, gone] = 1.0
+    upper[gone, gone], members[gone] = 1.0, -1
 
 
 @kernel
-def settle(upper: Floats, ridge: float, slack: Floats, u: Floats, step: Floats) -> None:
+def refactor(
+    upper: Floats,
+    members: Integers,
+    known: int,
+    matrix: Floats,
+    diagonal: Floats,
+    u: Floats,
+    work: Floats,
+) -> bool:
+    """From the factor for the first `known` members, make that for all those whose u is not zero.
+
+    A member is a row of the matrix, or −1 once it is dropped. False if a pivot is lost.
+    """
+    for place in range(known):
+        if members[place] >= 0 and u[members[place]] == 0.0:
+            _drop(upper, members[:known], place)
+    for place in range(known, len(members)):
+        column, pivot = work[:place], diagonal[members[place]]
+        for j in range(place):
+            column[j] = matrix[members[place], members[j]] if members[j] >= 0 else 0.0
+        _solve_transposed(upper, column)
+        for j in range(place):
+            upper[j, place], pivot = column[j], pivot - column[j] * column[j]
+        if not pivot > 0.0:
+            return False
+        upper[place, place] = math.sqrt(pivot)
+    return True
+
+
+@kernel
+def settle(
+    upper: Floats, members: Integers, ridge: float, slack: Floats, u: Floats, step: Floats
+) -> None:
     """Move u by H⁻¹·slack, but hold each variable that reaches zero there, and aim again.
 
     UᵀU is H + ridge·I. All the arrays are overwritten.
@@ -91,4 +129,4 @@ def settle(upper: Floats, ridge: float, slack: Floats, u: Floats, step: Floats) 
         if first < 0:
             return
         u[first] = slack[first] = 0.0
-        _drop(upper, first)
+        _drop(upper, members, first)

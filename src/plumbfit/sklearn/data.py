@@ -7,12 +7,14 @@ from itertools import pairwise
 import numpy as np
 from sklearn.model_selection import check_cv
 
-from plumbfit.arrays import Array, Picks
-from plumbfit.core.moments import Moments
+from plumbfit.arrays import Array, Floats, Picks
+from plumbfit.core.moments import Grade, Moments
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.projection import Projection
-from plumbfit.core.ridge_systems import RidgeSystem, ridge_system
+from plumbfit.core.ridge_choice import moment_system, ridge_system
+from plumbfit.core.ridge_systems import RidgeSystem
 from plumbfit.core.rows import Block, InMemory
+from plumbfit.core.sparse_system import sparse_system
 from plumbfit.core.wide import AnyLeastSquares
 from plumbfit.design.array_inputs import ArrayInputs
 from plumbfit.design.array_rows import naming_bad_values
@@ -75,6 +77,25 @@ class Data:
         """For ridge from rounded products, where those are worth trying; see `ridge_system`."""
         ridge = partial(ridge_system, intercept=self.problems.intercept, alpha=alpha, once=once)
         return naming_bad_values(ridge, self.block)
+
+    def rounded_coefs(self, alphas: Floats, tol: float, keep_moments: bool) -> Floats | None:
+        """Ridge's targets × terms without the exact factor, if that is quicker and enough."""
+        intercept, alpha = self.problems.intercept, float(alphas.min())
+        if self.block.sparse:
+            sparse = sparse_system(self.block, intercept, keep_moments)
+            return sparse.coefs(alphas, tol) if sparse else None
+        if not keep_moments:
+            dense = self.system(alpha, once=True)
+            return dense.coefs(alphas) if dense else None
+        if len(self.batches) > 1:
+            return None
+        kept = naming_bad_values(
+            partial(moment_system, intercept=intercept, alpha=alpha), self.block
+        )
+        coefs = kept.coefs(alphas) if kept else None
+        if kept and (coefs is not None or kept.moments.grade is Grade.EXACT):
+            self.problems.moments = kept.moments
+        return coefs
 
     def warn_of_dependence(self, problem: AnyLeastSquares) -> None:
         """Warn if the data alone must determine the coefficients, and does not.

@@ -72,13 +72,11 @@ class _Exact(LinearModel):
         """
         with self._reading(X, y, sample_weight) as data:
             alphas, keeps = self._alphas(data), data.problems.width < _KEEPS_MOMENTS_BELOW
-            system = None if keeps or self.positive else data.system(alphas.min(), once=True)
-            if system and (coefs := system.coefs(alphas)) is not None:
-                self._finish(data, coefs, 1, rounded=True)
-            else:
-                if keeps and not self.positive:
-                    data.problems.expect_one_solve(float(alphas[0]) / data.total_weight)
+            coefs = None if self.positive else data.rounded_coefs(alphas, self.tol or 0.0, keeps)
+            if coefs is None:
                 self._solve(data, alphas)
+            else:
+                self._finish(data, coefs, 1, rounded=True)
         self._moments = data.moments if keeps else None
         return self
 
@@ -114,7 +112,7 @@ class _Exact(LinearModel):
         raise NotImplementedError
 
     def _finish(self, data: Data, coefs: Floats, iterations: ArrayLike, rounded: bool) -> None:
-        """Set the fitted attributes. With `rounded`, no moments were summed."""
+        """Set the fitted attributes. With `rounded`, there was no exact factor."""
         raise NotImplementedError
 
 
@@ -124,7 +122,7 @@ class LinearRegression(_Exact):
     Args:
         fit_intercept: Whether to fit a constant.
         copy_X: Changes nothing, as X is never written to.
-        tol: Of the iteration on very wide data. Scale never decides rank.
+        tol: Of the iteration on sparse or very wide data. Scale never decides rank.
         n_jobs: Changes nothing. Cap threads with `plumbfit.set_threads`.
         positive: Whether the coefficients must not be negative.
     """
@@ -159,8 +157,9 @@ class LinearRegression(_Exact):
         problems, self._rank = data.problems, None
         if problems.wide or problems.width < _KEEPS_MOMENTS_BELOW:
             return
-        if rounded:  # which shows that the rank is full
-            self._rank = min(problems.width, len(data.y) - problems.intercept)
+        if rounded:  # which shows that the rank is full, unless it iterated on too few rows
+            rank = min(problems.width, data.block.counted().rows - problems.intercept)
+            self._rank = None if data.block.sparse and rank < problems.width else rank
         else:
             self._rank = (data.rank or self._factor_of(data.moments).rank) - problems.intercept
 
@@ -168,7 +167,7 @@ class LinearRegression(_Exact):
         if batches is None:
             raise AttributeError(
                 f"With {_KEEPS_MOMENTS_BELOW} columns or more, fit computes no singular_, and for "
-                "very wide data no rank_. partial_fit gives both."
+                "wide data no rank_. partial_fit gives both."
             )
         targets = batches[0].size - 1 - self.n_features_in_
         return SeveralTargets(batches[0], bool(self.fit_intercept), targets).factor
@@ -193,7 +192,7 @@ class Ridge(_Exact):
         fit_intercept: Whether to fit a constant, which is not penalised.
         copy_X: Changes nothing, as X is never written to.
         max_iter: Of the iteration on very wide data.
-        tol: Of the same.
+        tol: Of the same, and of that on sparse data. By default, it gives 12 digits.
         solver: Only names `solver_`: each gives the same, exact, answer.
         positive: Whether the coefficients must not be negative.
         random_state: Changes nothing.

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plumbfit.checks import check_count, check_number
+from plumbfit.core.coordinates import StandardForm
 from plumbfit.core.objective import LeastSquares, Objective, Penalty
 from plumbfit.core.wide import AnyLeastSquares
 from plumbfit.errors import InputError
@@ -65,7 +66,9 @@ class CoordinateDescent:
 
 def descent_on(objective: AnyLeastSquares) -> ActiveSet | WorkingSet:
     """At zero slopes, and ready for any penalty."""
-    return ActiveSet(objective) if isinstance(objective, LeastSquares) else WorkingSet(objective)
+    if isinstance(objective, LeastSquares):
+        return ActiveSet(StandardForm.of(objective))
+    return WorkingSet(objective)
 
 
 def _polished(objective: LeastSquares, solution: Solution) -> Solution:

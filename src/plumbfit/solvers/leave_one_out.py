@@ -12,6 +12,7 @@ import numpy as np
 from plumbfit.arrays import Floats, Integers
 from plumbfit.core.blas import pieces, serial_blas
 from plumbfit.core.moments import Moments
+from plumbfit.core.precision import FROM_COLUMNS
 from plumbfit.core.ridge_systems import ColumnSystem, RidgeSystem, RowSystem
 from plumbfit.core.rows import Block
 from plumbfit.core.several_targets import SeveralTargets
@@ -84,6 +85,11 @@ def from_system(block: Block, system: RidgeSystem, alphas: Floats, by_row: bool)
     return result if done and np.isfinite(result.squares).all() else None
 
 
+def _strictness(rank: int) -> int:
+    """Of the limits on room and stiffening. With few columns, what lies past them costs little."""
+    return 100 if rank <= FROM_COLUMNS else 1
+
+
 def _inverse_root(system: RidgeSystem, alpha: float) -> Floats | None:
     factor = system.factor(alpha)
     return None if factor is None or factor.error > _MOST_ERROR else factor.inverse_root()
@@ -110,7 +116,9 @@ def _diagonalised(
     shares, turn = np.linalg.eigh(scaled @ scaled.T)
     growth = alphas / alpha - 1
     stiffening = growth * (shares[-1] if complete else 1.0)
-    served = np.flatnonzero((growth >= 0) & (stiffening <= _MOST_STIFFENING))
+    served = np.flatnonzero(
+        (growth >= 0) & (stiffening * _strictness(len(slopes)) <= _MOST_STIFFENING)
+    )
     return turn.T, served, 1 / (1 + np.outer(growth[served], np.maximum(shares, 0)))
 
 
@@ -151,6 +159,8 @@ def _over_rows(
     fits = (fits / basis.scale[-targets:, None]).reshape(-1, rank + targets)
     shrinks = np.column_stack([-shrinks, np.ones(len(served))])
 
+    least_room = _LEAST_ROOM * _strictness(rank)
+
     def of_run(rows: slice) -> Floats:
         part = block.take(rows)
         columns = part.combine(matrix, basis.shift, basis.scale)
@@ -160,8 +170,8 @@ def _over_rows(
             squares *= part.weights
         squares[-1] = 1.0
         room = shrinks @ squares
-        if room.min() < _LEAST_ROOM:
-            too_near = room < _LEAST_ROOM
+        if room.min() < least_room:
+            too_near = room < least_room
             tight[rows] += too_near.sum(axis=0)
             room[too_near] = np.inf
         errors /= room[:, None]

@@ -8,6 +8,7 @@ import numpy as np
 
 from plumbfit.arrays import Floats
 from plumbfit.core.blas import serial_blas_for
+from plumbfit.core.coordinates import StandardForm
 from plumbfit.core.moments import Moments
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.rows import Block
@@ -22,7 +23,7 @@ from plumbfit.solvers.coordinate_descent import CoordinateDescent, descent_on
 def largest_l1(problem: AnyLeastSquares, positive: bool) -> float:
     """The least l1 at which every slope is zero."""
     if on_moments := needs.MOMENTS.of(problem):
-        return ActiveSet(on_moments).largest_l1(positive)
+        return ActiveSet(StandardForm.of(on_moments)).largest_l1(positive)
     flat = np.zeros(problem.size)
     flat[: problem.intercept] = problem.column_spreads.offset
     pulls = -problem.with_penalty(Penalty()).gradient(flat)[problem.intercept :]

@@ -1,14 +1,19 @@
 """More columns than rows: solve through XXᵀ, which is only rows × rows."""
 
+import hashlib
 import math
+from collections import defaultdict
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import ClassVar
 
 import numpy as np
 
+from plumbfit.arrays import Floats
 from plumbfit.core.moments import TERM_LIMIT
 from plumbfit.core.objective import Objective
 from plumbfit.core.row_products import RowProducts
+from plumbfit.core.wide import WideLeastSquares
 from plumbfit.errors import InputError
 from plumbfit.solvers import needs
 from plumbfit.solvers.solution import Solution
@@ -38,7 +43,8 @@ class RowSpace:
             )
         products, l2 = RowProducts(problem), problem.penalty.l2
         roots, relations, inverse = products.roots, products.relations(), products.inverse_root(l2)
-        y = problem.y * roots
+        has_relations = relations.shape[1] > problem.intercept
+        y = (_pooled(problem) if has_relations else problem.y) * roots
         y -= relations @ (y @ relations)  # what no combination of the columns can fit
         slopes, slack = np.zeros(problem.X.shape[1]), np.zeros(len(y))
         for _ in range(_REFINEMENTS):
@@ -53,3 +59,16 @@ class RowSpace:
                 "or pass solver=plumbfit.solvers.LSMR()."
             )
         return Solution(coef, exact=True, minimum_norm=not l2)
+
+
+def _pooled(problem: WideLeastSquares) -> Floats:
+    """`problem.y` with its exact mean over each set of equal rows: all that they can fit."""
+    y, weights, equals = problem.y.copy(), problem.block.weights, defaultdict(list)
+    for row, values in enumerate(problem.X):
+        equals[hashlib.sha256((values + 0.0).tobytes()).digest()].append(row)
+    for rows in (rows for rows in equals.values() if len(rows) > 1):
+        shares = [1] * len(rows) if weights is None else weights[rows].tolist()
+        pairs = zip(shares, problem.block.dense[-1][rows].tolist(), strict=True)
+        mean = sum(Fraction(w) * Fraction(value) for w, value in pairs) / sum(map(Fraction, shares))
+        y[rows] = float(mean - Fraction(problem.offset))
+    return y

@@ -4,34 +4,69 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from plumbfit.arrays import Floats
-from plumbfit.core.matrices import far_columns
+from plumbfit.arrays import Floats, Integers
+from plumbfit.core.blas import serial_blas
+from plumbfit.core.coordinates import Coordinates, StandardForm
+from plumbfit.core.matrices import block_of, far_columns
 from plumbfit.core.moments import TERM_LIMIT, Moments
 from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.ridge_systems import ColumnSystem
 from plumbfit.core.rows import Block
+from plumbfit.core.sparse_system import SparseSystem
 from plumbfit.core.wide import WideLeastSquares
 from plumbfit.errors import InputError
 from plumbfit.solvers.active_set import ActiveSet
 
 _LEAST_ROOM = 100  # columns taken in beside those in use
 _SCREENED_FROM = 300  # columns
+_FEW = 1 / 3  # of the columns
 
 
 def screened(block: Block, intercept: bool, penalty: Penalty) -> WideLeastSquares | None:
-    """The problem on the rows of a block (X, y), if so few columns matter that this is quicker."""
+    """The problem on the rows of a block (X, y), if that is quicker than exact moments."""
     width, X = block.size - 2, block.dense[0]
-    if width < _SCREENED_FROM or not penalty.l1 or block.sparse or len(block.dense) > 2:
-        return None
-    if X.dtype != np.float64 or far_columns(X).size or block.weights is not None:
-        return None  # it would be copied whole, or need the checks that moments give
+    if width < _SCREENED_FROM or not penalty.l1 or block.weights is not None:
+        return None  # weights need the checks that moments give
+    if not block.sparse and (len(block.dense) > 2 or X.dtype != np.float64 or far_columns(X).size):
+        return None  # it would be copied whole
     try:
         problem = WideLeastSquares.of(block, intercept, penalty)
-        with np.errstate(over="ignore"):
-            pulls = 2 * np.abs(problem.transposed_times(problem.shares * problem.y))
-        few = np.count_nonzero(pulls > penalty.l1) < width / 3
-        return problem if few and problem.spreads.any() else None
+        if not _is_tall(problem):
+            with np.errstate(over="ignore"):
+                pulls = 2 * np.abs(problem.transposed_times(problem.shares * problem.y))
+            if np.count_nonzero(pulls > penalty.l1) >= width * _FEW:
+                return None
+        return problem if problem.spreads.any() else None
     except InputError:  # moments take any units, and name a bad value
         return None
+
+
+def _is_tall(problem: WideLeastSquares) -> bool:
+    return problem.block.rows >= problem.size <= TERM_LIMIT
+
+
+def _form_of(problem: WideLeastSquares, columns: Integers) -> StandardForm:
+    """Descent reads the correlations in float64, so they are summed so too, unless that cancels."""
+    X, y, intercept = problem.X, problem.y, problem.intercept
+    shares = None if problem.block.weights is None else problem.shares
+    if len(columns) < X.shape[1]:
+        X = X[:, columns] if problem.block.sparse else X.take(columns, axis=1)
+    with serial_blas():
+        if problem.block.sparse:
+            products = SparseSystem(block_of(X, y, shares), intercept).covariances()
+        else:
+            products = ColumnSystem(X, y[:, None], shares, intercept).covariances()
+    if products is None:
+        moments = Moments.of(problem.block_of(columns))
+        return StandardForm.of(LeastSquares(moments, intercept, Penalty()))
+    matrix, cross = products
+    varies = (problem.spreads[columns] > 0) & (matrix.diagonal() > 0)
+    scales = 1 / np.sqrt(np.where(varies, matrix.diagonal(), np.inf))
+    matrix *= scales
+    matrix *= scales[:, None]
+    np.fill_diagonal(matrix, 1.0)
+    coordinates = Coordinates(problem.intercept, problem.offset, problem.means[columns], scales)
+    return StandardForm(coordinates, matrix, cross[:, 0] * scales, problem.target_spread)
 
 
 class WorkingSet:
@@ -63,6 +98,9 @@ class WorkingSet:
             self._slopes[self._working] = inner.coef[self._objective.intercept :]
             self.sweeps += inner.sweeps
             yield
+            if self._working.all():
+                self.converged = inner.converged
+                return
             excess = self._excess(penalty)
             wanted = (excess > 1e-10 * self._objective.target_spread) & ~self._working
             self.converged = inner.converged and not wanted.any()
@@ -86,10 +124,11 @@ class WorkingSet:
             raise InputError(
                 f"More than {TERM_LIMIT:,} coefficients are not zero, which is the limit. Raise l1."
             )
+        if _is_tall(objective) and np.mean(excess > 0) >= _FEW:
+            room = len(working)
         others = np.flatnonzero(~working)
         working[others[np.argsort(-excess[others], kind="stable")[:room]]] = True
-        moments = Moments.of(objective.block_of(np.flatnonzero(working)))
-        self._inner = ActiveSet(LeastSquares(moments, objective.intercept, Penalty()))
+        self._inner = ActiveSet(_form_of(objective, np.flatnonzero(working)))
         self._inner.move_to(self._slopes[working])
         self._working = working
         return self._inner
