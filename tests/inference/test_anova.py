@@ -75,6 +75,7 @@ def test_types_are_as_in_r():
         (["1", "x", "x * a"], None),
         (["x", "poly(x, 3)"], ["x", "x + I(x**2) + I(x**3)"]),
         (["k + I(k**2)", "C(k)"], None),
+        (["C(k)", "poly(k, 4) + x"], ["C(k)", "C(k) + x"]),
         (["I(x + z)", "x + z"], None),
         (["a", "0 + a:b"], None),
     ],

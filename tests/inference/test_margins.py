@@ -131,6 +131,38 @@ def test_sum_contrasts_change_nothing(rows):
     assert_allclose(summed.anova(3)["sum_sq"], plain.anova(3)["sum_sq"], rtol=1e-10)
 
 
+def test_long_integers_and_dates_as_levels(rows, rng):
+    rows["x"], rows["day"] = 17 * 10**17 + rng.integers(0, 10**5, 400), rows["day"].dt.normalize()
+    rows["day"] = rows["day"].min() + pd.to_timedelta(rows["k"], "D")
+    model = plumbfit.fit("y ~ x + C(day)", rows)
+    for column in "x", "day":
+        found = model.means(column, rows, at=(value := rows[column][0]))["estimate"][0]
+        assert found == pytest.approx(mean_prediction(model, rows, **{column: value}), rel=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::plumbfit.PlumbfitWarning")
+def test_absorbed_effects_give_what_their_indicators_do(rows):
+    rows["firm"] = np.append(np.arange(399) % 30, 99)
+    rows["size"] = np.sqrt(rows["firm"])
+    model = plumbfit.fit("y ~ g * x + z * C(k) + size | firm + k", rows)
+    whole = plumbfit.fit("y ~ g * x + z * C(k) + size + C(firm)", rows[:-1])
+    found = model.effects(rows)
+    assert found["column"].to_list() == ["g", "g", "x", "z", "size"]
+    assert_allclose(numbers(found), numbers(whole.effects(rows[:-1], ["g", "x", "z", "size"])))
+    assert np.isnan(found["estimate"][-1])
+    with pytest.raises(plumbfit.UnavailableError, match="absorbed"):
+        model.contrasts("k", rows)
+
+
+def test_instruments(rows):
+    rows["d"] = rows["x"] + rows["w"] + rows["y"]
+    model = plumbfit.fit("y ~ g | d + I(d**2) ~ x + I(x**2) + w", rows, cov="HC1")
+    slope = model.estimate(f"d + {2 * rows['d'].mean()} * I(d**2)")
+    assert_allclose(numbers(model.effects(rows[["g", "d"]], "d")), numbers(slope), rtol=1e-10)
+    mean = model.estimate("Intercept + 3 * d + 9 * I(d**2)")
+    assert_allclose(numbers(model.means("g", rows, at={"d": 3, "g": "a"})), numbers(mean))
+
+
 def test_every_source_gives_the_same(rows, tmp_path):
     rows.loc[::17, "x"] = np.nan
     rows = rows.sort_values("h")

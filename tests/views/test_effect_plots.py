@@ -50,3 +50,13 @@ def test_an_effect_that_centring_would_change_is_undetermined():
         assert "undetermined" in figure.layout.title.text
     check_curve(model, rows, "Horsepower")
     assert "The effect of Origin is undetermined" in plumbfit.report(model, rows).html
+
+
+def test_with_absorbed_effects_that_determine_a_column(rng):
+    firm, (x, noise) = np.arange(300) % 20, rng.normal(5, 1, (2, 300))
+    rows = {"firm": firm, "g": firm % 3, "x": x, "y": x * (firm % 3) + firm + noise}
+    model = plumbfit.fit("y ~ x * C(g) | firm", rows)
+    curve = drawn(plot.fit(model, rows, term="x"), "fit")
+    expected = [model.predict(rows | {"x": 0 * x + value}).mean() for value in curve.x[::50]]
+    assert_allclose(curve.y[::50], expected)
+    assert "undetermined" in plot.fit(model, rows, term="g").layout.title.text

@@ -66,6 +66,11 @@ class Combinations:
         whitening = self.estimate.projection.whitening
         return whitening.matrix[:, :-1] @ self._in_frame(whitening.shift, whitening.scale).T
 
+    def gaps(self, held: Constraints) -> Floats:
+        """rows × relations: what would have to leave each dependent column for them to hold."""
+        in_frame = self._in_frame(held.shift, held.scale) @ held.relations.T
+        return np.asarray(in_frame / held.scale[held.columns])
+
     @cached_property
     def estimable(self) -> Flags:
         """Whether all the least-squares solutions agree on each."""
@@ -82,7 +87,8 @@ class Combinations:
             sizes = np.abs(rows / np.where(spreads > 0, spreads, np.inf)).max(axis=1)
         limits = sizes[:, None] * constraints.tolerances
         limits += 1e-8 * np.abs(rows[:, constraints.columns])
-        return np.asarray((np.abs(rows @ constraints.relations.T) <= limits).all(axis=1))
+        gaps = np.abs(self.gaps(constraints)) * constraints.scale[constraints.columns]
+        return np.asarray((gaps <= limits).all(axis=1))
 
     @cached_property
     def supported(self) -> Flags:

@@ -6,6 +6,7 @@ import numpy as np
 
 from plumbfit.arrays import Floats
 from plumbfit.core.factor import Factorisation
+from plumbfit.core.labels import Labels
 from plumbfit.core.moments import Moments
 from plumbfit.core.rows import Block
 from plumbfit.design.encoder import SampledRows
@@ -14,8 +15,8 @@ from plumbfit.design.role_columns import RoleColumns
 from plumbfit.errors import InputError, warn
 from plumbfit.inference.estimate import Estimate
 from plumbfit.sources.batch import Batch
-from plumbfit.sources.columns.conversion import Column
-from plumbfit.sources.columns.kinds import Use
+from plumbfit.sources.columns.conversion import Column, high_part
+from plumbfit.sources.columns.kinds import Kind, Use
 
 _ALIKE = 1e-9
 
@@ -114,4 +115,6 @@ def _column_for(use: Use, inputs: FormulaInputs, batch: Batch) -> Column | None:
         return batch.columns[held[wants_levels]]
     if True in held and (labels := batch.labels(held[True])).levels.dtype.kind in "iuf":
         return np.asarray(labels.levels[labels.codes])
+    if False in held and inputs.design.readings[use].kind is Kind.NUMBER:
+        return Labels.of(high_part(batch.numbers(held[False])))
     return None

@@ -84,9 +84,11 @@ def _means(variables: Variables, settings: dict[str, Floats]) -> Combinations:
     estimate, rows = variables.sample.estimate, variables.averages(settings)
     own = {feature for name in fitted_names(variables) for feature in variables.terms[name]}
     if held := relations_of(estimate):
-        for feature, relation in zip(held.columns.tolist(), held.relations, strict=True):
-            if feature not in own:
-                rows[:, feature] -= (rows * held.scale) @ relation / held.scale[feature]
+        if estimate.effects:  # whose part in each relation is what the rows as they are leave
+            as_they_are = Combinations(estimate, variables.averages({}), averages=True)
+            rows[:, held.columns] -= as_they_are.gaps(held)
+        follows = [feature not in own for feature in held.columns.tolist()]
+        rows[:, held.columns] -= Combinations(estimate, rows, averages=True).gaps(held) * follows
     return Combinations(estimate, rows, averages=True)
 
 

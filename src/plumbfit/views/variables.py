@@ -92,7 +92,7 @@ class _Matrix(Variables):
         return np.asarray(weights @ self._matrix / weights.sum() - shift)
 
     def averages(self, settings: dict[str, Floats]) -> Floats:
-        rows = np.tile(self._means, (len(next(iter(settings.values()))), 1))
+        rows = np.tile(self._means, (max(map(len, settings.values()), default=1), 1))
         for name, values in settings.items():
             (feature,) = self.terms[name]
             rows[:, feature] = values - self.sample.estimate.line.shift[feature]
@@ -183,7 +183,7 @@ class _Table(Variables):
             for name, values in settings.items()
             for use in self._uses(name)
         }
-        asked = self._asked(columns, len(next(iter(settings.values()))))
+        asked = self._asked(columns, max(map(len, settings.values()), default=1))
         if lacking := [each for each in asked.sums if each not in self._sums]:
             self._sums |= gathered(self._rows, lacking)[1]
         return np.asarray(asked.finish(self._sums, asked.line).rows[0])

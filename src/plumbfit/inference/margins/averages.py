@@ -124,7 +124,8 @@ def cases_of(encoder: Encoder, batch: Batch) -> Cases:
     encoded = replace(encoder, roles=replace(encoder.roles, keep_weightless=False)).encode(batch)
     block, design, levels = encoded.block, encoder.design, encoder.levels
     groups = None if block.groups is None else block.groups.used()
-    return Cases(design, levels, encoded.batch, {}, encoded.labels, block.weights, groups)
+    labels = {} if encoded.lacking else encoded.labels  # which would still have those rows
+    return Cases(design, levels, encoded.batch, {}, labels, block.weights, groups)
 
 
 def gathered(
@@ -146,9 +147,9 @@ class Averaged(NamedTuple):
     values: Floats | None = None
 
 
-def _finite(rows: Floats, what: str) -> Floats:
+def _finite(rows: Floats, what: str, fix: str = "Choose others, with at") -> Floats:
     if not np.isfinite(rows).all():
-        raise InputError(f"{what} is undefined or infinite, as is the logarithm or root of 0.")
+        raise InputError(f"{what} is undefined or infinite. {fix}.")
     return rows
 
 
@@ -236,7 +237,7 @@ class MeanSlope:
                 rows[:, 0, features] += means[summed][:, cells]
                 start += int(np.prod([len(levels[name]) for name in rest.categories]))
         what = f"On some rows, the slope in {self.variable}"
-        return Averaged(_finite(rows, what))
+        return Averaged(_finite(rows, what, "Leave out those rows, or that column"))
 
 
 @dataclass(frozen=True, eq=False)

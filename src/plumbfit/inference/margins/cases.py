@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from plumbfit.arrays import Array, Floats, Integers
+from plumbfit.core.doubles import split_integers
 from plumbfit.core.labels import Labels
 from plumbfit.design.design import Design, Levels
 from plumbfit.design.formula_inputs import FormulaInputs
@@ -114,6 +115,8 @@ class Cases:
     def product(self, numbers: Numbers) -> Array:
         """It has low parts where the model's own column has."""
         columns = [self.columns(name)[k] for name, k in numbers] or [np.array(1.0)]
+        if len(columns) == 1:
+            return split_integers(columns[0])
         with np.errstate(all="ignore"):
             return reduce(
                 lambda a, b: np.multiply(high_part(a), high_part(b), dtype=float), columns

@@ -1,7 +1,7 @@
 """What can be set in a model's rows, the values that it takes by default, and grids of those."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from plumbfit.arrays import Array, Integers
 from plumbfit.core.labels import Labels, objects
 from plumbfit.design.encoder import Encoder, FormulaRows
 from plumbfit.design.formula_inputs import FormulaInputs
-from plumbfit.errors import InputError
+from plumbfit.errors import InputError, UnavailableError
 from plumbfit.formula.transforms.categories import SumCoded
 from plumbfit.inference.margins.averages import cases_of
 from plumbfit.inference.margins.cases import Cases
@@ -95,8 +95,9 @@ class Settable:
         self.inputs, self.design = inputs, inputs.design
         self._factors = factors = self.design.formula.factors
         self.uses: dict[str, list[Use]] = {}
-        for use in self.design.formula.feature_uses:
+        for use in dict.fromkeys(use for f in factors.values() for use in f.transform.uses()):
             self.uses.setdefault(use.column, []).append(use)
+        self.absorbed = {column for f in self.design.formula.effect_factors for column in f.columns}
         # To set a column is to set it at all times, so its lags take the value too.
         reaches = (reach for f in factors.values() for reach in f.transform.reaches())
         self._held = {reach.key: reach.use for reach in reaches}
@@ -125,10 +126,15 @@ class Settable:
     def named(self, name: object, others: Collection[str] = ()) -> str:
         """C(x) stands for x."""
         known = [*self.uses, *self.steps, *others]
+        if isinstance(name, str) and name in self._factors and (use := self._factors[name].use):
+            name = use.column
+        if isinstance(name, str) and name in self.absorbed:
+            raise UnavailableError(
+                f"{name} cannot be varied, as its effect is absorbed and has no error. Write that "
+                "as a term, with C()."
+            )
         if isinstance(name, str) and name in known:
             return name
-        if isinstance(name, str) and name in self._factors and (use := self._factors[name].use):
-            return use.column
         raise InputError(
             f"The model has no column {name!r} to vary.{suggestion(str(name), known)} Choose from "
             f"{listing(known, 20) or 'none'}."
@@ -165,9 +171,9 @@ class Settable:
 
     def axis(self, name: str, given: object) -> Axis:
         """From values as a table would hold them."""
-        is_many = hasattr(given, "__len__") and not isinstance(given, str) and np.ndim(given)  # type: ignore[arg-type]
-        cells = given if is_many else [given]
-        assert isinstance(cells, Collection)
+        given = np.atleast_1d(given) if isinstance(given, np.ndarray) else given
+        cells = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        cells = cells if isinstance(cells, Collection) else list(cells)
         if not len(cells):
             raise InputError(f"at has no values for {name}.")
         if name in self.steps:
@@ -175,7 +181,8 @@ class Settable:
         uses, readings = self.uses[name], self.design.readings
         if name in self.levels and not isinstance(cells, np.ndarray | pl.Series):
             cells = [self._level(name, cell) for cell in cells]
-            if all(readings[use].category for use in uses):
+            is_plain = all(isinstance(cell, Level) for cell in cells)
+            if is_plain and all(readings[use].category for use in uses):
                 labels = Labels.of(objects(cells))
                 return Axis(name, cells, dict.fromkeys(uses, labels))
         table = LocalTable(

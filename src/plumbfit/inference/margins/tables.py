@@ -166,7 +166,7 @@ class Averaging:
                 )
         every = list(dict.fromkeys(name for made in found.values() for name in made))
         if columns is None:
-            return every
+            return [name for name in every if name not in settable.absorbed]
         named = [settable.named(name, every) for name in _names("columns", columns)]
         if stepping := [name for name in named if found.get(name) == []]:
             raise InputError(
