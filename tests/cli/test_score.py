@@ -101,6 +101,14 @@ def test_thresholds_set_the_exit_status(run):
     assert "no complete rows" in run("score", model, STRANGE[0], code=2).stderr
 
 
+@pytest.mark.parametrize(
+    "formula", ["price ~ age | make", "price ~ 0 + age", "price ~ age + offset(mileage / 9)"]
+)
+def test_on_the_fitted_rows_score_gives_the_training_figures(run, formula):
+    found = json.loads(run("score", fit(formula, OLD), OLD, "--json").stdout)
+    assert {name: found[name] for name in found["training"]} == pytest.approx(found["training"])
+
+
 def test_score_without_an_interval(run):
     ridge = fit(FORMULA, OLD, l2=0.01)
     assert json.loads(run("score", ridge, NEW, "--json").stdout)["coverage"] is None

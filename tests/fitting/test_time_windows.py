@@ -187,6 +187,15 @@ def test_predictions_only_where_the_window_determines_them(rng):
     assert_allclose(found, np.array([None] * 4 + means, float))
 
 
+def test_predictions_add_the_offset(rng):
+    table = series(rng).drop_nans()
+    added, taken_off = (
+        fit_rolling(formula, table, 9, order="t", predictions=True)["fit_predicted"]
+        for formula in ("y ~ x + offset(z)", "I(y - z) ~ x")
+    )
+    assert_allclose(added, taken_off + table["z"], rtol=1e-12)
+
+
 def test_predictions_keep_their_digits_far_from_zero(rng):
     steps, y = np.arange(50), rng.random(50)
     near, far = (

@@ -106,7 +106,6 @@ def test_refusals(table):
         "stand on its own": lambda: fit("y ~ I(offset(x) + 1)", table),
         r"offset\(log\(x\)\) is undefined at row": lambda: fit("y ~ offset(log(x))", table),
         "formulas differ": lambda: fit(WITH, table) + fit("log(y) ~ x + g", table),
-        "cannot add": lambda: plumbfit.fit_rolling(WITH, table, 50, predictions=True),
     }.items():
         with pytest.raises(InputError, match=message):
             call()

@@ -78,7 +78,7 @@ def assess(
         moments.n,
         int(rows - weightless - unseen) - moments.n,
         int(unseen),
-        r2_of(moments, estimate.inputs.intercept),
+        r2_of(moments, estimate.is_centred),
         math.sqrt(square / weight),
         absolute / weight,
         signed / weight,

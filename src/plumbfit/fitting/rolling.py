@@ -81,10 +81,6 @@ def fit_rolling(
         formula, data, by, Roles(weights, order=order, where=where), na, None, MOST_ROWS
     )
     many.table.reader.require_fixed_order("A rolling fit")
-    if predictions and (offset := many.table.formula.offset):
-        raise InputError(
-            f"predictions cannot add {offset.name}. Take it off the target, as in I(y - x)."
-        )
     parts = many.scan(partial(Series.of, predictions), list.__iadd__)
     if duration and many.table.roles.order:
         duration.require_fitting(many.table.reader.readings[many.table.roles.order])
@@ -111,6 +107,7 @@ def fit_rolling(
         taken = np.maximum(earlier, 0)
         windows = windows._replace(starts=starts[taken], stops=stops[taken], probes=probes)
         values = solve(windows, wanted=Wanted(intercept, False, False, True)).predicted[0]
+        values += whole.offsets[sequence]
         is_fitted = fits["fit_status"].is_in(["ok", "rank_deficient"]).to_numpy()
         values[(earlier < _firsts(runs)) | ~is_fitted[taken]] = np.nan
         fits = many.table_of([*fits, pl.Series("fit_predicted", values)])

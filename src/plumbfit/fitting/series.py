@@ -27,6 +27,7 @@ class Series:
     rows: Floats
     weights: Floats  # or empty
     probes: Floats  # the features of each row that is used, if it is to be predicted
+    offsets: Floats  # likewise
     groups: Labels | None
     times: Times | None
     census: Census
@@ -50,7 +51,11 @@ class Series:
             complete[batch.picks],
             _matrix(block),
             np.empty(0) if block.weights is None else block.weights.astype(float),
-            _features(columns, design, batch) if predicts else np.empty((1, 0, 0)),
+            *(
+                _features(columns, design, batch)
+                if predicts
+                else (np.empty((1, 0, 0)), np.empty(0))
+            ),
             groups_of(batch, roles),
             batch.times(roles.order).copy() if roles.order else None,
             Census.of_left_out(encoded),
@@ -68,6 +73,7 @@ class Series:
             _stacked([part.rows for part in parts]),
             np.concatenate([part.weights for part in parts]),
             _stacked([part.probes for part in parts]),
+            np.concatenate([part.offsets for part in parts]),
             Labels.joined(groups) if groups else None,
             Times.joined(times) if times else None,
             parts[0].census,
@@ -108,8 +114,8 @@ def _stacked(matrices: list[Floats]) -> Floats:
     return whole
 
 
-def _features(columns: Columns, design: Design, batch: Batch) -> Floats:
-    """As `_matrix`, with NaN for a row that lacks one, or whose level is in no fit."""
+def _features(columns: Columns, design: Design, batch: Batch) -> tuple[Floats, Floats]:
+    """As `_matrix`, and the offsets. NaN for a row that lacks any, or whose level is in no fit."""
     encoded = design.encode(batch, RoleColumns(), with_target=False)
     known = _matrix(tally.placed(encoded, columns.keys[:-1]))
     for name, labels in encoded.labels.items():
@@ -117,8 +123,14 @@ def _features(columns: Columns, design: Design, batch: Batch) -> Floats:
         is_unseen = np.array([level not in levels for level in labels.levels.tolist()], bool)
         known[:, is_unseen[labels.codes]] = np.nan
     features = np.full((len(known), batch.rows, known.shape[-1]), np.nan)
-    features[:, np.searchsorted(batch.input_rows(), encoded.batch.input_rows())] = known
-    return features
+    rows, offsets = (
+        np.searchsorted(batch.input_rows(), encoded.batch.input_rows()),
+        np.zeros(batch.rows),
+    )
+    features[:, rows] = known
+    if encoded.block.offset is not None:
+        offsets[rows] = encoded.block.offset
+    return features, offsets
 
 
 def _matrix(block: Block) -> Floats:
