@@ -14,7 +14,14 @@ import plumbfit
 from plumbfit import InputError, fit, fit_many
 from plumbfit.sources.text import file as text_file
 
-ONE_PASS = ["y ~ a", "y ~ b + g", "log(w) ~ C(k) * a", "y ~ k + I(2 * k)", "a ~ . - t"]
+ONE_PASS = [
+    "y ~ a",
+    "y ~ b + g",
+    "log(w) ~ C(k) * a",
+    "y ~ k + I(2 * k)",
+    "a ~ . - t",
+    "y ~ a + offset(b)",
+]
 LEARNED = ["y ~ scale(a) + poly(b, 2)", "y ~ ns(b, df=3) + g"]
 
 

@@ -181,6 +181,7 @@ def test_the_model_needs_only_its_own_columns_and_keeps_the_common_rows(tmp_path
         ("C(g, contr.sum) * b", "C(h, contr.sum) + cut(c, [-9, 0, 9])"),
         ("d:C(g, contr.treatment('q'))", "c"),
         ("b:C(g, contr.treatment('q'))", "c"),
+        ("b + offset(3 * a)", "c + h"),
         ("f * b", "f:c + c"),
     ],
 )
@@ -189,6 +190,7 @@ def test_every_kind_of_term_is_as_in_its_own_fit(tmp_path, needed, spare, criter
     data = mixed(5).assign(t=np.arange(150), d=np.arange(150) % 2, f=np.arange(150) % 3 == 0)
     design = fit(f"y ~ {needed}", data, order="t").design(data).to_numpy()
     data["y"] = np.nan_to_num(design) @ np.arange(1.0, design.shape[1] + 1)
+    data["y"] += 3 * data.a if "offset" in needed else 0
     model = select(f"y ~ {spare} + {needed}", data, criterion=criterion, order="t").model
     model.save(tmp_path / "m.json", moments=True)
     expected = fit(f"y ~ {needed}", data, order="t")
