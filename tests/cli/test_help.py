@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 
 import pytest
 import typer
@@ -28,3 +30,11 @@ def test_options_are_grouped_by_job():
     assert {"--cov", "--cluster"} <= set(sections["Standard errors"])
     assert {"--na", "--separator"} <= set(sections["Reading files"])
     assert list(sections_of("merge")) == ["Arguments", "Options"]
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["fit", "--help"]])
+def test_help_loads_nothing_heavy(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "plumbfit", *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "Usage" in result.stdout
+    assert not re.search(r"\b(numpy|polars)\b", result.stderr)

@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable
 from typing import Annotated
 
-import numpy as np
 import typer
 
 import plumbfit
@@ -41,7 +40,9 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     lab.lab,
 )
 for command in _COMMANDS:
-    app.command(cls=Command)(speaking(with_file_options(command)))
+    app.command(command.__name__.replace("_", "-"), cls=Command)(
+        speaking(with_file_options(command))
+    )
 
 
 def _print_version(wanted: bool) -> None:
@@ -64,6 +65,8 @@ def _about(
 
 def _defer_numpy_tools() -> None:
     """SciPy imports every part of NumPy. These two are a tenth of a short run, and never used."""
+    import numpy as np
+
     for name in ("f2py", "testing"):
         spec = None if name in vars(np) else importlib.util.find_spec(f"numpy.{name}")
         if spec and spec.loader:
@@ -78,7 +81,12 @@ def main() -> None:
     signal.signal(signal.SIGTERM, terminate)
     # Most of a short run is imports, which make many lasting objects and little garbage.
     gc.set_threshold(1_000_000)
-    _defer_numpy_tools()
+    if sys.argv[1:] and not {"--help", "--version"} & {*sys.argv}:
+        _defer_numpy_tools()
+        # Typer would build the options of every command, to run one.
+        app.registered_commands = [
+            each for each in app.registered_commands if each.name == sys.argv[1]
+        ] or app.registered_commands
     try:
         app(prog_name="plumbfit")
     finally:

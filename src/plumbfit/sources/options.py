@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, Union
 
-from plumbfit.checks import check_choice, check_count
 from plumbfit.errors import InputError
 from plumbfit.output import without_passwords
 
@@ -76,6 +75,8 @@ class Files:
         return [self.paths] if isinstance(self.paths, str | os.PathLike) else list(self.paths)
 
     def __post_init__(self) -> None:
+        from plumbfit.checks import check_choice, check_count  # NumPy would slow --help
+
         if isinstance(self.paths, Iterable) and not isinstance(self.paths, str | list):
             object.__setattr__(self, "paths", list(self.paths))  # it may be read several times
         separator = self.separator
