@@ -11,6 +11,7 @@ from plumbfit.core.factor import Line
 from plumbfit.core.moments import Moments
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.rows import RowSource
+from plumbfit.core.sampling import WHOLE_UP_TO
 from plumbfit.design.encoder import FormulaRows
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.inputs import Inputs
@@ -23,6 +24,7 @@ from plumbfit.inference.smearing import UNKNOWN_SMEARING, Residuals, Smearing
 
 _LOGARITHMS = {"log": 1.0, "log1p": 1.0, "log2": math.log(2), "log10": math.log(10)}
 _WORTH_A_PASS, _MOST_DOUBT = 0.002, 0.02
+_SMALL_NOISE = math.sqrt(6 * WHOLE_UP_TO) / 2  # σ³ over this is twice the doubt, for normal noise
 
 
 @dataclass(frozen=True)
@@ -202,15 +204,18 @@ def _learned(estimate: Estimate, rows: RowSource, unit: float) -> Smearing:
     return Smearing.of(rows, estimate.line, unit, estimate.n, _own_residuals(estimate, unit))
 
 
-def with_smearing(estimate: Estimate, rows: RowSource | None = None) -> Estimate:
-    """Settled now: from the sample or, if that is too rough, by another pass over the `rows`."""
-    if not (smearing := smearing_of(estimate)):
-        return estimate
+def with_smearing(estimate: Estimate, rows: RowSource) -> Estimate:
+    """From another pass over the rows, if the sample would be too rough and they can be read."""
     can_read = isinstance(rows, FormulaRows) and rows.batches.source.rereadable
-    if rows is not None and can_read:
-        unit = _unit_of(estimate.inputs) or 1.0
-        if not smearing.doubt + _share_of_wildest(estimate, unit) <= _WORTH_A_PASS:
-            smearing = _learned(estimate, rows, unit)
+    if not (can_read and (unit := _unit_of(estimate.inputs))):
+        return estimate
+    wildest = _share_of_wildest(estimate, unit)
+    # Small noise, even if skewed, leaves so little beyond its square that there is no need to look.
+    if (estimate.sums.mse * unit * unit) ** 1.5 / _SMALL_NOISE + wildest <= _WORTH_A_PASS:
+        return estimate
+    smearing = smearing_of(estimate)
+    if not (smearing and smearing.doubt + wildest <= _WORTH_A_PASS):
+        smearing = _learned(estimate, rows, unit)
     return replace(estimate, smearing=smearing)
 
 

@@ -83,14 +83,14 @@ UNKNOWN_SMEARING = Smearing(math.nan, math.nan, math.nan)
 def _products(line: Line, unit: float, block: Block) -> tuple[int, Floats]:
     """Of 1, the residual, its square and its exponential."""
     total, block = np.zeros((4, 4)), block.counted()
-    for part in block.slices(1 << 16):
+    for part in block.slices(1 << 15):
         columns = np.ones((4, part.rows))
         with np.errstate(all="ignore"):
             np.multiply(line.residuals(part), unit, out=columns[1])
             np.square(columns[1], out=columns[2])
             np.exp(columns[1], out=columns[3])
             weighed = columns if part.weights is None else columns * weights_of(part)
-            total += np.einsum("ik,jk->ij", weighed, columns)
+            total += weighed @ columns.T
     return block.rows, total
 
 

@@ -143,9 +143,9 @@ def settled(estimate: Estimate) -> Estimate:
     """With its smearing, for which it would otherwise need its sample."""
     if not estimate.inputs.transforms_target:
         return estimate
-    from plumbfit.inference.original_scale import with_smearing
+    from plumbfit.inference.original_scale import smearing_of
 
-    return with_smearing(estimate)
+    return replace(estimate, smearing=smearing_of(estimate))
 
 
 def update(

@@ -163,7 +163,7 @@ class Settable:
 
     def numbers_axis(self, name: str, values: Array) -> Axis:
         """From numbers as the model reads them, in which a date is a count of days."""
-        kind, shown = self.design.readings[self.uses[name][0]].kind, values
+        kind, shown = self.design.readings[self.uses[name][0]].kind, values.astype(float)
         if kind in (Kind.DATE, Kind.PERIOD, Kind.DURATION):
             unit = "timedelta64[us]" if kind is Kind.DURATION else "datetime64[us]"
             shown = np.round(values * _MICROSECONDS_A_DAY).astype(unit)
