@@ -192,7 +192,7 @@ def check_optimal(fitted, X, y):
     assert_allclose(pulls[coef != 0], l1 * np.sign(coef[coef != 0]), atol=1e-10)
 
 
-@pytest.mark.parametrize("shape", [(900, 299), (900, 300), (150, 400), (150, 700)])
+@pytest.mark.parametrize("shape", [(900, 159), (900, 160), (150, 290), (150, 400), (150, 700)])
 @pytest.mark.parametrize("kind", ["plain", "correlated", "copies", "tiny"])
 @pytest.mark.parametrize("alpha", [0.3, 0.003])
 def test_the_lasso_reaches_its_minimum(rng, shape, kind, alpha):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from oracles import DEPENDENT, scaled_digits
 from scipy import sparse
+from sklearn import linear_model
 from sklearn.preprocessing import OneHotEncoder
 from test_precision import check_against_exact_sums, check_optimal, table
 
@@ -128,3 +129,20 @@ def test_the_lasso_reaches_its_minimum(rng, kind, rows, alpha):
     X = KINDS[kind](rng, drawn(rng, rows, 320))
     y = X[:, :20] @ rng.normal(size=20) + rng.normal(size=rows) + 5
     check_optimal(ours.Lasso(alpha).fit(X, y), X.toarray(), y)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [ours.ElasticNet(0.01), ours.LassoCV(alphas=5, eps=0.05, cv=2), ours.RidgeCV([0.01, 3, 50])],
+    ids=repr,
+)
+@pytest.mark.parametrize("shape", [(60, 500), (60, 501), (400, 200)])
+def test_weighted_float32_rows_agree_with_scikit_learn(rng, estimator, shape):
+    X, w = drawn(rng, *shape, 0.1).astype("f4"), rng.integers(1, 5, shape[0]) / 2
+    y = X[:, :20] @ rng.normal(size=20) + 0.1 * rng.normal(size=shape[0])
+    reference = getattr(linear_model, type(estimator).__name__)(**estimator.get_params())
+    if hasattr(reference, "tol"):
+        reference.tol = 1e-14
+    reference.fit(X.toarray().astype(float), y, w)
+    for given in X, X.toarray():
+        assert scaled_digits(table(estimator.fit(given, y, w)), table(reference), 1.0) >= 10

@@ -40,7 +40,7 @@ class ArrayProblems:
             raise InputError(
                 f"A Dask array may have at most {TERM_LIMIT:,} columns. Compute it first."
             )
-        few_rows = block and not block.sparse and width > max(_ROW_SPACE_FROM, 2 * block.rows)
+        few_rows = block and not block.sparse and has_few_rows(block.rows, width)
         return cls(
             rows, width, intercept, targets, width > TERM_LIMIT or bool(shortest and few_rows)
         )
@@ -95,6 +95,11 @@ class ArrayProblems:
         rows = self.rows if self.targets == 1 else InMemory(self.block(target))
         moments = self.moments.with_one_target(target, self.targets)
         return LeastSquares(moments, self.intercept, penalty, rows)
+
+
+def has_few_rows(rows: int, width: int) -> bool:
+    """Whether working on the rows is far quicker than on moments."""
+    return width > max(_ROW_SPACE_FROM, 2 * rows)
 
 
 def _require_rows(count: int) -> None:

@@ -19,7 +19,7 @@ from plumbfit.core.wide import AnyLeastSquares
 from plumbfit.design.array_inputs import ArrayInputs
 from plumbfit.design.array_rows import naming_bad_values
 from plumbfit.errors import InputError, warn
-from plumbfit.fitting.array_problems import ArrayProblems
+from plumbfit.fitting.array_problems import ArrayProblems, has_few_rows
 from plumbfit.inference.dependencies import dependence_notes
 from plumbfit.sklearn.types import Folds, FromSklearn
 from plumbfit.solvers import needs
@@ -58,6 +58,12 @@ class Data:
     def moments(self) -> list[Moments]:
         """Of each batch of targets."""
         return [batch.moments for batch in self.batches.values()]
+
+    def on_few_rows(self) -> "Data":
+        """Without moments if a sparse X has few rows, for a method that stays accurate there."""
+        if self.problems.wide or not has_few_rows(self.block.rows, self.problems.width):
+            return self
+        return replace(self, problems=replace(self.problems, wide=True))
 
     def objective(self, penalty: Penalty, target: int) -> AnyLeastSquares:
         run = next(run for run in self.batches if target in run)

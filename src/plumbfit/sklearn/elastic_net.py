@@ -215,6 +215,8 @@ class ElasticNet(Penalised):
             )
             last = np.atleast_2d(getattr(self, "coef_", []))
             is_warm = self.warm_start and last.shape == (data.targets, data.problems.width)
+            if penalty.l1 and not single:
+                data = data.on_few_rows()
             if single and (few := screened(data.problems.block(), intercept, penalty)):
                 problems: list[AnyLeastSquares] = [few]
             else:

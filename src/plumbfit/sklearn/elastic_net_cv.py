@@ -12,6 +12,7 @@ from plumbfit.checks import finite_vector
 from plumbfit.core.threads import fold
 from plumbfit.design.array_rows import MatrixLike
 from plumbfit.errors import InputError
+from plumbfit.sklearn.base import checked_alphas
 from plumbfit.sklearn.data import Data
 from plumbfit.sklearn.elastic_net import MAX_ITER, Penalised, alpha_grid, arguments, penalty_of
 from plumbfit.sklearn.ridge_cv import routed, splitter_routing
@@ -102,6 +103,8 @@ class ElasticNetCV(Penalised):
         ratios = finite_vector("l1_ratio", self.l1_ratio)
         if ratios.min() < 0 or ratios.max() > 1:
             raise InputError(f"l1_ratio must lie between 0 and 1, not {self.l1_ratio!r}.")
+        if ratios.min() and (np.isscalar(self.alphas) or checked_alphas(self.alphas).min()):
+            data = data.on_few_rows()  # every penalty has an l1 part, so a working set serves
         folds = data.folds(self.cv, routed(self, params, "splitter", "split"))
         grids = np.array(
             [alpha_grid(data, self.alphas, ratio, self.eps, self.positive) for ratio in ratios]

@@ -22,7 +22,7 @@ from plumbfit.core.rows import InMemory
 from plumbfit.core.wide import moments_in, on_rows, target_variance
 from plumbfit.design.array_rows import MatrixLike
 from plumbfit.errors import InputError
-from plumbfit.fitting.array_problems import ArrayProblems
+from plumbfit.fitting.array_problems import ArrayProblems, has_few_rows
 from plumbfit.sklearn.base import LinearModel, checked_alphas
 from plumbfit.sklearn.data import Data
 from plumbfit.sklearn.least_squares import Ridge, keep_ridge, ridge_coefs
@@ -99,7 +99,7 @@ class RidgeCV(LinearModel):
         params |= {} if data.weights is None else {"sample_weight": data.weights}
         system = data.system(alphas.min(), once=False)
         if self.cv is None:
-            scores = self._leave_one_out(data, system, alphas, params)
+            scores = self._leave_one_out(data.on_few_rows(), system, alphas, params)
         elif self.scoring is None:
             folds = data.folds(self.cv, routed(self, params, "splitter", "split"))
             scores = np.mean([_r2(ones, alphas) for ones in zip(*folds, strict=True)], axis=0)
@@ -111,7 +111,11 @@ class RidgeCV(LinearModel):
             np.take_along_axis(scores, best[..., None], -1)[..., 0][()],
         )
         chosen = np.resize(self.alpha_, data.targets)
-        if system is None or (coefs := system.coefs(chosen)) is None:
+        coefs = system.coefs(chosen) if system else None
+        if data.block.sparse:
+            summed = not has_few_rows(data.block.rows, data.problems.width)
+            coefs = data.rounded_coefs(chosen, 0.0, summed)
+        if coefs is None:
             coefs, _ = ridge_coefs(data, chosen, False, LSMR())
         keep_ridge(self, coefs, data.y)
 

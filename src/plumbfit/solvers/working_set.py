@@ -10,7 +10,8 @@ from plumbfit.core.coordinates import Coordinates, StandardForm
 from plumbfit.core.matrices import block_of, far_columns
 from plumbfit.core.moments import TERM_LIMIT, Moments
 from plumbfit.core.objective import LeastSquares, Penalty
-from plumbfit.core.ridge_systems import ColumnSystem
+from plumbfit.core.precision import FROM_COLUMNS
+from plumbfit.core.ridge_systems import ColumnSystem, are_ordinary
 from plumbfit.core.rows import Block
 from plumbfit.core.sparse_system import SparseSystem
 from plumbfit.core.wide import WideLeastSquares
@@ -18,20 +19,24 @@ from plumbfit.errors import InputError
 from plumbfit.solvers.active_set import ActiveSet
 
 _LEAST_ROOM = 100  # columns taken in beside those in use
-_SCREENED_FROM = 300  # columns
+_SCREENED_FROM = 300  # columns, where X is too large to copy
+_MOST_COPIED = 1 << 23  # values
 _FEW = 1 / 3  # of the columns
 
 
 def screened(block: Block, intercept: bool, penalty: Penalty) -> WideLeastSquares | None:
     """The problem on the rows of a block (X, y), if that is quicker than exact moments."""
     width, X = block.size - 2, block.dense[0]
-    if width < _SCREENED_FROM or not penalty.l1 or block.weights is not None:
-        return None  # weights need the checks that moments give
-    if not block.sparse and (len(block.dense) > 2 or X.dtype != np.float64 or far_columns(X).size):
+    is_small = bool(block.sparse) or block.rows * width <= _MOST_COPIED
+    if width < (FROM_COLUMNS if is_small else _SCREENED_FROM) or not penalty.l1:
+        return None
+    if not is_small and (len(block.dense) > 2 or X.dtype != np.float64 or far_columns(X).size):
         return None  # it would be copied whole
+    if block.weights is not None and not are_ordinary(block.dense[-1][:, None], block.weights):
+        return None  # such weights need the checks that moments give
     try:
         problem = WideLeastSquares.of(block, intercept, penalty)
-        if not _is_tall(problem):
+        if not _is_tall(problem) and width <= 2 * block.rows:
             with np.errstate(over="ignore"):
                 pulls = 2 * np.abs(problem.transposed_times(problem.shares * problem.y))
             if np.count_nonzero(pulls > penalty.l1) >= width * _FEW:
