@@ -7,6 +7,7 @@ from plumbfit.views.events import event_study
 from plumbfit.views.fit import fit
 from plumbfit.views.geometry import chord, hyperplane
 from plumbfit.views.objective import objective
+from plumbfit.views.validation import validation_curve
 
 __all__ = [
     "chord",
@@ -18,4 +19,5 @@ __all__ = [
     "hyperplane",
     "objective",
     "penalty_path",
+    "validation_curve",
 ]

@@ -53,7 +53,7 @@ def test_each_control_changes_what_is_drawn(opened, cars_lab):
             ],
             (tab.click, "[value=raw]"),
             *[
-                (tab.press, "#play", key)
+                (tab.keyboard.press, key)
                 for key in ("ArrowRight", "ArrowLeft", "+", "s", "1", "Home")
             ],
         ]
@@ -138,7 +138,7 @@ def test_the_lab_plays_the_real_solvers(four_rows):
     assert raw["rates"][0] < limits["sgd"] < limits["gd"] < raw["rates"][-1]
     for rate, runs in zip(raw["rates"], raw["descents"], strict=True):
         assert_allclose(runs["gd"]["coef"][1], rate * 2 * X.T @ y / 4, 1e-6)
-        assert runs["gd"]["diverged"] == (rate > limits["gd"])
+        assert (runs["gd"]["verdict"] == "diverges") == (rate > limits["gd"])
     solver = SGD(raw["rates"][3], "uniform", max_epochs=36, tol=None, seed=3)
     with quietly(UNCONVERGED):
         model = plumbfit.fit("y ~ x1", four_rows, solver=solver)

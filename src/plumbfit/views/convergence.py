@@ -42,12 +42,13 @@ def convergence(runs: Any, *, x: str = "epochs", y: str | None = None) -> go.Fig
     ends = [clock[-1] for run, clock in zip(found, clocks, strict=True) if not run.direct]
     logarithmic = bool(ends) and max(ends) > _LOG_BEYOND * min(ends) > 0
     floor = _set_loss_axis(figure, losses)
+    times, zero = np.concatenate(clocks), 0.0
+    if logarithmic:
+        zero = logarithmic_clock(figure, times[times > 0].min(), np.nanmax(times))
     for index, (run, clock, loss) in enumerate(zip(found, clocks, losses, strict=True)):
-        drawn = clock > 0 if logarithmic else clock >= 0
-        figure.add_scatter(
-            x=clock[drawn], y=np.maximum(loss[drawn], floor), **_look(run, index, drawn.sum())
-        )
-    figure.update_layout(showlegend=True, xaxis_type="log" if logarithmic else "linear")
+        line = {"x": np.maximum(clock, zero), "y": np.maximum(loss, floor), "customdata": clock}
+        figure.add_scatter(**line, **_look(run, index, len(clock)))
+    figure.update_layout(showlegend=True)
     clipped = any((loss < floor).any() for loss in losses)
     notes = [f"A loss below {floor:.0e} is drawn at that level."] * clipped
     if y == "excess":
@@ -55,6 +56,20 @@ def convergence(runs: Any, *, x: str = "epochs", y: str | None = None) -> go.Fig
     if x != "seconds" and any(run.tried is not None for run in found):
         notes.append("For a search, each point tried counts as one.")
     return Chart(figure, "Convergence", notes).titled()
+
+
+def logarithmic_clock(figure: go.Figure, first: float, last: float) -> float:
+    """Make the x axis logarithmic, with a place for zero before `first`. Returns that place."""
+    low, high = np.log10([first, last])
+    zero, powers = low - (high - low) / 7, range(int(np.floor(high)), int(np.ceil(low)) - 1, -1)
+    powers = powers[:: len(powers) // 5 + 1]
+    texts = [
+        f"{10.0**k:g}" if abs(k) < 3 else f"10<sup>{k}</sup>".replace("-", "−") for k in powers
+    ]
+    margin = (high - low) / 25
+    ticks = {"tickvals": [*(10.0**k for k in powers), 10**zero], "ticktext": [*texts, "0"]}
+    figure.update_xaxes(type="log", range=[zero - margin, high + margin], **ticks)
+    return float(10**zero)
 
 
 def _losses(run: Run, y: str) -> Floats:
@@ -75,7 +90,7 @@ def _look(run: Run, index: int, steps: int) -> dict[str, Any]:
         "mode": "lines+markers",
         "line": {"color": colour, "shape": "hv" if jumps else "linear"},
         "marker": marker | {"maxdisplayed": 10 if steps > 30 else 0},
-        "hovertemplate": f"{label(run.name)}<br>%{{x:.6~g}}: %{{y:.6~g}}<extra></extra>",
+        "hovertemplate": f"{label(run.name)}<br>%{{customdata:.6~g}}: %{{y:.6~g}}<extra></extra>",
     }
 
 

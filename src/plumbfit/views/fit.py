@@ -1,9 +1,11 @@
 """The data with its fit: a line, a surface, or one variable's partial effect."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
+from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Array, Floats
 from plumbfit.checks import check_number
@@ -14,6 +16,7 @@ from plumbfit.inference.prediction import Interval
 from plumbfit.model import Model
 from plumbfit.sources.names import listing, suggestion
 from plumbfit.views import style
+from plumbfit.views.guess import beside_fit, guessed
 from plumbfit.views.sample import Sample
 from plumbfit.views.style import BLUE, Chart, label
 from plumbfit.views.variables import Variables
@@ -30,24 +33,34 @@ def fit(
     *,
     term: str | None = None,
     level: float = 0.95,
+    coef: Mapping[str, float] | ArrayLike | None = None,
 ) -> go.Figure:
     """The rows with the fitted line and its bands or, for two numbers, the fitted surface.
 
     For a larger model it is the partial effect of `term`, by default of the first column: the
     mean prediction as that column varies, with each row's residual added to it.
+
+    `coef` draws a guess with its residuals, beside the fit. It has a value for each term, or
+    values by name for some, and the rest stay as they were fitted.
     """
     check_number("level", level, high=1, above=True)
-    variables = Variables.of(Sample.of(model, data, y, weights))
+    sample = Sample.of(model, data, y, weights)
+    chart = _chart(Variables.of(sample), term, level)
+    if coef is not None:
+        sample = guessed(sample, coef)
+        chart = beside_fit(_chart(Variables.of(sample), term, level), chart, sample, model)
+    chart.notes += sample.notes()
+    return chart.titled()
+
+
+def _chart(variables: Variables, term: str | None, level: float) -> Chart:
     names = fitted_names(variables)
     has_surface = len(names) == 2 and not variables.sample.estimate.effects
     if term is None and has_surface and not any(map(variables.levels, names)):
-        chart = _surface(variables, names)
-    elif term is None and not names:
-        chart = _level(variables)
-    else:
-        chart = effect(variables, names[0] if term is None else _name_of(variables, term), level)
-    chart.notes += variables.sample.notes()
-    return chart.titled()
+        return _surface(variables, names)
+    if term is None and not names:
+        return _level(variables)
+    return effect(variables, names[0] if term is None else _name_of(variables, term), level)
 
 
 def fitted_names(variables: Variables) -> list[str]:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from plumbfit.arrays import Floats
 from plumbfit.calculus.classification import box_of, classify, on_points
 from plumbfit.calculus.hyperplane import Hyperplane
-from plumbfit.checks import finite_array, finite_vector
+from plumbfit.checks import check_number, finite_array, finite_vector
 from plumbfit.core.expressions import linear_text
 from plumbfit.errors import InputError
 from plumbfit.views import style
@@ -23,12 +23,16 @@ def chord(
     bounds: ArrayLike,
     x: ArrayLike | None = None,
     z: ArrayLike | None = None,
+    alpha: float | None = None,
 ) -> go.Figure:
     """f and its chord from x to z. `f` and `bounds` are as `calculus.classify` takes them.
 
     By default the chord is one that refutes convexity, if any is found. A function of several
-    variables is drawn along the line through the chord.
+    variables is drawn along the line through the chord. The gap is shown at αx + (1 − α)z, for
+    `alpha` from 0 to 1: by default, where f is furthest above the chord, or else midway.
     """
+    if alpha is not None and alpha != 1:
+        check_number("alpha", alpha, high=1)
     (low, high), function, verdict = box_of(bounds), on_points(f, bounds), classify(f, bounds)
     if (x is None) != (z is None):
         raise InputError("A chord has two ends. Give both x and z, or neither.")
@@ -39,13 +43,15 @@ def chord(
     else:
         first, second = low + 0.15 * (high - low), low + 0.75 * (high - low)
 
-    alphas = np.linspace(0, 1, 201)
+    alphas = np.union1d(np.linspace(0, 1, 201), [alpha or 0.0])
     points = second + alphas[:, None] * (first - second)
     heights = function(points)
     chords = heights[0] + alphas * (heights[-1] - heights[0])
     gaps = heights - chords
-    above = "convex" in verdict.counterexamples and gaps.max() > 1e-12 * np.abs(heights).max()
-    worst = int(gaps.argmax()) if above else len(alphas) // 2
+    rises = (gaps > 1e-12 * np.abs(heights).max()) & ("convex" in verdict.counterexamples)
+    worst = int(gaps.argmax()) if rises.any() else len(alphas) // 2
+    if alpha is not None:
+        worst = int(np.searchsorted(alphas, alpha))
 
     if len(low) == 1:
         figure, along, whole = style.blank("input", "f"), points[:, 0], np.linspace(low, high, 401)
@@ -58,6 +64,7 @@ def chord(
         y=chords[[0, -1]],
         text=["z", "x"],
         textposition="top center",
+        cliponaxis=False,
         mode="lines+markers+text",
         line={"color": INK, "width": 1.5},
         name="chord",
@@ -70,10 +77,10 @@ def chord(
         name=f"gap at α = {alphas[worst]:.3g}",
     )
     notes = [
-        f"f(αx + (1 − α)z) = {heights[worst]:.6g} {'>' if above else '≤'} "
+        f"f(αx + (1 − α)z) = {heights[worst]:.6g} {'>' if rises[worst] else '≤'} "
         f"αf(x) + (1 − α)f(z) = {chords[worst]:.6g}."
     ]
-    if above:
+    if rises.any():
         return Chart(figure, "Not convex: f rises above this chord", notes).titled()
     if "convex" in verdict.counterexamples:
         return Chart(figure, "Not convex, although f stays below this chord", notes).titled()

@@ -1,29 +1,35 @@
-"""An objective along one or two of its coefficients, with the others held at the optimum."""
+"""An objective along one or two of its coefficients, with the others held still."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 import plotly.graph_objects as go
 
 from plumbfit.arrays import Floats
+from plumbfit.core.functions import UserFunction
 from plumbfit.core.objective import LeastSquares
 from plumbfit.core.quadratic import Quadratic
 from plumbfit.errors import InputError
+from plumbfit.solvers import needs
 from plumbfit.views import style
 from plumbfit.views.runs import has_minimum, require_drawable
 from plumbfit.views.style import INK
 from plumbfit.views.terms import positions_of
 
+Drawable: TypeAlias = Quadratic | UserFunction
+
+_FLAT = 1e-13  # a curvature, on axes that are equally steep
 _SHADES = ["#fbfcfd", "#b4c3d1"]
 
 _GRID, _LEVELS = 81, 12
+_BAR = {"orientation": "h", "y": 1, "yanchor": "bottom", "thickness": 10, "outlinewidth": 0}
 _STAR = {"symbol": "star", "size": 15, "color": INK, "line": {"color": "white", "width": 1}}
 
 
-def choose_axes(objective: Quadratic, names: list[str], terms: Sequence[str] | None) -> list[int]:
+def choose_axes(objective: Drawable, names: list[str], terms: Sequence[str] | None) -> list[int]:
     """By default the first two terms, or two that copy each other, as those show the valley."""
     if terms is not None:
         if len(axes := positions_of(terms, names)) > 2:
@@ -38,7 +44,10 @@ def choose_axes(objective: Quadratic, names: list[str], terms: Sequence[str] | N
 
 def _allowed(values: Floats) -> Floats:
     if np.isnan(values).all():
-        raise InputError("positive forbids every point within the bounds. Move them above zero.")
+        raise InputError(
+            "No point within the bounds has a value: positive forbids them, or they are outside "
+            "the function's domain. Move the bounds."
+        )
     return values
 
 
@@ -46,28 +55,70 @@ def _allowed(values: Floats) -> Floats:
 class Landscape:
     """Points here have one entry for each of `axes`. A window is their lows and their highs."""
 
-    objective: Quadratic
+    objective: Drawable
     names: list[str]
     axes: list[int]
     centre: Floats  # every coefficient, at the optimum if there is one
-    minimisers: str  # how many
+    minimisers: Literal["none", "one", "infinitely many", "unknown"]
+    held_at: str = "the optimum"
 
     @classmethod
     def of(
-        cls, objective: Quadratic, names: list[str], axes: list[int], best: Floats | None = None
+        cls, objective: Drawable, names: list[str], axes: list[int], best: Floats | None = None
     ) -> Self:
         """`best` is the optimum of an objective that has no closed form."""
+        if isinstance(objective, UserFunction):
+            place = ", ".join(
+                f"{names[j]} = {v:.6g}" for j, v in enumerate(objective.start) if j not in axes
+            )
+            return cls(objective, names, axes, objective.start, "unknown", place)
         if not isinstance(objective, LeastSquares):
-            found = objective.minimisers()
-            centre = np.zeros(objective.size) if found.point is None else found.point
-            return cls(objective, names, axes, centre, found.count)
+            if (found := objective.minimisers()).point is None:
+                return cls(objective, names, axes, np.zeros(objective.size), "none", "zero")
+            return cls(objective, names, axes, found.point, found.count)
         require_drawable(objective)
         if has_minimum(objective):
-            count = "one" if objective.is_strictly_convex else "infinitely many"
-            return cls(objective, names, axes, objective.optimum, count)
+            one = objective.is_strictly_convex
+            return cls(
+                objective, names, axes, objective.optimum, "one" if one else "infinitely many"
+            )
         if best is None:
             raise InputError("With l1 or positive the optimum must be found first. Pass a model.")
         return cls(objective, names, axes, best, "one")
+
+    def holding(self, values: dict[int, float]) -> Self:
+        """With these coefficients, off the axes, at other values. The optimum is the slice's own."""
+        centre = self.centre.copy()
+        centre[list(values)] = list(values.values())
+        if isinstance(self.objective, UserFunction):
+            return self.of(replace(self.objective, start=centre), self.names, self.axes)
+        place = ", ".join(f"{self.names[j]} = {value:.6g}" for j, value in values.items())
+        if len(values) < len(centre) - len(self.axes):
+            place += f", and the rest at {self.held_at}"
+        moved = replace(self, centre=centre, minimisers="unknown", held_at=place)
+        if not needs.SMOOTH.of(self.objective):
+            return moved
+        steepness = self._steepness
+        hessian = self._hessian / steepness / steepness[:, None]
+        first = moved.gradient(moved.optimum) / steepness
+        inverse = np.linalg.pinv(hessian, _FLAT) / steepness / steepness[:, None]
+        for _refinement in range(2):
+            centre[self.axes] -= inverse @ moved.gradient(moved.optimum)
+        lowest = np.linalg.eigvalsh(hessian)[0]
+        if lowest > _FLAT:
+            return replace(moved, minimisers="one")
+        slopes = (
+            np.abs(moved.gradient(moved.optimum) / steepness).max() > 1e-9 * np.abs(first).max()
+        )
+        # Squares cannot fall for ever, so there any slope that is left is rounding.
+        if (lowest < -_FLAT or slopes) and not isinstance(self.objective, LeastSquares):
+            centre[self.axes] = self.optimum
+            return replace(moved, minimisers="none")
+        return replace(moved, minimisers="infinitely many")
+
+    @property
+    def has_optimum(self) -> bool:
+        return self.minimisers in ("one", "infinitely many")
 
     @property
     def optimum(self) -> Floats:
@@ -86,7 +137,7 @@ class Landscape:
     @property
     def height(self) -> str:
         if not isinstance(self.objective, LeastSquares):
-            return "f"
+            return "f" if isinstance(self.objective, UserFunction) else self.objective.function
         penalty = self.objective.penalty
         return "MSE + penalty" if penalty.l1 or penalty.l2 else "MSE"
 
@@ -101,16 +152,16 @@ class Landscape:
         values = np.asarray(objective.value(whole))
         if isinstance(objective, LeastSquares) and objective.penalty.positive:
             return np.where((whole[..., objective.intercept :] < 0).any(axis=-1), np.nan, values)
-        return values
+        return np.where(np.isfinite(values), values, np.nan)
 
     def gradient(self, points: Floats) -> Floats:
-        return self.objective.gradient(self._whole(points))[..., self.axes]
+        return np.apply_along_axis(self.objective.gradient, -1, self._whole(points))[..., self.axes]
 
     @cached_property
     def _hessian(self) -> Floats:
-        steps = np.zeros((len(self.axes), self.objective.size))
-        steps[np.arange(len(self.axes)), self.axes] = 1.0
-        return self.objective._evaluate(steps, homogeneous=True)[1][:, self.axes]
+        if isinstance(self.objective, UserFunction):  # its curvature varies
+            return np.eye(len(self.axes))
+        return self.objective.hessian(self.axes)
 
     @property
     def _steepness(self) -> Floats:
@@ -125,7 +176,7 @@ class Landscape:
             return None
         steepness = self._steepness
         values, vectors = np.linalg.eigh(self._hessian / steepness / steepness[:, None])
-        return vectors[:, 0] / steepness if values[0] < 1e-13 else None
+        return vectors[:, 0] / steepness if values[0] < _FLAT else None
 
     def window(self, points: Floats) -> Floats:
         """Room for these points and the optimum, in proportions that keep contours round."""
@@ -144,16 +195,23 @@ class Landscape:
         rows = [self.value(np.column_stack([x, np.full(_GRID, level)])) for level in y]
         return x, y, _allowed(np.array(rows))
 
-    def notes(self) -> list[str]:
-        held = self.objective.size - len(self.axes)
-        place = "zero" if self.minimisers == "none" else "the optimum"
+    def slice_notes(self) -> list[str]:
+        if not (held := self.objective.size - len(self.axes)):
+            return []
         others = "the other coefficient is" if held == 1 else f"the other {held:,} coefficients are"
-        notes = [f"This is a slice: {others} held at {place}."] * bool(held)
+        return [f"This is a slice: {others} held at {self.held_at}."]
+
+    def notes(self) -> list[str]:
+        notes = self.slice_notes()
         if self.minimisers == "none":
-            notes.append("The function has no minimum.")
+            notes.append(
+                "It has no minimum."
+                if notes and self.held_at != "zero"
+                else "The function has no minimum."
+            )
         elif self.valley is not None:
             notes.append("There are infinitely many minimisers: every point of the valley is one.")
-        elif self.minimisers != "one":
+        elif self.minimisers == "infinitely many":
             notes.append("There are infinitely many minimisers, but only one in this slice.")
         return notes
 
@@ -169,9 +227,11 @@ class Landscape:
             figure.update_yaxes(range=[low - margin, high + margin])
         else:
             figure = style.blank(*titles).add_trace(self._contours(window, colour_bar))
-            figure.update_yaxes(range=window[:, 1], showgrid=False).update_xaxes(showgrid=False)
-        figure.update_xaxes(range=window[:, 0])
-        if self.minimisers != "none":
+            figure.update_yaxes(range=window[:, 1].tolist(), showgrid=False).update_xaxes(
+                showgrid=False
+            )
+        figure.update_xaxes(range=window[:, 0].tolist())
+        if self.has_optimum:
             figure.add_scatter(**self.placed(self.lowest(window)), **self.lowest_style())
         return figure
 
@@ -190,18 +250,26 @@ class Landscape:
 
     def lowest_style(self) -> dict[str, object]:
         if self.valley is None:
-            return {"mode": "markers", "marker": _STAR, "name": "optimum"}
+            name = "optimum" if self.held_at == "the optimum" else "lowest in the slice"
+            return {"mode": "markers", "marker": _STAR, "name": name}
         line = {"color": INK, "width": 2.5, "dash": "dash"}
-        return {"mode": "lines", "line": line, "name": "valley of optima"}
+        return {
+            "mode": "lines",
+            "line": line,
+            "name": f"valley of {'optima' if self.held_at == 'the optimum' else 'the slice'}",
+        }
 
     def _contours(self, window: Floats, colour_bar: bool) -> go.Contour:
         x, y, values = self.grid(window)
         # Levels that are even in the root of the rise are evenly spaced rings on a bowl.
-        floor = np.nanmin(values, initial=float(self.value(self.optimum)))
-        rise = np.sqrt(values - floor)
+        floor, power = np.nanmin(np.append(values, self.value(self.optimum))), 0.5
+        if isinstance(self.objective, UserFunction):  # steep walls must leave rings for the floor
+            middle, highest = np.nanquantile(values - floor, [0.5, 1])
+            power = min(np.log(0.4) / np.log(middle / highest), 1) if 0 < middle < highest else 1
+        rise = (values - floor) ** power
         top = float(np.nanmax(rise)) or 1.0
-        ticks = np.linspace(0, top, 5)
-        bar = {"title": {"text": self.height, "side": "right"}, "thickness": 12, "outlinewidth": 0}
+        ticks = np.linspace(0.25, 0.85, 3) * top
+        bar = _BAR | {"title": {"text": self.height, "side": "right"}}
         return go.Contour(
             x=x,
             y=y,
@@ -211,6 +279,7 @@ class Landscape:
             colorscale=_SHADES,
             line={"color": "#9aa9b8", "width": 0.6},
             showscale=colour_bar,
-            colorbar=bar | {"tickvals": ticks, "ticktext": [f"{floor + t * t:.3g}" for t in ticks]},
+            colorbar=bar
+            | {"tickvals": ticks, "ticktext": [f"{floor + t ** (1 / power):.3g}" for t in ticks]},
             hovertemplate="%{x:.5~g}, %{y:.5~g}<br>value %{customdata:.6~g}<extra></extra>",
         )

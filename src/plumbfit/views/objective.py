@@ -1,23 +1,25 @@
 """The function that is minimised, with the solvers' paths over it."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 import plotly.graph_objects as go
 from numpy.typing import ArrayLike
 
-from plumbfit.arrays import Floats
+from plumbfit.arrays import Floats, Function
 from plumbfit.calculus.classification import box_of
-from plumbfit.core.objective import LeastSquares
+from plumbfit.checks import finite_vector
+from plumbfit.core.functions import UserFunction
 from plumbfit.core.quadratic import Quadratic
 from plumbfit.errors import InputError
 from plumbfit.fitting.comparison import Comparison
 from plumbfit.model import Model, estimate_of
 from plumbfit.views import style
-from plumbfit.views.landscape import Landscape, choose_axes
+from plumbfit.views.landscape import Drawable, Landscape, choose_axes
 from plumbfit.views.runs import Run, runs_of
 from plumbfit.views.style import GREY, Chart, label
+from plumbfit.views.terms import positions_of
 
 _ARROWS = 9  # along each side
 _MOST_TRIED = 400
@@ -25,25 +27,35 @@ _STEPS_OF_DIVERGENCE = 4  # that the window has room for
 
 
 def objective(
-    source: Any,
-    runs: Any = (),
+    source: Model | Comparison | Quadratic | Function,
+    runs: object = (),
     *,
     terms: Sequence[str] | None = None,
+    at: Mapping[str, float] | ArrayLike | None = None,
     surface: bool = False,
     arrows: bool = True,
     bounds: ArrayLike | None = None,
 ) -> go.Figure:
-    """A parabola for one coefficient; contours, or with `surface` a bowl, for two.
+    """A curve for one coefficient; contours or a surface for two.
 
-    `source` is a model, the result of `compare`, or a `Quadratic` such as `plumbfit.objective`
-    gives. Its own runs are drawn, and any more in `runs`, as `convergence` takes them. With more
-    coefficients, `terms` names those on the axes. `bounds` has a (low, high) pair for each axis.
+    Args:
+        source: A model, the result of `compare`, a `Quadratic` such as `plumbfit.objective` gives,
+            or your own function as `minimize` takes it. Its own runs are drawn.
+        runs: Any more, as `convergence` takes them.
+        terms: The one or two coefficients on the axes. Without names, they are θ0, θ1… for least
+            squares and z0, z1… for any other function.
+        at: Where to hold the others: values by name, or a whole point. By default, at the optimum.
+        surface: Whether to draw it in three dimensions.
+        arrows: Whether to show the way of gradient descent.
+        bounds: A (low, high) pair for each axis. Your own function needs these, or a run.
     """
-    function, names, best = _function_of(source)
-    found = runs_of(runs) if isinstance(source, Quadratic) else runs_of([source, runs])
+    found = runs_of([source, runs] if isinstance(source, Model | Comparison) else runs)
+    function, names, best = _function_of(source, found, at, bounds)
     if any(run.history.coef.shape[1] != function.size for run in found):
         raise InputError(f"Each run must have the objective's {function.size} coefficients.")
     landscape = Landscape.of(function, names, choose_axes(function, names, terms), best)
+    if at is not None:
+        landscape = landscape.holding(_held(at, names, landscape.axes))
     window = _window(landscape, found) if bounds is None else box_of(bounds)
     if window.shape[1] != len(landscape.axes):
         raise InputError(f"bounds needs {len(landscape.axes)} (low, high) pairs, one an axis.")
@@ -61,10 +73,26 @@ def objective(
     if function.size > len(landscape.axes) and not all(run.direct for run in found):
         notes.append("The runs move every coefficient, so their paths are shadows on the slice.")
     title = "The objective as a surface" if surface else "The objective"
-    return Chart(figure.update_layout(showlegend=True, height=560), title, notes).titled()
+    figure.update_layout(showlegend=True, height=figure.layout.height or 560)
+    return Chart(figure, title, notes).titled(40 if figure.data[0].type == "contour" else 0)
 
 
-def _function_of(source: Any) -> tuple[Quadratic, list[str], Floats | None]:
+def _held(
+    at: Mapping[str, float] | ArrayLike, names: list[str], axes: list[int]
+) -> dict[int, float]:
+    if len(names) == len(axes):
+        raise InputError("Every coefficient is on an axis, so at has none to hold. Narrow terms.")
+    if not isinstance(at, Mapping):
+        return {j: v for j, v in enumerate(finite_vector("at", at, len(names))) if j not in axes}
+    positions = positions_of(list(at), names)
+    if moving := [names[j] for j in positions if j in axes]:
+        raise InputError(f"{moving[0]} is on an axis, so it cannot be held. Choose other terms.")
+    return dict(zip(positions, finite_vector("at", list(at.values())), strict=True))
+
+
+def _function_of(
+    source: object, runs: list[Run], at: object, bounds: ArrayLike | None
+) -> tuple[Drawable, list[str], Floats | None]:
     if isinstance(source, Model):
         if estimate_of(source).objective is None:
             raise InputError(
@@ -75,24 +103,36 @@ def _function_of(source: Any) -> tuple[Quadratic, list[str], Floats | None]:
     if isinstance(source, Comparison):
         return source.objective, source.terms, None
     if isinstance(source, Quadratic):
-        letter = "θ" if isinstance(source, LeastSquares) else "z"
-        return source, [f"{letter}{j}" for j in range(source.size)], None
+        return source, [f"{source.variable}{j}" for j in range(source.size)], None
+    if callable(source):
+        if runs:
+            start = runs[0].history.coef[0 if runs[0].status == "diverged" else -1]
+        elif bounds is None:
+            raise InputError("Your own function needs bounds, or a run from plumbfit.minimize.")
+        elif at is None or isinstance(at, Mapping):
+            start = box_of(bounds).mean(axis=0)
+        else:
+            start = finite_vector("at", cast(ArrayLike, at))
+        return UserFunction(source, None, start), [f"z{j}" for j in range(len(start))], None
     raise InputError(
-        "This needs a model, the result of plumbfit.compare, or a Quadratic, "
+        "This needs a model, the result of plumbfit.compare, a Quadratic or a function, "
         f"not a {type(source).__name__}."
     )
 
 
 def _window(landscape: Landscape, runs: list[Run]) -> Floats:
-    points = [np.zeros((1, landscape.objective.size))]
+    own = isinstance(landscape.objective, UserFunction)  # zero may be nothing special to it
+    points = [] if own else [np.zeros((1, landscape.objective.size))]
     for run in runs:
         steps = run.history.coef[: _STEPS_OF_DIVERGENCE if run.status == "diverged" else None]
         points.append(steps if run.tried is None else np.vstack([steps[-1], run.tried]))
-    # A path that strays far would leave the bowl a speck, so it may run off the edge.
     every = np.vstack(points)[:, landscape.axes]
     starts = np.array([part[0, landscape.axes] for part in points])
     low, high = landscape.window(starts)
-    return landscape.window(np.clip(every, low - (high - low) / 2, high + (high - low) / 2))
+    # A path that diverges would leave the bowl a speck, so it may run off the edge.
+    near = np.clip(every, low - (high - low) / 2, high + (high - low) / 2)
+    bounded = [run.history.coef for run in runs if run.status != "diverged" and run.tried is None]
+    return landscape.window(np.vstack([near, *(path[:, landscape.axes] for path in bounded)]))
 
 
 def _bowl(landscape: Landscape, window: Floats) -> go.Figure:
@@ -109,10 +149,10 @@ def _bowl(landscape: Landscape, window: Floats) -> go.Figure:
         contours=rings,
         name="",
     )
-    if landscape.minimisers != "none":
+    if landscape.has_optimum:
         look = landscape.lowest_style() | {"marker": {"color": style.INK, "size": 5}}
         figure.add_scatter3d(**landscape.placed(landscape.lowest(window), surface=True), **look)
-    return figure.update_scenes(camera_eye={"x": 1.2, "y": -1.4, "z": 1.25})
+    return figure.update_scenes(camera_eye={"x": 1.4, "y": -1.65, "z": 1.45})
 
 
 def _arrows(landscape: Landscape, window: Floats) -> go.Scatter:
@@ -122,7 +162,7 @@ def _arrows(landscape: Landscape, window: Floats) -> go.Scatter:
     tails = np.stack(np.meshgrid(*sides), axis=-1).reshape(-1, len(size))
     moves = -landscape.gradient(tails) / size
     lengths = np.linalg.norm(moves, axis=1)
-    drawn = (lengths > 1e-9 * lengths.max()) & ~np.isnan(landscape.value(tails))
+    drawn = (lengths > 1e-9 * np.nanmax(lengths, initial=0)) & ~np.isnan(landscape.value(tails))
     tails, moves, lengths = tails[drawn], moves[drawn], lengths[drawn, None]
     heads = tails + moves / np.sqrt(lengths * lengths.max(initial=0)) * size * 0.5 / _ARROWS
     start, end = landscape.placed(tails), landscape.placed(heads)

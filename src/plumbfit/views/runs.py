@@ -12,7 +12,7 @@ from plumbfit.core.quadratic import Quadratic
 from plumbfit.errors import InputError
 from plumbfit.fitting.comparison import Comparison
 from plumbfit.model import Model, estimate_of
-from plumbfit.solvers.solution import History, Solution
+from plumbfit.solvers.solution import DivergenceError, History, Solution
 
 
 @dataclass(frozen=True)
@@ -62,10 +62,12 @@ def runs_of(given: Any, name: str | None = None) -> list[Run]:
                 given.terms,
             )
         ]
+    if isinstance(given, DivergenceError) and given.history:
+        return [Run(name or "solver", given.history, "diverged")]
     if isinstance(given, Solution) and given.history:
         return [Run(name or "solver", given.history, given.status, given.tried)]
     raise InputError(
-        "A run must be a model, the result of plumbfit.compare, or a Solution with a history, "
+        "A run must be a model, the result of plumbfit.compare, a Solution or a DivergenceError, "
         f"not this {type(given).__name__}."
     )
 

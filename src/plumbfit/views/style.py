@@ -60,6 +60,11 @@ def label(text: object, most: int = 60) -> str:
     return escaped.replace("%", "&#37;").replace("$", "&#36;")
 
 
+def _wrapped(text: str, width: int) -> list[str]:
+    """Lines of a label that are short enough for a phone, as Plotly breaks none itself."""
+    return [label(line, width) for line in textwrap.wrap(text, width, drop_whitespace=False)]
+
+
 def _scene_label(text: str) -> str:
     """A 3-D axis obeys tags but decodes no entities, so an invisible joiner breaks each tag."""
     return _shortened(text, 40).replace("<", "<\N{WORD JOINER}")
@@ -104,14 +109,20 @@ def blank(*axes: str) -> go.Figure:
     """An empty figure with these titles on its two or three axes."""
     titles = {
         f"{letter}axis": {
-            "title": {"text": _scene_label(title) if len(axes) == 3 else label(title)}
+            "title": {
+                "text": _scene_label(title)
+                if len(axes) == 3
+                else "<br>".join(_wrapped(_shortened(title, 60), 24))
+            }
         }
         for letter, title in zip("xyz", axes, strict=False)
     }
     if len(axes) == 3:
-        camera = {"eye": {"x": 1.45, "y": -1.6, "z": 0.8}, "center": {"z": -0.15}}
+        camera = {"eye": {"x": 1.6, "y": -1.75, "z": 0.9}, "center": {"z": -0.15}}
         scene = {**titles, "aspectmode": "cube", "camera": camera}
-        return go.Figure(layout={"template": _TEMPLATE, "scene": scene, "height": 620})
+        # A scene is scaled to its height, so a taller one would lose its sides on a phone.
+        size = {"height": 460, "margin": {"l": 0, "r": 0}}
+        return go.Figure(layout={"template": _TEMPLATE, "scene": scene, **size})
     return go.Figure(layout={"template": _TEMPLATE, **titles})
 
 
@@ -143,16 +154,18 @@ class Chart:
 
     def titled(self, room: int = 0) -> go.Figure:
         """The figure with the words above it, and `room` more pixels between them."""
-        lines = [label(line, 100) for line in textwrap.wrap(" ".join(self.notes), 92)]
-        top = room + (74 + 15 * len(lines) if lines else 56)
+        heading = textwrap.wrap(_shortened(self.title, 76), 36)
+        lines = textwrap.wrap(printable(" ".join(self.notes)), 52)
+        top = room + 36 + 22 * len(heading) + (16 * len(lines) + 8 if lines else 0)
+        notes = {"text": "<br>".join(map(label, lines)), "font": {"size": 12, "color": GREY}}
         title = {
-            "text": label(self.title, 76),
-            "subtitle": {"text": "<br>".join(lines), "font": {"size": 12, "color": GREY}},
+            "text": "<br>".join(map(label, heading)),
+            "subtitle": notes,
             "font": {"size": 17},
             "x": 0,
             "y": 1,
             "yanchor": "top",
-            "pad": {"l": 16, "t": 28 if lines else 16},
+            "pad": {"l": 16, "t": 28 if len(heading + lines) > 1 else 16},
         }
         height = (self.figure.layout.height or 440) + top
         return self.figure.update_layout(title=title, margin_t=top, height=height)

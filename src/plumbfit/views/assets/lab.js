@@ -1,9 +1,9 @@
-// Plays runs that were recorded beforehand. Nothing here fits anything.
+// The controls and the table. The runs were recorded beforehand: nothing here fits anything.
 
 const FRAME_MILLISECONDS = 60;
 
 const element = (id) => document.getElementById(id);
-const state = { epoch: Infinity, playing: false };
+const state = { epoch: Infinity, playing: false, guess: null, isTabbing: false };
 
 const scalingName = () => element("controls").elements.scaling.value;
 const scaling = () => data.scalings[scalingName()];
@@ -35,72 +35,17 @@ function format(value, digits = 5) {
   return text.replaceAll("-", "−");
 }
 
-// Drawing
-
-const isNoisy = (run) => run.key !== "gd" && !run.tried;
-
-function trail(run, x, y, line = {}) {
-  const dot = run.key === "gd" ? 5 : 0;
-  return {
-    x,
-    y,
-    name: run.name,
-    mode: "lines+markers",
-    line: { color: run.colour + (isNoisy(run) ? "99" : ""), width: isNoisy(run) ? 1.2 : 2, ...line },
-    marker: {
-      color: run.colour,
-      symbol: run.symbol,
-      size: x.map((_, index) => (index === x.length - 1 ? 12 : dot)),
-      opacity: 1,
-      line: { width: 0.5, color: "white" },
-    },
-  };
-}
-
-function onData(run, now) {
-  const line = { color: run.colour, width: 3 };
-  return [{ x: scaling().span, y: run.line[now], name: run.name, mode: "lines", line }];
-}
-
-function onLandscape(run, now) {
-  const first = run.tried ? now : 0; // a search has no path, only its best point so far
-  const coef = run.coef.slice(first, now + 1);
-  const y = coef.map((point, index) => point[1] ?? run.mse[first + index]);
-  const path = trail(run, coef.map((point) => point[0]), y);
-  if (isNoisy(run) && coef[0].length === 1) {
-    // On a parabola, a line for each jump would fill the bowl.
-    path.mode = "markers";
-    path.marker.size = path.marker.size.map((size) => size || 5);
-  }
-  if (!run.tried) return [path];
-  const sofar = (values) => values.slice(0, Math.min(state.epoch, values.length));
-  const marker = { color: run.colour, symbol: run.symbol, size: 6, opacity: 0.7 };
-  return [{ x: sofar(run.tried.x), y: sofar(run.tried.y), name: run.name, mode: "markers", marker }, path];
-}
-
-function onCurves(run, now) {
-  const [x, y] = [run.epoch.slice(0, now + 1), run.excess.slice(0, now + 1)];
-  if (!run.tried) return [trail(run, x, y)];
-  const latest = Math.min(Math.floor(state.epoch), run.epoch.at(-1));
-  return [trail(run, [...x, latest], [...y, y.at(-1)], { shape: "hv" })];
-}
-
-function drawPanel(id, figure, tracesOf) {
-  // SGD's tangle goes behind the other runs, and the target in front of them.
-  const runs = shownRuns().sort((a, b) => isNoisy(b) - isNoisy(a));
-  const traces = runs.flatMap((run) => tracesOf(run, lastUpTo(run.epoch)));
-  const all = [...figure.data.slice(0, 1), ...traces, ...figure.data.slice(1)];
-  // A zoom lasts until the axes change their meaning.
-  const layout = { ...structuredClone(figure.layout), showlegend: false, uirevision: scalingName() };
-  return draw(element(id), all, layout);
-}
+// Showing
 
 function fillRow(key, values, remark = "") {
   const row = element(`row-${key}`);
   row.querySelectorAll("td").forEach((cell, index) => {
-    cell.textContent = values ? format(values[index]) : "";
+    const field = cell.querySelector("input");
+    if (!field) cell.textContent = values ? format(values[index]) : "";
+    else if (field !== document.activeElement) field.value = values ? +values[index].toPrecision(5) : "";
   });
   row.querySelector("em")?.replaceChildren(remark);
+  row.dataset.verdict = remark;
 }
 
 function placeLimit(key, words) {
@@ -116,7 +61,7 @@ function showControls() {
   const rate = format(scaling().rates[element("rate").value], 3);
   const now = lastUpTo(epochs);
   Object.assign(element("time"), { max: epochs.length - 1, value: now });
-  element("epoch").textContent = element("time").ariaValueText = format(epochs[now], 4);
+  element("epoch").textContent = element("time").ariaValueText = format(epochs[now], 3);
   element("rate-value").textContent = element("rate").ariaValueText = rate;
   element("play").textContent = state.playing ? "Pause" : "Play";
   element("landscape-caption").dataset.scaling = scalingName();
@@ -124,19 +69,23 @@ function showControls() {
   placeLimit("sgd", "SGD safe limit");
 }
 
-async function show() {
-  showControls();
+function showTable(runs) {
+  document.querySelectorAll(".term").forEach((cell, j) => (cell.textContent = scaling().names[j]));
   for (const solver of data.solvers) fillRow(solver.key, null);
-  for (const run of shownRuns()) {
-    const now = lastUpTo(run.epoch);
-    fillRow(run.key, [run.mse[now], ...run.coef[now]], run.diverged ? "diverges" : "");
-  }
+  for (const run of runs) fillRow(run.key, [run.mse[run.now], ...run.coef[run.now]], run.verdict);
+  fillRow("own", own.isShown() ? [mseAt(own.coef()), ...own.coef()] : null);
   fillRow("target", [scaling().target.mse, ...scaling().target.coef]);
-  await Promise.all([
-    drawPanel("rows", data.rows, onData),
-    drawPanel("landscape", scaling().landscape, onLandscape),
-    drawPanel("curves", scaling().curves, onCurves),
-  ]);
+  element("own-mse").textContent = own.isShown() ? `MSE ${format(mseAt(own.coef()))}` : "";
+  element("scaling-note").textContent = scaling().note;
+  const why = [...new Set(runs.map((run) => run.why).filter(Boolean))].join(" ");
+  if (element("why").textContent !== why) element("why").textContent = why; // it is read aloud
+}
+
+function show() {
+  const runs = shownRuns().map((run) => ({ ...run, now: lastUpTo(run.epoch) }));
+  showControls();
+  showTable(runs);
+  return drawPanels(runs);
 }
 
 // Controls
@@ -195,11 +144,11 @@ const KEYS = {
   "-": () => nudgeRate(-1),
   s: () => document.querySelector("[name=scaling]:not(:checked)").click(),
   ...Object.fromEntries(
-    data.solvers.map((solver, index) => [index + 1, () => element(`show-${solver.key}`).click()]),
+    [...document.querySelectorAll("[type=checkbox]")].map((box, index) => [index + 1, () => box.click()]),
   ),
 };
 
-// The keys that a focused control needs for itself.
+// The keys that a control needs for itself, when it was reached with Tab and not by a click.
 const OWN_KEYS = {
   button: [" "],
   checkbox: [" "],
@@ -207,16 +156,24 @@ const OWN_KEYS = {
   range: ["ArrowLeft", "ArrowRight", "Home"],
 };
 
+document.addEventListener("pointerdown", () => (state.isTabbing = false));
 document.addEventListener("keydown", (event) => {
-  const action = KEYS[event.key] ?? KEYS[event.key.toLowerCase()];
-  const taken = event.ctrlKey || event.metaKey || event.altKey;
-  if (!action || taken || OWN_KEYS[event.target.type]?.includes(event.key)) return;
+  state.isTabbing ||= event.key === "Tab";
+  const { key, target } = event;
+  const action = KEYS[key] ?? KEYS[key.toLowerCase()];
+  const isOwn = target.type === "number" || (state.isTabbing && OWN_KEYS[target.type]?.includes(key));
+  if (!action || isOwn || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();
+  if (!state.isTabbing) target.blur(); // or it would still act when Space is let go
   action();
 });
-document.addEventListener("input", ({ target }) =>
-  target.id === "time" ? pauseAt(target.valueAsNumber) : show(),
-);
+document.addEventListener("input", ({ target }) => {
+  if (target.id === "time") return pauseAt(target.valueAsNumber);
+  if (target.type !== "number") return show();
+  element("show-own").checked = true;
+  return own.setCoef(own.coef().with(target.dataset.term, target.valueAsNumber));
+});
+listenToHandles();
 for (const [id, action] of Object.entries(ACTIONS)) element(id).addEventListener("click", action);
 
 Object.assign(element("rate"), { max: scaling().rates.length - 1, value: scaling().firstRate });

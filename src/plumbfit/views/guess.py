@@ -1,0 +1,55 @@
+"""Coefficients of the user's own choosing, drawn with their residuals."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plumbfit.checks import finite_vector
+from plumbfit.inference.covariance import Covariance
+from plumbfit.inference.estimate import Run
+from plumbfit.model import Model
+from plumbfit.views.sample import Sample
+from plumbfit.views.style import INK, VERMILION, Chart, tinted
+from plumbfit.views.terms import positions_of
+
+
+def guessed(sample: Sample, coef: Mapping[str, float] | ArrayLike) -> Sample:
+    """The same rows, under a model with these coefficients."""
+    estimate, terms = sample.estimate, sample.model.terms
+    fitted = estimate.need_projection("A guess")
+    values = estimate.terms_of(estimate.line.coef).copy()
+    if isinstance(coef, Mapping):
+        values[positions_of(list(coef), terms)] = finite_vector("coef", list(coef.values()))
+    else:
+        values = finite_vector("coef, with one value for each term,", coef, len(terms))
+    line, no_bands = fitted.objective.line(values), Covariance("none", withheld="it is a guess")
+    guess = replace(estimate, line=line, run=Run("A guess", False), covariance=no_bands)
+    residuals = np.asarray(sample.rows.map(lambda block: line.residuals(block)[None]))[0]
+    return replace(
+        sample, model=Model(guess), residuals=residuals[sample.positions], influence=None
+    )
+
+
+def beside_fit(guess: Chart, best: Chart, sample: Sample, model: Model) -> Chart:
+    """From a chart of the guess and one of the fit. Each has the rows first and its line last."""
+    figure, fitted = guess.figure, best.figure.data[-1]
+    rows, line, solid = figure.data[0], figure.data[-1], fitted.type == "surface"
+    height, gap = "z" if solid else "y", np.full(len(sample.shown), np.nan)
+    ends = {axis: np.repeat(rows[axis], 3) for axis in ("xy" if solid else "x")}
+    feet = rows[height] - sample.residuals[sample.shown]
+    ends[height] = np.column_stack([rows[height], feet, gap]).ravel()
+    look = {"color": tinted(VERMILION, 0.7 if len(gap) <= 50 else 0.3), "width": 3 if solid else 1}
+    figure.add_trace(type(rows)(ends, mode="lines", line=look, name="residuals", hoverinfo="skip"))
+    if solid:
+        line.update(colorscale=[VERMILION, VERMILION], showlegend=True)
+        fitted.update(opacity=0.2, showlegend=True)
+    else:
+        line.update(line_color=VERMILION, marker_color=VERMILION)
+        fitted.update(line={"color": INK, "width": 2, "dash": "dash"}, error_y=None)
+    line.name = "guess"
+    figure.add_trace(fitted.update(name="fit"))
+    mse = np.average(sample.residuals**2, weights=sample.weights)
+    guess.notes.append(f"The guess has an MSE of {mse:.6g}, and the fit {model.mse:.6g}.")
+    return guess
