@@ -110,7 +110,7 @@ class Slice:
         heights = line[:-2] + sample.residuals[shown]
         adjusted = len(model.terms) > 1 + self.intercept
         across = [*self.names[self.intercept :], "row"][0]
-        figure = style.blank(across, f"{model.target}, adjusted" if adjusted else model.target)
+        figure = style.blank(across, sample.target_name + (", adjusted" if adjusted else ""))
         dots = style.dots(sample.kept)
         figure.add_scatter(x=at[:-2], y=heights, mode="markers", marker=dots, hoverinfo="x+y")
         best = {"color": style.INK, "width": 2, "dash": "dash"}

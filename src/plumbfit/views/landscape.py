@@ -13,7 +13,6 @@ from plumbfit.core.functions import UserFunction
 from plumbfit.core.objective import LeastSquares
 from plumbfit.core.quadratic import Quadratic
 from plumbfit.errors import InputError
-from plumbfit.solvers import needs
 from plumbfit.views import style
 from plumbfit.views.runs import has_minimum, require_drawable
 from plumbfit.views.style import INK
@@ -87,7 +86,7 @@ class Landscape:
         return cls(objective, names, axes, best, "one")
 
     def holding(self, values: dict[int, float]) -> Self:
-        """With these coefficients, off the axes, at other values. The optimum is the slice's own."""
+        """With these coefficients, off the axes, moved. The optimum is then the slice's own."""
         centre = self.centre.copy()
         centre[list(values)] = list(values.values())
         if isinstance(self.objective, UserFunction):
@@ -96,7 +95,7 @@ class Landscape:
         if len(values) < len(centre) - len(self.axes):
             place += f", and the rest at {self.held_at}"
         moved = replace(self, centre=centre, minimisers="unknown", held_at=place)
-        if not needs.SMOOTH.of(self.objective):
+        if isinstance(self.objective, LeastSquares) and not has_minimum(self.objective):
             return moved
         steepness = self._steepness
         hessian = self._hessian / steepness / steepness[:, None]
