@@ -1,6 +1,7 @@
 """The factorisation of the moments: solution, rank, dependencies and accuracy."""
 
 import math
+import operator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +11,7 @@ from plumbfit.arrays import Flags, Floats, Integers
 from plumbfit.core.doubles import two_sum
 from plumbfit.core.moments import MOMENT_ERROR, Grade, Moments
 from plumbfit.core.rows import Block
-from plumbfit.core.threads import for_each
+from plumbfit.core.threads import fold
 from plumbfit.errors import InputError
 from plumbfit.kernels.factor import (
     DEPENDENT_BELOW,
@@ -191,16 +192,13 @@ class Factorisation:
         return fits[:, :-1]
 
     def _regress(self, columns: Integers) -> Floats:
-        fits = np.empty((len(columns), self.features + 1))
+        count, features = len(columns), self.features
+        if count > _COLUMNS_A_TASK:
+            runs = np.split(columns, range(_COLUMNS_A_TASK, count, _COLUMNS_A_TASK))
+            return np.concatenate(fold(lambda run: [self._regress(run)], runs, operator.add))
+        fits, work = np.empty((count, features + 1)), np.empty((2, min(count, BAND), features))
         columns = columns if self._places is None else self._places[columns]
-
-        def fill(start: int) -> None:
-            chosen = slice(start, start + _COLUMNS_A_TASK)
-            work = np.empty((2, min(len(columns), BAND), self.features))
-            frame = self._taken.frame
-            regress(self._factor, self._shortcuts, frame, columns[chosen], fits[chosen], work)
-
-        for_each(fill, list(range(0, len(columns), _COLUMNS_A_TASK)))
+        regress(self._factor, self._shortcuts, self._taken.frame, columns, fits, work)
         return self._in_place(fits)
 
     def line(self, target: int = -1) -> Line:
