@@ -15,7 +15,7 @@ from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.errors import InputError
 from plumbfit.formula.coding import Key, Numbers
 from plumbfit.formula.terms import Factor
-from plumbfit.formula.transform import Sql, States
+from plumbfit.formula.transform import Expr, States
 from plumbfit.formula.transforms.categories import SumCoded
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.prediction import Scale, original_of
@@ -33,12 +33,12 @@ _MOST_IN_A_ROW = 20
 
 
 class Writer(ABC):
-    """The `SqlWriter` that transforms use, and the sum of their columns."""
+    """The `ExprWriter` that transforms use, and the sum of their columns."""
 
     def __init__(self, estimate: Estimate) -> None:
         inputs, self._estimate = estimate.inputs, estimate
         self._formula = inputs if isinstance(inputs, FormulaInputs) else None
-        self._columns: dict[str, list[Sql]] = {}  # of each factor, once it has been written
+        self._columns: dict[str, list[Expr]] = {}  # of each factor, once it has been written
         self._effects = self._formula.design.formula.effects if self._formula else {}
         if isinstance(inputs, FormulaInputs):
             self._factors, self._keys = inputs.design.formula.factors, inputs.keys[1:-1]
@@ -50,48 +50,48 @@ class Writer(ABC):
     # What a back end supplies
 
     @abstractmethod
-    def constant(self, value: Level) -> Sql: ...
+    def constant(self, value: Level) -> Expr: ...
 
     @abstractmethod
-    def operator(self, symbol: str, left: Sql | float, right: Sql | float) -> Sql: ...
+    def operator(self, symbol: str, left: Expr | float, right: Expr | float) -> Expr: ...
 
     @abstractmethod
-    def function(self, name: str, argument: Sql) -> Sql: ...
+    def function(self, name: str, argument: Expr) -> Expr: ...
 
     @abstractmethod
     def choice(
-        self, cases: Sequence[tuple[Sql, Sql | float]], default: Sql | float | None
-    ) -> Sql: ...
+        self, cases: Sequence[tuple[Expr, Expr | float]], default: Expr | float | None
+    ) -> Expr: ...
 
     @abstractmethod
-    def is_in(self, label: Sql, levels: Sequence[Level]) -> Sql: ...
+    def is_in(self, label: Expr, levels: Sequence[Level]) -> Expr: ...
 
     @abstractmethod
-    def lookup(self, labels: Sequence[Sql], table: Table, default: float | None) -> Sql: ...
+    def lookup(self, labels: Sequence[Expr], table: Table, default: float | None) -> Expr: ...
 
     @abstractmethod
-    def column(self, name: str) -> Sql: ...
+    def column(self, name: str) -> Expr: ...
 
     @abstractmethod
-    def as_text(self, cell: Sql) -> Sql:
+    def as_text(self, cell: Expr) -> Expr:
         """Equal only to the very same text."""
 
     @abstractmethod
-    def as_float(self, cell: Sql, is_flag: bool = False) -> Sql: ...
+    def as_float(self, cell: Expr, is_flag: bool = False) -> Expr: ...
 
     @abstractmethod
-    def as_microseconds(self, name: str, kind: Kind) -> Sql:
+    def as_microseconds(self, name: str, kind: Kind) -> Expr:
         """A column of dates, since 1970 in UTC, or of durations; a whole number, as a float."""
 
     @abstractmethod
-    def without(self, cell: Sql, text: str) -> Sql:
+    def without(self, cell: Expr, text: str) -> Expr:
         """The cell as text, with this taken out."""
 
     @abstractmethod
-    def holds(self, cell: Sql, kind: Kind) -> Sql:
+    def holds(self, cell: Expr, kind: Kind) -> Expr:
         """Whether the cell is there, and its conversion to this kind can be trusted."""
 
-    def chain(self, symbol: str, parts: Sequence[Sql]) -> Sql:
+    def chain(self, symbol: str, parts: Sequence[Expr]) -> Expr:
         return reduce(lambda a, b: self.operator(symbol, a, b), parts)
 
     # Columns
@@ -107,7 +107,7 @@ class Writer(ABC):
         aliases = self._formula.settings.aliases if self._formula else {}
         return aliases.get(use.column, use.column)
 
-    def number(self, use: Use) -> Sql:
+    def number(self, use: Use) -> Expr:
         reading, cell = self.reading(use), self.column(self._name(use))
         if reading.kind in (*TIMES, Kind.PERIOD):
             kind = Kind.DATE if reading.kind is Kind.PERIOD else reading.kind
@@ -123,7 +123,7 @@ class Writer(ABC):
         value = self.operator("/", value, 100.0) if measure == "%" else value
         return self.choice([(is_written, value)], plain)
 
-    def label(self, use: Use) -> Sql:
+    def label(self, use: Use) -> Expr:
         name, kind = self._name(use), self.reading(use).kind
         if kind in TIMES:
             return self.as_microseconds(name, kind)
@@ -131,7 +131,7 @@ class Writer(ABC):
             return self.number(use)
         return self.column(name) if kind is Kind.NUMBER else self.as_text(self.column(name))
 
-    def has_level(self, use: Use, levels: Sequence[Level]) -> Sql:
+    def has_level(self, use: Use, levels: Sequence[Level]) -> Expr:
         if self.reading(use).kind is Kind.PERIOD:
             raise InputError(
                 f"{use.column} holds periods, which have too many spellings for an expression to "
@@ -157,7 +157,7 @@ class Writer(ABC):
             )
         return list((days * _MICROSECONDS_A_DAY + nanoseconds // 1000).tolist())
 
-    def _is_present(self, use: Use) -> list[Sql]:
+    def _is_present(self, use: Use) -> list[Expr]:
         reading, cell = self.reading(use), self.column(self._name(use))
         kind, na = reading.kind, self._formula.settings.na or () if self._formula else ()
         if kind is Kind.PERIOD:
@@ -173,7 +173,7 @@ class Writer(ABC):
 
     # The model
 
-    def prediction(self, scale: Scale) -> Sql:
+    def prediction(self, scale: Scale) -> Expr:
         """Null for a row with a missing cell or an unseen level, or that the fit leaves open."""
         line = self._estimate.line
         score = self._linear(np.append(line.level, line.coef[1:]), line.shift)
@@ -186,20 +186,20 @@ class Writer(ABC):
                 apart = self.function("abs", self._of_levels(effects, effects.marks))
                 held.append(self.operator("<=", apart, UNCONNECTED_ABOVE))
         if self._formula and (offset := self._formula.design.formula.offset):
-            score = self.operator("+", score, offset.transform.sql(self))
+            score = self.operator("+", score, offset.transform.write(self))
         if original := original_of(self._estimate, scale):
             score = original.written(self, score)
         for name, levels in self._formula.levels.items() if self._formula else ():
             known = self._as_labelled(self._factors[name].use, levels)
             tests.append(self.is_in(self._category(name), known))
         whole = (factor.transform for factor in self._factors.values())
-        tests += [t.sql_known(self) for t in whole if isinstance(t, SumCoded)]
+        tests += [t.write_known(self) for t in whole if isinstance(t, SumCoded)]
         # Apart, so that no database takes the logarithm of a cell that means missing.
         for step in filter(None, (held, tests)):
             score = self.choice([(self._joined("and", step), score)], None)
         return score
 
-    def _constraints(self) -> list[Sql]:
+    def _constraints(self) -> list[Expr]:
         if not (held := self._estimate.sums.constraints):
             return []
         tests = []
@@ -215,7 +215,7 @@ class Writer(ABC):
             tests.append(self.operator("<=", gap, self.operator("+", tolerance, size)))
         return tests
 
-    def _of_levels(self, effects: Effects, values: Floats) -> Sql:
+    def _of_levels(self, effects: Effects, values: Floats) -> Expr:
         """The sum over a row's absorbed levels. Null if any has no value."""
         parts = []
         for name, at in effects.places.items():
@@ -223,12 +223,12 @@ class Writer(ABC):
             columns = zip(term, effects.crossed(name), strict=True)
             levels = zip(*(self._as_labelled(f.use, column) for f, column in columns), strict=True)
             table = dict(compress(zip(levels, values[at].tolist(), strict=True), known))
-            labels = [factor.transform.sql_label(self) for factor in term]
+            labels = [factor.transform.write_label(self) for factor in term]
             nothing = self.choice([(self.operator("!=", 0.0, 0.0), 0.0)], None)
             parts.append(self.lookup(labels, table, None) if table else nothing)
         return self._joined("+", parts)
 
-    def _linear(self, coef: Floats, shift: Floats) -> Sql:
+    def _linear(self, coef: Floats, shift: Floats) -> Expr:
         """coef[0] + Σ coef[j]·(column j − shift[j]), with one lookup for each family of levels."""
         parts = [self.constant(float(coef[0]))]
         families: dict[tuple[Numbers, tuple[str, ...]], dict[tuple[Level, ...], float]] = {}
@@ -252,7 +252,7 @@ class Writer(ABC):
             parts.append(self.operator("*", found, self._product(numbers)) if numbers else found)
         return self._joined("+", parts)
 
-    def _joined(self, symbol: Literal["+", "*", "and"], parts: Sequence[Sql]) -> Sql:
+    def _joined(self, symbol: Literal["+", "*", "and"], parts: Sequence[Expr]) -> Expr:
         """In groups, as every engine limits how deep an expression may be."""
         if len(parts) <= _MOST_IN_A_ROW:
             return self.chain(symbol, parts)
@@ -261,10 +261,10 @@ class Writer(ABC):
             symbol, [self.chain(symbol, parts[k : k + _MOST_IN_A_ROW]) for k in starts]
         )
 
-    def _product(self, numbers: Numbers) -> Sql:
+    def _product(self, numbers: Numbers) -> Expr:
         for name in dict(numbers).keys() - self._columns.keys():
-            self._columns[name] = self._factors[name].transform.sql_columns(self)
+            self._columns[name] = self._factors[name].transform.write_columns(self)
         return self._joined("*", [self._columns[name][k] for name, k in numbers])
 
-    def _category(self, name: str) -> Sql:
-        return self._factors[name].transform.sql_label(self)
+    def _category(self, name: str) -> Expr:
+        return self._factors[name].transform.write_label(self)

@@ -10,7 +10,7 @@ from sqlglot.errors import SqlglotError
 
 from plumbfit.errors import InputError
 from plumbfit.export.expression import Table, Writer
-from plumbfit.formula.transform import Sql
+from plumbfit.formula.transform import Expr
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.prediction import Scale
 from plumbfit.sources.columns.kinds import Kind, Level
@@ -92,19 +92,19 @@ class _SqlWriter(Writer):
         super().__init__(estimate)
         self._engine, self._dialect = name, dialect
 
-    def written(self, expression: Sql) -> str:
+    def written(self, expression: Expr) -> str:
         try:
             return str(expression.sql(self._dialect, unsupported_level=ErrorLevel.RAISE))
         except SqlglotError as error:
             raise InputError(f"This model cannot be written for {self._engine}: {error}") from None
 
-    def _filled(self, template: str, cell: Sql) -> Sql:
+    def _filled(self, template: str, cell: Expr) -> Expr:
         return exp.Var(this=template.format(self.written(cell)))
 
-    def _operand(self, value: Sql | float) -> Sql:
+    def _operand(self, value: Expr | float) -> Expr:
         return self.constant(value) if isinstance(value, int | float) else value
 
-    def constant(self, value: Level) -> Sql:
+    def constant(self, value: Level) -> Expr:
         if isinstance(value, str):
             return exp.Literal.string(value)
         # With an exponent, so that databases read a float rather than a decimal.
@@ -113,17 +113,17 @@ class _SqlWriter(Writer):
         literal = exp.Literal(this=str(digits), is_string=False)
         return exp.Paren(this=exp.Neg(this=literal)) if value < 0 else literal
 
-    def operator(self, symbol: str, left: Sql | float, right: Sql | float) -> Sql:
+    def operator(self, symbol: str, left: Expr | float, right: Expr | float) -> Expr:
         node = _OPERATORS[symbol](this=self._operand(left), expression=self._operand(right))
         if symbol == "/":
             node.set("typed", True)  # both sides are floats already
         return node if symbol == "**" else exp.Paren(this=node)
 
-    def chain(self, symbol: str, parts: Sequence[Sql]) -> Sql:
+    def chain(self, symbol: str, parts: Sequence[Expr]) -> Expr:
         joined = reduce(lambda a, b: _OPERATORS[symbol](this=a, expression=b), parts)
         return exp.Paren(this=joined) if parts[1:] else joined
 
-    def function(self, name: str, argument: Sql) -> Sql:
+    def function(self, name: str, argument: Expr) -> Expr:
         if name == "not":
             return exp.Paren(this=exp.Not(this=argument))
         call = _FUNCTIONS[name](this=argument.unnest())
@@ -131,14 +131,16 @@ class _SqlWriter(Writer):
             return self.choice([(self.operator("<", argument, -650.0), 0.0)], call)
         return call
 
-    def choice(self, cases: Sequence[tuple[Sql, Sql | float]], default: Sql | float | None) -> Sql:
+    def choice(
+        self, cases: Sequence[tuple[Expr, Expr | float]], default: Expr | float | None
+    ) -> Expr:
         ifs = [exp.If(this=test.unnest(), true=self._operand(v).unnest()) for test, v in cases]
         return exp.Case(ifs=ifs, default=None if default is None else self._operand(default))
 
-    def is_in(self, label: Sql, levels: Sequence[Level]) -> Sql:
+    def is_in(self, label: Expr, levels: Sequence[Level]) -> Expr:
         return exp.Paren(this=exp.In(this=label, expressions=list(map(self.constant, levels))))
 
-    def lookup(self, labels: Sequence[Sql], table: Table, default: float | None) -> Sql:
+    def lookup(self, labels: Sequence[Expr], table: Table, default: float | None) -> Expr:
         """A CASE on the first label, with one on the others inside each of its branches."""
         branches: dict[Level, dict[tuple[Level, ...], float]] = {}
         for levels, value in table.items():
@@ -155,19 +157,19 @@ class _SqlWriter(Writer):
         otherwise = None if default is None else self.constant(default)
         return exp.Case(this=labels[0], ifs=ifs, default=otherwise)
 
-    def column(self, name: str) -> Sql:
+    def column(self, name: str) -> Expr:
         if self._engine == "sqlite":  # which takes "name" for text if no column has that name
             return exp.Var(this="`{}`".format(name.replace("`", "``")))
         return exp.column(name, quoted=True)
 
-    def as_text(self, cell: Sql) -> Sql:
+    def as_text(self, cell: Expr) -> Expr:
         template = _EXACT_TEXT.get(self._engine)
         return self._filled(template, cell) if template else _cast(cell, "TEXT")
 
-    def as_float(self, cell: Sql, is_flag: bool = False) -> Sql:
+    def as_float(self, cell: Expr, is_flag: bool = False) -> Expr:
         return _cast(_cast(cell, "INT") if is_flag else cell, "DOUBLE")
 
-    def as_microseconds(self, name: str, kind: Kind) -> Sql:
+    def as_microseconds(self, name: str, kind: Kind) -> Expr:
         if not (template := _MICROSECONDS.get((self._engine, kind))):
             able = ", ".join(engine for engine, its in _MICROSECONDS if its is kind)
             raise InputError(
@@ -176,11 +178,11 @@ class _SqlWriter(Writer):
             )
         return _cast(self._filled(template, self.column(name)), "DOUBLE")
 
-    def without(self, cell: Sql, text: str) -> Sql:
+    def without(self, cell: Expr, text: str) -> Expr:
         old, new = self.constant(text), self.constant("")
         return exp.Trim(this=exp.Replace(this=_cast(cell, "TEXT"), expression=old, replacement=new))
 
-    def holds(self, cell: Sql, kind: Kind) -> Sql:
+    def holds(self, cell: Expr, kind: Kind) -> Expr:
         if template := _HOLDS.get((self._engine, kind)):
             return self._filled(template, cell)
         if kind is Kind.NUMBER and self._engine in _WITH_NAN:
@@ -188,5 +190,5 @@ class _SqlWriter(Writer):
         return exp.Paren(this=exp.Not(this=exp.Is(this=cell, expression=exp.Null())))
 
 
-def _cast(value: Sql, to: str) -> Sql:
+def _cast(value: Expr, to: str) -> Expr:
     return exp.Cast(this=value, to=exp.DataType.build(to))

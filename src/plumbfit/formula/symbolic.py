@@ -6,16 +6,16 @@ from typing import Self, TypeVar
 import numpy as np
 
 from plumbfit.arrays import Array
-from plumbfit.formula.transform import Sql, SqlWriter
+from plumbfit.formula.transform import Expr, ExprWriter
 
 
 @dataclass(frozen=True)
 class Symbolic:
-    writer: SqlWriter
-    sql: Sql
+    writer: ExprWriter
+    expr: Expr
 
     def _joined(self, symbol: str, left: Self | float, right: Self | float) -> Self:
-        sides = (v.sql if isinstance(v, Symbolic) else float(v) for v in (left, right))
+        sides = (v.expr if isinstance(v, Symbolic) else float(v) for v in (left, right))
         return type(self)(self.writer, self.writer.operator(symbol, *sides))
 
     def __add__(self, other: Self | float) -> Self:
@@ -40,10 +40,10 @@ class Symbolic:
         return self.apply("abs")
 
     def apply(self, function: str) -> Self:
-        return type(self)(self.writer, self.writer.function(function, self.sql))
+        return type(self)(self.writer, self.writer.function(function, self.expr))
 
-    def compared(self, symbol: str, other: float) -> Sql:
-        return self._joined(symbol, self, other).sql
+    def compared(self, symbol: str, other: float) -> Expr:
+        return self._joined(symbol, self, other).expr
 
 
 Values = TypeVar("Values", Array, Symbolic)

@@ -18,7 +18,7 @@ State: TypeAlias = Mapping[str, tuple[float, ...]]
 """What a transform has learned, as a model's file holds it."""
 
 States: TypeAlias = Mapping[str, State]
-Sql: TypeAlias = Any
+Expr: TypeAlias = Any
 """An expression of SQLGlot's or of Polars', which only its writer looks inside."""
 
 Summary = TypeVar("Summary")
@@ -52,7 +52,7 @@ class Reach(NamedTuple):
         return Use(name, self.use.need)
 
 
-class SqlWriter(Protocol):
+class ExprWriter(Protocol):
     """Builds expressions, so that transforms need not know the dialect, or if it is Polars.
 
     Rows with a missing cell are seen to elsewhere.
@@ -63,24 +63,26 @@ class SqlWriter(Protocol):
 
     def reading(self, use: Use) -> Reading: ...
 
-    def number(self, use: Use) -> Sql:
+    def number(self, use: Use) -> Expr:
         """A column as a float."""
 
-    def label(self, use: Use) -> Sql:
+    def label(self, use: Use) -> Expr:
         """A column as a category."""
 
-    def has_level(self, use: Use, levels: Sequence[Level]) -> Sql:
+    def has_level(self, use: Use, levels: Sequence[Level]) -> Expr:
         """Whether a column's level is one of these."""
 
-    def constant(self, value: Level) -> Sql: ...
+    def constant(self, value: Level) -> Expr: ...
 
-    def operator(self, symbol: str, left: Sql | float, right: Sql | float) -> Sql:
+    def operator(self, symbol: str, left: Expr | float, right: Expr | float) -> Expr:
         """One of + - * / **, a comparison, "and" or "or"."""
 
-    def function(self, name: str, argument: Sql) -> Sql:
+    def function(self, name: str, argument: Expr) -> Expr:
         """ln, exp, sqrt, abs, sin, cos, floor or not."""
 
-    def choice(self, cases: Sequence[tuple[Sql, Sql | float]], default: Sql | float | None) -> Sql:
+    def choice(
+        self, cases: Sequence[tuple[Expr, Expr | float]], default: Expr | float | None
+    ) -> Expr:
         """The value of the first case whose test holds."""
 
 
@@ -121,14 +123,14 @@ class Transform(ABC):
         """Its only column, or one value for all the rows."""
 
     @abstractmethod
-    def sql(self, writer: SqlWriter) -> Sql: ...
+    def write(self, writer: ExprWriter) -> Expr: ...
 
     def columns(self, scope: Scope) -> list[Array]:
         """One for each suffix."""
         return [self.column(scope)]
 
-    def sql_columns(self, writer: SqlWriter) -> list[Sql]:
-        return [self.sql(writer)]
+    def write_columns(self, writer: ExprWriter) -> list[Expr]:
+        return [self.write(writer)]
 
     def labels(self, scope: Scope) -> Labels:
         """Its values as a category."""
@@ -136,8 +138,8 @@ class Transform(ABC):
         labels = Labels.of(values)
         return Labels(labels.codes, labels.levels != 0) if self.is_test else labels
 
-    def sql_label(self, writer: SqlWriter) -> Sql:
-        return self.sql(writer)
+    def write_label(self, writer: ExprWriter) -> Expr:
+        return self.write(writer)
 
     def as_labels(self) -> "Transform":
         """Itself inside C(), where a column need not hold numbers."""
@@ -178,8 +180,8 @@ class Unary(Transform):
     def evaluate(self, scope: Scope) -> Array:
         return self.argument.evaluate(scope)
 
-    def sql(self, writer: SqlWriter) -> Sql:
-        return self.argument.sql(writer)
+    def write(self, writer: ExprWriter) -> Expr:
+        return self.argument.write(writer)
 
 
 class Learner(Unary, Generic[Summary]):

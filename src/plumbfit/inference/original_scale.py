@@ -17,7 +17,7 @@ from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.inputs import Inputs
 from plumbfit.design.tally import places_of
 from plumbfit.errors import UnavailableError
-from plumbfit.formula.transform import Sql, SqlWriter, Transform
+from plumbfit.formula.transform import Expr, ExprWriter, Transform
 from plumbfit.formula.transforms.arithmetic import Constant, Function, Operation, Variable
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.smearing import UNKNOWN_SMEARING, Residuals, Smearing
@@ -111,10 +111,10 @@ class Original:
                 values = t * t + self.excess + sides * np.hypot(moves, beside)
         return np.sort(self._outer(values), axis=0)
 
-    def written(self, writer: SqlWriter, fitted: Sql) -> Sql:
+    def written(self, writer: ExprWriter, fitted: Expr) -> Expr:
         """`mean`, as an expression."""
 
-        def affine(value: Sql, slope: float, constant: float) -> Sql:
+        def affine(value: Expr, slope: float, constant: float) -> Expr:
             value = value if slope == 1 else writer.operator("*", value, slope)
             return writer.operator("+", value, constant) if constant else value
 

@@ -10,7 +10,7 @@ from plumbfit.arrays import Array
 from plumbfit.core.doubles import split_integers
 from plumbfit.core.labels import Labels
 from plumbfit.formula.symbolic import Symbolic
-from plumbfit.formula.transform import Call, Scope, Sql, SqlWriter, Transform, Unary
+from plumbfit.formula.transform import Call, Expr, ExprWriter, Scope, Transform, Unary
 from plumbfit.kernels.double_double import raise_to
 from plumbfit.sources.columns.conversion import high_part
 from plumbfit.sources.columns.kinds import Need, Use
@@ -31,7 +31,7 @@ class Constant(Transform):
             return np.broadcast_to([[self.value], [self.low]], (2, scope.batch.rows))
         return np.array(self.value)
 
-    def sql(self, writer: SqlWriter) -> Sql:
+    def write(self, writer: ExprWriter) -> Expr:
         return writer.constant(self.value)
 
 
@@ -64,10 +64,10 @@ class Variable(Transform):
         flags = scope.batch.numbers(self.use)  # a true/false column that is coded as a category
         return Labels(np.select([flags == 0, flags == 1], [0, 1], -1), np.array([False, True]))
 
-    def sql(self, writer: SqlWriter) -> Sql:
+    def write(self, writer: ExprWriter) -> Expr:
         return writer.number(self.use)
 
-    def sql_label(self, writer: SqlWriter) -> Sql:
+    def write_label(self, writer: ExprWriter) -> Expr:
         return writer.label(self.use)
 
 
@@ -90,8 +90,8 @@ class Operation(Transform):
             return add(left, right, _OPERATORS[self.symbol])
         return np.asarray(_OPERATORS[self.symbol](high_part(left), high_part(right)))
 
-    def sql(self, writer: SqlWriter) -> Sql:
-        return writer.operator(self.symbol, self.left.sql(writer), self.right.sql(writer))
+    def write(self, writer: ExprWriter) -> Expr:
+        return writer.operator(self.symbol, self.left.write(writer), self.right.write(writer))
 
 
 @dataclass(frozen=True)
@@ -108,19 +108,19 @@ class Function(Unary):
         function = np.arcsinh if self.name == "asinh" else getattr(np, self.name)
         return np.asarray(function(high_part(self.argument.evaluate(scope))))
 
-    def sql(self, writer: SqlWriter) -> Sql:
-        x = Symbolic(writer, self.argument.sql(writer))
+    def write(self, writer: ExprWriter) -> Expr:
+        x = Symbolic(writer, self.argument.write(writer))
         if self.name in ("log2", "log10"):
-            return (x.apply("ln") / math.log(int(self.name[3:]))).sql
+            return (x.apply("ln") / math.log(int(self.name[3:]))).expr
         if self.name == "log1p":
             series, value = x * (1 - x * (0.5 - x / 3)), (1 + x).apply("ln")
         elif self.name == "asinh":
             series = x * (1 - x * x / 6)
             value = x / abs(x) * (abs(x) + (x * x + 1).apply("sqrt")).apply("ln")
         else:
-            return x.apply("ln" if self.name == "log" else self.name).sql
+            return x.apply("ln" if self.name == "log" else self.name).expr
         # Near zero, adding 1 would round x away.
-        return writer.choice([(abs(x).compared("<", 1e-4), series.sql)], value.sql)
+        return writer.choice([(abs(x).compared("<", 1e-4), series.expr)], value.expr)
 
 
 @dataclass(frozen=True)
@@ -142,9 +142,9 @@ class Extreme(Transform):
         values = (high_part(operand.evaluate(scope)) for operand in self.operands)
         return np.asarray(reduce(np.minimum if self.is_least else np.maximum, values))
 
-    def sql(self, writer: SqlWriter) -> Sql:
+    def write(self, writer: ExprWriter) -> Expr:
         """LEAST and GREATEST would skip a NULL in some dialects."""
-        values, cases = [operand.sql(writer) for operand in self.operands], []
+        values, cases = [operand.write(writer) for operand in self.operands], []
         for k, value in enumerate(values):
             others = values[:k] + values[k + 1 :]
             tests = (writer.operator("<=" if self.is_least else ">=", value, v) for v in others)

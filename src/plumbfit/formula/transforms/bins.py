@@ -9,7 +9,7 @@ from plumbfit.arrays import Flags, Floats
 from plumbfit.core.labels import Labels, objects
 from plumbfit.errors import InputError
 from plumbfit.formula.symbolic import Symbolic
-from plumbfit.formula.transform import Call, Scope, Sql, SqlWriter, States, Transform, Unary
+from plumbfit.formula.transform import Call, Expr, ExprWriter, Scope, States, Transform, Unary
 from plumbfit.formula.transforms.categories import Category
 from plumbfit.formula.transforms.knots import MOST_KNOTS, GivenKnots, LearnedKnots, points_of
 from plumbfit.sources.columns.conversion import high_part
@@ -76,8 +76,8 @@ class Cut(Unary):
     def undefined(self, scope: Scope) -> Flags:
         return (self.labels(scope).codes < 0) & ~np.isnan(high_part(self.column(scope)))
 
-    def sql_label(self, writer: SqlWriter) -> Sql:
-        x, cases = Symbolic(writer, self.sql(writer)), []
+    def write_label(self, writer: ExprWriter) -> Expr:
+        x, cases = Symbolic(writer, self.write(writer)), []
         most = np.finfo(float).max  # SQL has no infinity
         bins = pairwise(np.clip(self._breaks(writer.states), -most, most))
         for name, ends, symbols in zip(self.names(writer.states), bins, self._tests(), strict=True):

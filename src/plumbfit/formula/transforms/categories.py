@@ -14,10 +14,10 @@ from plumbfit.core.moments import TERM_LIMIT
 from plumbfit.errors import InputError
 from plumbfit.formula.transform import (
     Call,
+    Expr,
+    ExprWriter,
     Learner,
     Scope,
-    Sql,
-    SqlWriter,
     State,
     States,
     Transform,
@@ -55,8 +55,8 @@ class Category(Unary):
     def labels(self, scope: Scope) -> Labels:
         return self.argument.labels(scope)
 
-    def sql_label(self, writer: SqlWriter) -> Sql:
-        return self.argument.sql_label(writer)
+    def write_label(self, writer: ExprWriter) -> Expr:
+        return self.argument.write_label(writer)
 
 
 def _baseline(contrast: Call) -> Level | None:
@@ -146,18 +146,18 @@ class SumCoded(Category, Learner[list[_Seen]]):
         is_last = codes == (last := len(states[self.key]) - 1)
         return [np.subtract(codes == k, is_last, dtype=float) for k in range(last)]
 
-    def sql_columns(self, writer: SqlWriter) -> list[Sql]:
+    def write_columns(self, writer: ExprWriter) -> list[Expr]:
         *others, last = (self._has(writer, [level]) for level in self.levels_in(writer.states))
         return [writer.choice([(test, 1.0), (last, -1.0)], 0.0) for test in others]
 
-    def sql_known(self, writer: SqlWriter) -> Sql:
+    def write_known(self, writer: ExprWriter) -> Expr:
         """Whether the row has one of the levels."""
         return self._has(writer, self.levels_in(writer.states))
 
-    def _has(self, writer: SqlWriter, levels: list[Level]) -> Sql:
+    def _has(self, writer: ExprWriter, levels: list[Level]) -> Expr:
         if isinstance(self.argument, Variable):
             return writer.has_level(self.argument.use, levels)
-        label = self.sql_label(writer)
+        label = self.write_label(writer)
         values = (writer.constant(float(v) if isinstance(v, bool) else v) for v in levels)
         tests = (writer.operator("==", label, value) for value in values)
         return reduce(partial(writer.operator, "or"), tests)

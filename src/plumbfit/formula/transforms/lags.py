@@ -10,7 +10,7 @@ from typing import NoReturn
 from plumbfit.arrays import Array, Flags
 from plumbfit.core.labels import Labels
 from plumbfit.errors import InputError
-from plumbfit.formula.transform import Call, Reach, Scope, SqlWriter, Transform, Unary
+from plumbfit.formula.transform import Call, ExprWriter, Reach, Scope, Transform, Unary
 from plumbfit.formula.transforms.arithmetic import Operation, Variable
 from plumbfit.formula.transforms.categories import Category, SumCoded
 from plumbfit.sources.columns.kinds import Need, Use
@@ -75,7 +75,7 @@ class Lag(Unary):
     def beyond(self, scope: Scope) -> Flags | None:
         return self.argument.beyond(self.then(scope))
 
-    def sql(self, writer: SqlWriter) -> NoReturn:
+    def write(self, writer: ExprWriter) -> NoReturn:
         raise InputError(
             "lag, lead and diff read other rows, which an expression on one row cannot. Use "
             "predict, or make them columns first and fit on those."

@@ -11,7 +11,7 @@ import polars as pl
 
 from plumbfit.arrays import Array
 from plumbfit.errors import InputError
-from plumbfit.formula.transform import Scope, Sql, SqlWriter, Transform
+from plumbfit.formula.transform import Expr, ExprWriter, Scope, Transform
 from plumbfit.formula.transforms.arithmetic import Constant, Variable, add
 from plumbfit.sources.columns import dates, periods
 from plumbfit.sources.columns.conversion import high_part, level_for
@@ -33,10 +33,10 @@ class Test(Transform):
     is_test = True
 
     @abstractmethod
-    def sql_test(self, writer: SqlWriter) -> Sql: ...
+    def write_test(self, writer: ExprWriter) -> Expr: ...
 
-    def sql(self, writer: SqlWriter) -> Sql:
-        test = self.sql_test(writer)
+    def write(self, writer: ExprWriter) -> Expr:
+        test = self.write_test(writer)
         return writer.choice([(test, 1.0), (writer.function("not", test), 0.0)], None)
 
 
@@ -62,7 +62,7 @@ class Date(Transform):
     def evaluate(self, scope: Scope) -> Array:
         return np.broadcast_to(self.days, (*self.days.shape[:-1], scope.batch.rows))
 
-    def sql(self, writer: SqlWriter) -> Sql:
+    def write(self, writer: ExprWriter) -> Expr:
         return writer.constant(float(high_part(self.days)[0]))
 
 
@@ -110,13 +110,13 @@ class Comparison(Test):
             return np.array(side.value, np.float32)
         return side.evaluate(scope)
 
-    def sql_test(self, writer: SqlWriter) -> Sql:
-        test = writer.operator(self.symbol, self.left.sql(writer), self.right.sql(writer))
+    def write_test(self, writer: ExprWriter) -> Expr:
+        test = writer.operator(self.symbol, self.left.write(writer), self.right.write(writer))
         for side, other in (self.arguments, self.arguments[::-1]):
             if isinstance(side, Constant) and isinstance(other, Variable) and abs(side.value) < 1e7:
                 nearest = float(np.float32(side.value))  # as in _value, as the type is unknown
                 if self.symbol in ("==", "!=") and nearest not in (side.value, 0):
-                    also = writer.operator(self.symbol, other.sql(writer), nearest)
+                    also = writer.operator(self.symbol, other.write(writer), nearest)
                     return writer.operator("or" if self.symbol == "==" else "and", test, also)
         return test
 
@@ -180,7 +180,7 @@ class Membership(Test):
                 f"which: {hint} (or False, --month-first)."
             )
 
-    def sql_test(self, writer: SqlWriter) -> Sql:
+    def write_test(self, writer: ExprWriter) -> Expr:
         return writer.has_level(self.use, self._meant(writer.reading(self.use)))
 
 
@@ -197,7 +197,7 @@ class Known(Test):
     def evaluate(self, scope: Scope) -> Array:
         return np.nan_to_num(self.test.evaluate(scope))
 
-    def sql_test(self, writer: SqlWriter) -> Sql:
+    def write_test(self, writer: ExprWriter) -> Expr:
         return _holds(self.test, writer)
 
 
@@ -219,14 +219,14 @@ class Connective(Test):
         settled = reduce(np.logical_or, (truth == settling for truth in truths))
         return np.where(settled, settling, reduce(np.minimum, truths))
 
-    def sql_test(self, writer: SqlWriter) -> Sql:
+    def write_test(self, writer: ExprWriter) -> Expr:
         tests = [_holds(operand, writer) for operand in self.operands]
         if self.word == "not":
             return writer.function("not", tests[0])
         return reduce(lambda a, b: writer.operator(self.word, a, b), tests)
 
 
-def _holds(operand: Transform, writer: SqlWriter) -> Sql:
+def _holds(operand: Transform, writer: ExprWriter) -> Expr:
     if isinstance(operand, Test):
-        return operand.sql_test(writer)
-    return writer.operator("!=", operand.sql(writer), 0.0)
+        return operand.write_test(writer)
+    return writer.operator("!=", operand.write(writer), 0.0)

@@ -9,7 +9,16 @@ import numpy as np
 
 from plumbfit.arrays import Array, Floats
 from plumbfit.errors import InputError
-from plumbfit.formula.transform import Call, Learner, Scope, Sql, SqlWriter, State, Transform, Unary
+from plumbfit.formula.transform import (
+    Call,
+    Expr,
+    ExprWriter,
+    Learner,
+    Scope,
+    State,
+    Transform,
+    Unary,
+)
 from plumbfit.formula.transforms.arithmetic import add, power
 
 MOST_DEGREE = 30
@@ -32,8 +41,8 @@ class Powers(Unary):
         x = self.column(scope)
         return [power(x, k + 1) for k in range(self.degree)]
 
-    def sql_columns(self, writer: SqlWriter) -> list[Sql]:
-        return [writer.operator("**", self.sql(writer), k + 1.0) for k in range(self.degree)]
+    def write_columns(self, writer: ExprWriter) -> list[Expr]:
+        return [writer.operator("**", self.write(writer), k + 1.0) for k in range(self.degree)]
 
 
 @dataclass(frozen=True)
@@ -87,14 +96,14 @@ class Orthogonal(Learner[Floats]):
         rows = state["norms"][0] - 1 if self.function == "scale" else 1
         return math.sqrt(state["norms"][degree] / rows)
 
-    def sql(self, writer: SqlWriter) -> Sql:
-        return self.sql_columns(writer)[0]
+    def write(self, writer: ExprWriter) -> Expr:
+        return self.write_columns(writer)[0]
 
-    def sql_columns(self, writer: SqlWriter) -> list[Sql]:
+    def write_columns(self, writer: ExprWriter) -> list[Expr]:
         """By Horner's rule about the centre: the recurrence itself would double at each degree."""
         state, columns = writer.states[self.key], []
         centre, x = state["centres"][0], np.polynomial.Polynomial([0.0, 1.0])
-        centred = writer.operator("-", self.argument.sql(writer), centre)
+        centred = writer.operator("-", self.argument.write(writer), centre)
         for degree, polynomial in enumerate(
             _polynomials(state, x, lambda x, c: x - (c - centre))[1:], 1
         ):

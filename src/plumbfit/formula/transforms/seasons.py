@@ -11,7 +11,7 @@ from plumbfit.arrays import Array
 from plumbfit.core.labels import Labels
 from plumbfit.errors import InputError
 from plumbfit.formula.symbolic import Symbolic, Values, floor, remainder
-from plumbfit.formula.transform import Call, Scope, Sql, SqlWriter, Transform, Unary
+from plumbfit.formula.transform import Call, Expr, ExprWriter, Scope, Transform, Unary
 from plumbfit.formula.transforms.categories import Category
 from plumbfit.sources.columns.conversion import high_part
 from plumbfit.sources.columns.kinds import Kind, Reading, Use
@@ -69,7 +69,7 @@ class DatePart(Unary):
         labels = super().labels(scope)
         return Labels(labels.codes, labels.levels.astype(np.int64))
 
-    def sql(self, writer: SqlWriter) -> Sql:
+    def write(self, writer: ExprWriter) -> Expr:
         """By arithmetic, as a database's own functions may read its session's time zone."""
         if self.zone not in (None, "UTC"):
             raise InputError(
@@ -77,8 +77,8 @@ class DatePart(Unary):
                 "the column to local times with no zone, and fit on that."
             )
         return _part(
-            self.part, floor(Symbolic(writer, self.argument.sql(writer)) * 24 + _NUDGE)
-        ).sql
+            self.part, floor(Symbolic(writer, self.argument.write(writer)) * 24 + _NUDGE)
+        ).expr
 
 
 def _offsets(hours: Array, zone: str) -> Array:
@@ -141,9 +141,9 @@ class Fourier(Unary):
         with np.errstate(all="ignore"):
             return list(map(np.sin, self._angles(np.fmod(t, self.period).sum(axis=0))))
 
-    def sql_columns(self, writer: SqlWriter) -> list[Sql]:
-        t = remainder(Symbolic(writer, self.sql(writer)), self.period)
-        return [angle.apply("sin").sql for angle in self._angles(t)]
+    def write_columns(self, writer: ExprWriter) -> list[Expr]:
+        t = remainder(Symbolic(writer, self.write(writer)), self.period)
+        return [angle.apply("sin").expr for angle in self._angles(t)]
 
 
 FUNCTIONS = {

@@ -10,7 +10,7 @@ import numpy as np
 from plumbfit.arrays import Array, Flags, Floats
 from plumbfit.errors import InputError
 from plumbfit.formula.symbolic import Symbolic
-from plumbfit.formula.transform import Call, Scope, Sql, SqlWriter, States, Transform, Unary
+from plumbfit.formula.transform import Call, Expr, ExprWriter, Scope, States, Transform, Unary
 from plumbfit.formula.transforms.knots import (
     MOST_KNOTS,
     GivenKnots,
@@ -83,9 +83,9 @@ class Spline(Unary):
         evaluate_pieces(x, *self._pieces(scope.states), out := np.empty((self.width, len(x))))
         return list(out)
 
-    def sql_columns(self, writer: SqlWriter) -> list[Sql]:
+    def write_columns(self, writer: ExprWriter) -> list[Expr]:
         knots, unit, coef = self._pieces(writer.states)
-        x, columns = Symbolic(writer, self.sql(writer)), []
+        x, columns = Symbolic(writer, self.write(writer)), []
         tests = [*(x.compared("<", knot) for knot in knots), x.compared(">=", knots[-1])]
         steps = [(x - knot) / unit for knot in (knots[0], *knots)]
         for column in coef.swapaxes(0, 1):
@@ -96,12 +96,12 @@ class Spline(Unary):
         return columns
 
 
-def _horner(coef: Floats, u: Symbolic) -> Sql | float:
+def _horner(coef: Floats, u: Symbolic) -> Expr | float:
     *lower, top = np.trim_zeros(coef, "b").tolist() or [0.0]
     value = top
     for term in reversed(lower):
         value = u * value + term if term else u * value
-    return value.sql if lower else value
+    return value.expr if lower else value
 
 
 @lru_cache(32)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from plumbfit.arrays import Array
-from plumbfit.formula.transform import Scope, Sql, SqlWriter, Transform, Unary
+from plumbfit.formula.transform import Expr, ExprWriter, Scope, Transform, Unary
 from plumbfit.formula.transforms.arithmetic import Extreme, Function, Operation, Variable, add
 from plumbfit.formula.transforms.categories import Category
 from plumbfit.formula.transforms.lags import Lag
@@ -110,5 +110,5 @@ class _Given(Transform):
     def evaluate(self, scope: Scope) -> Array:
         return self.values
 
-    def sql(self, writer: SqlWriter) -> Sql:
+    def write(self, writer: ExprWriter) -> Expr:
         raise TypeError("Values from some rows have no expression.")
