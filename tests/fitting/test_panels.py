@@ -126,6 +126,39 @@ def test_a_long_ring_of_firms(others, rng):
     assert_allclose(model.residuals(data), expected.residuals, atol=1e-10)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_sparse_graphs_with_uneven_weights(seed):
+    """Most levels have few rows, so there are singletons, bridges and many parts."""
+    rng, rows = np.random.default_rng(seed), 600
+    sizes = {"a": 150, "b": 120, "c": 40 if seed % 3 else 3}
+    columns = {name: rng.integers(size, size=rows) for name, size in sizes.items()}
+    columns["b"] = (columns["a"] + rng.integers(2 + seed, size=rows)) % 120
+    x, u, y = rng.normal(size=(3, rows))
+    data = pl.DataFrame(columns | {"x": x, "u": u, "y": y, "w": 10 ** rng.uniform(-3, 3, rows)})
+    effects, weights = ["a", "b", "c"][: 2 + seed % 2], "w" if seed % 4 < 2 else None
+    model = plumbfit.fit(formula(effects), batches(data, 250), weights=weights)
+    expected = Textbook(data, ["x", "u"], effects, weights)
+    assert model.df_resid == expected.df
+    assert_allclose([model.coef, model.se], [expected.coef, expected.se], rtol=1e-9)
+
+
+@pytest.mark.parametrize("order", ["sorted", "shuffled"])
+def test_many_rows_and_text_ids(order, rng):
+    """Enough for several threads, repeated cells, and more than one register of columns."""
+    worker, year = np.divmod(np.arange(120_000), 12)
+    X = rng.normal(size=(9, len(year))) + np.sin(worker)
+    data = pl.DataFrame({f"x{j}": x for j, x in enumerate(X)} | {"y": X.sum(axis=0) + X[0] ** 2})
+    data = data.with_columns(worker=pl.format("w{}", pl.Series(worker)), half=year // 6)
+    data = data.sample(fraction=1, shuffle=True, seed=0) if order == "shuffled" else data
+    values = pl.exclude("worker", "half")  # in a balanced panel, the means come out in turn
+    within = data.with_columns(values - values.mean().over("worker"))
+    within = within.with_columns(values - values.mean().over("half"))
+    model = plumbfit.fit("y ~ . | worker + half", batches(data, 50_000), cov=Cluster("worker"))
+    expected = plumbfit.fit("y ~ 0 + . - half", within, cov=Cluster("worker"))
+    assert_allclose(model.coef, expected.coef, rtol=1e-12)
+    assert_allclose(model.se, expected.se * np.sqrt((120_000 - 9) / (120_000 - 11)), rtol=1e-11)
+
+
 def test_a_solve_that_does_not_converge_is_an_error(monkeypatch):
     monkeypatch.setattr(equations, "MOST_STEPS", 2)
     with pytest.raises(InputError, match="did not converge"):
@@ -371,6 +404,16 @@ def test_serial_correlation_and_smearing_beyond_the_sample(rng):
     assert_allclose(model.predict(data, scale="original"), expected, rtol=0.004)
 
 
+def test_several_formulas_side_by_side():
+    texts = ["y ~ x", "y ~ x | worker + year", "y ~ x | worker | d ~ z"]
+    models = plumbfit.fit_many(texts, panel(), cov=Cluster("worker"))
+    for text, model in zip(texts, models, strict=True):
+        assert model.summary() == plumbfit.fit(text, panel(), cov=Cluster("worker")).summary()
+    table = str(plumbfit.tabulate(models))
+    assert f"{models[1].r2_within:.3f}" in table
+    assert "uncentred" not in table
+
+
 def test_what_cannot_be_right_is_refused():
     data, text = panel(), "y ~ x | worker + firm"
     for call in (
@@ -378,6 +421,7 @@ def test_what_cannot_be_right_is_refused():
         lambda: plumbfit.fit_rolling(text, data, 30),
         lambda: plumbfit.cross_validate(text, data),
         lambda: plumbfit.objective(text, data),
+        lambda: plumbfit.select(text, data),
     ):
         with pytest.raises(InputError, match=r"after a \|"):
             call()

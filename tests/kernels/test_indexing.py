@@ -73,3 +73,15 @@ def test_pieces_at_and_beyond_the_knots():
     for term in ("bs(x, 5)", "bs(x, 3, degree=1)"):
         model = plumbfit.fit(f"y ~ {term}", {"x": x, "y": 2 * x + 1})
         assert_allclose(model.predict({"x": new}), 2 * new + 1)
+
+
+@pytest.mark.parametrize("effects", ["a", "a + b", "a + b + g + c"])
+def test_absorbed_effects(rows, effects):
+    X, y, g = rows
+    row = np.arange(len(y))
+    levels = {"a": row // 4, "b": (row + 2) // 4, "g": g, "c": row % 2}
+    data = {"x": X[:, 0], "y": y, "k": row % 3, **levels}
+    model = plumbfit.fit(f"y ~ x + C(k) | {effects}", data, cov=plumbfit.Cluster("a"))
+    indicators = [np.eye(70)[levels[name]] for name in effects.split(" + ")]
+    columns = np.column_stack([X[:, 0], np.eye(3)[row % 3, 1:], *indicators])
+    assert_allclose(model.coef, least_squares(columns, y)[1:4])

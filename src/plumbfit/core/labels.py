@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise, repeat
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 
 from plumbfit.arrays import Array, Flags, Integers, Picks
-from plumbfit.kernels.ordering import count_codes, number_keys, sort_by_code
+from plumbfit.kernels.ordering import count_codes, number_keys, sort_by_code, subtract_keys
 from plumbfit.kernels.packing import uniform
 
 
@@ -25,8 +25,9 @@ class Labels:
         if values.dtype.kind in "iu" and len(values):  # a short range of integers is its own code
             low, high = int(values.min()), int(values.max())
             if high - low < len(values) // 8 and high < 2**63:
-                codes = np.subtract(values, low, dtype=np.int64)
-                return cls(codes, np.arange(low, high + 1)).used()
+                codes, seen = np.empty(len(values), np.int64), np.zeros(high - low + 1, bool)
+                subtract_keys(uniform(values, np.int64), low, codes, seen)
+                return cls(codes, np.arange(low, high + 1)).only(seen)
         return cls.in_order_seen(values)
 
     @classmethod
@@ -34,10 +35,11 @@ class Labels:
         """None and NaN are missing."""
         if values.dtype.kind not in "biuf":
             listed = values.tolist() if values.dtype.kind in "OUS" else list(values)
-            known = [v for v in dict.fromkeys(listed) if v is not None and v == v]
-            index = dict(zip(known, range(len(known)), strict=True))
-            codes = np.fromiter(map(index.get, listed, repeat(-1)), np.int64, len(listed))
-            return cls(codes, objects(known))
+            rows, index = np.arange(len(listed)), dict[object, int]()
+            firsts = np.fromiter(map(index.setdefault, listed, range(len(rows))), int, len(rows))
+            levels = np.fromiter(index, object, len(index))
+            labels = cls((np.cumsum(firsts == rows) - 1)[firsts], levels)
+            return labels.only((levels == levels) & (levels != None))  # noqa: E711
         if values.dtype.kind != "f":
             return cls(*_numbered(values.astype(np.int64, copy=False), values))
         values = values.astype(np.float64) + 0.0  # −0 and 0 then have the same bits

@@ -89,10 +89,9 @@ class Effects:
 
     def marks_of(self, free: Floats) -> Floats | None:
         """From values that add up to zero on every fitted row."""
-        marks = np.where(self.counts > 0, free, 0.0)
-        for at in self.places.values():
-            marks[at] -= marks[at][self.counts[at].argmax()] * (self.counts[at] > 0)
-        return None if np.abs(marks).max() < UNCONNECTED_ABOVE / 10 else free.copy()
+        *smaller, _ = self.places.values()  # the largest effect's follow from theirs
+        gaps = (np.ptp(free[at][self.counts[at] > 0]) for at in smaller)
+        return free.copy() if any(gap > UNCONNECTED_ABOVE / 10 for gap in gaps) else None
 
     def normalised(self) -> Floats:
         """With zero for the first level of each part, in all effects but the first."""

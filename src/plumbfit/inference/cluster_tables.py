@@ -10,6 +10,8 @@ from plumbfit.arrays import Floats, Integers
 from plumbfit.core.labels import Labels
 from plumbfit.kernels.products import add_by_group
 
+_FEW_PARTS, _LONG_PART = 8, 10_000  # such parts wait, as they may be all that there are
+
 
 class Cells(NamedTuple):
     """The combinations of some ways' clusters that occur."""
@@ -59,7 +61,9 @@ class ByCluster:
         both = replace(self, parts=self.parts + other.parts)
         # Merge only when the tables have doubled, so that many clusters cost linear time.
         sizes = [len(part.keys[0]) for part in both.parts]
-        return replace(self, parts=(both.merged(),)) if sum(sizes) >= 2 * sizes[0] else both
+        if sum(sizes) < 2 * sizes[0] or (len(sizes) < _FEW_PARTS and min(sizes) > _LONG_PART):
+            return both
+        return replace(self, parts=(both.merged(),))
 
     def merged(self) -> Tables:
         """A trailing array that some part lacks is left out."""

@@ -27,7 +27,9 @@ from plumbfit.inference.noise import UNKNOWN
 from plumbfit.inference.provenance import Held
 from plumbfit.inference.sandwich import sandwich
 from plumbfit.inference.structure import Structure
-from plumbfit.kernels.levels import subtract_levels
+from plumbfit.kernels.levels import take_out
+from plumbfit.kernels.packing import BLOCK, aligned_zeros, new_panel
+from plumbfit.kernels.simd import LANES
 
 Result = TypeVar("Result")
 
@@ -102,15 +104,15 @@ class Reduction:
             """Each level's value in some combinations of the model's scaled columns."""
             spread = np.zeros((absorption.values.shape[1], *coef.shape[1:]))
             spread[own[1 : len(coef)]] = coef[1:]
-            return absorption.values @ spread
+            return np.asarray(np.einsum("ij,j...->i...", absorption.values, spread))
 
         values = by_level(np.append(-sums.line.coef, 1.0) / scale)
-        gaps, marks = None, effects.marks_of(absorption.values[:, 0]) if effects.names[1:] else None
+        gaps, marks = None, effects.marks_of(absorption.values[:, 0])
         if constraints := sums.constraints:
             relations = constraints.relations
             gaps = by_level(relations.T)
             gaps[effects.places[effects.names[0]]] += relations @ (shift * scale)[:-1]
-        mean = float(absorption.weights @ values) / absorption.gross.weight
+        mean = float(np.einsum("i,i", absorption.weights, values)) / absorption.gross.weight
         values[effects.places[effects.names[0]]] -= mean
         line = Line(sums.line.coef, shift[:-1], *two_sum(shift.item(-1), mean))
         return line, replace(effects, values=values, marks=marks, gaps=gaps)
@@ -150,7 +152,8 @@ def _spread(moments: Moments, centred: bool) -> float:
 def _within(values: Floats, weights: Floats, shift: Floats, scale: Floats, block: Block) -> Block:
     assert block.effects is not None
     columns, codes = block.combine(np.eye(block.size)[1:], shift, scale), block.effects.codes
-    subtract_levels(columns, np.ascontiguousarray(codes), values)
+    work = aligned_zeros(BLOCK, LANES), new_panel(LANES)
+    take_out(columns, np.ascontiguousarray(codes), values, *work)
     if (scale != 1).any():
         columns /= scale[1:, None]
     plain = replace(block, dense=(columns.T,), sparse=None, places=None, float32=frozenset())

@@ -4,6 +4,10 @@ The last effect is the largest. Its levels are called groups, and the cells are 
 `starts` has each group's first cell. `rest` is the number of the other effects' levels.
 """
 
+from typing import TypeAlias
+
+import numpy as np
+
 from plumbfit.arrays import Floats, Integers
 from plumbfit.kernels.compiler import inlined, kernel
 from plumbfit.kernels.double_double import (
@@ -15,9 +19,14 @@ from plumbfit.kernels.double_double import (
     multiply,
     store_run,
 )
-from plumbfit.kernels.levels import cell_weight
+from plumbfit.kernels.levels import add_to_level, cell_weight
 from plumbfit.kernels.memory import at, load, store
 from plumbfit.kernels.simd import LANES, Vector, fma, full
+
+Cells: TypeAlias = tuple[Integers, Floats, Integers]
+"""Their codes, their weights (or none, for ones), and `starts`."""
+
+_TIDY_EVERY = 127  # cells; see `add_to_level`
 
 
 @inlined
@@ -43,47 +52,81 @@ def level_means(table: Floats, frame: Floats, start: int, stop: int, means: Floa
 
 
 @inlined
-def _of_cell(values: Floats, codes: Integers, cell: int, j: int) -> Vector:
-    total = run(values, codes[cell, 0], j)
-    for effect in range(1, codes.shape[1] - 1):
-        total = total + run(values, codes[cell, effect], j)
+def weight_of(weights: Floats, cell: int) -> float:
+    return weights[np.uint64(cell)] if len(weights) else 1.0
+
+
+@inlined
+def _of_cell(values: Floats, codes: Integers, cell: int, j: int, others: int) -> Vector:
+    total = run(values, codes[np.uint64(cell), 0], j)
+    for effect in range(1, others):
+        total = total + run(values, codes[np.uint64(cell), effect], j)
     return total
+
+
+@inlined
+def _sweep(
+    cells: Cells, span: tuple[int, int], values: Floats, means: Floats, result: Floats, others: int
+) -> None:
+    codes, weights, starts = cells
+    for j in range(0, values.shape[1], LANES):
+        for group in range(span[0], span[1]):
+            total, weight, first, stop = full(0.0, 1), 0.0, starts[group], starts[group + 1]
+            for cell in range(first, stop):
+                own = weight_of(weights, cell)
+                total, weight = (
+                    fma(_of_cell(values, codes, cell, j, others), own, total),
+                    weight + own,
+                )
+            fit = total * (-1.0 / weight if weight > 0.0 else 0.0)
+            if len(means):
+                fit = fit + run(means, group, j)
+            if not len(result):
+                store(at(means, (group, j)), fit)
+                continue
+            for cell in range(first, stop):
+                fitted, own = (
+                    _of_cell(values, codes, cell, j, others) + fit,
+                    weight_of(weights, cell),
+                )
+                for effect in range(others):
+                    level = codes[np.uint64(cell), effect]
+                    store(at(result, (level, j)), fma(fitted, own, run(result, level, j)))
 
 
 @kernel
 def sweep(
-    codes: Integers,
-    weights: Floats,
-    starts: Integers,
-    start: int,
-    stop: int,
-    values: Floats,
-    means: Floats,
-    settle: bool,
-    result: Floats,
+    cells: Cells, span: tuple[int, int], values: Floats, means: Floats, result: Floats
 ) -> None:
-    """Fit each group, given the rest's `values` and the groups' `means` (or none, for zeros).
+    """Fit some groups, given the rest's `values` and the groups' `means` (or none, for zeros).
 
-    With `settle`, the fits replace the means. Otherwise, the rest's rows of G·A add to `result`.
+    The rest's rows of G·A add to `result`. If that is empty, the fits replace the means instead.
     """
-    for group in range(start, stop):
-        cells = range(starts[group], starts[group + 1])
-        for j in range(0, values.shape[1], LANES):
-            total, weight = full(0.0, 1), 0.0
-            for cell in cells:
-                total = fma(_of_cell(values, codes, cell, j), weights[cell], total)
-                weight += weights[cell]
-            fit = total * (-1.0 / weight if weight > 0.0 else 0.0)
-            if len(means):
-                fit = fit + run(means, group, j)
-            if settle:
-                store(at(means, (group, j)), fit)
-                continue
-            for cell in cells:
-                fitted = (_of_cell(values, codes, cell, j) + fit) * weights[cell]
-                for effect in range(codes.shape[1] - 1):
-                    level = codes[cell, effect]
-                    store(at(result, (level, j)), run(result, level, j) + fitted)
+    others = cells[0].shape[1] - 1
+    if others == 1:  # a constant unrolls the loops
+        _sweep(cells, span, values, means, result, 1)
+    elif others == 2:
+        _sweep(cells, span, values, means, result, 2)
+    else:
+        _sweep(cells, span, values, means, result, others)
+
+
+@kernel
+def dot_columns(a: Floats, b: Floats, result: Floats) -> None:
+    for j in range(0, a.shape[1], LANES):
+        total = full(0.0, 1)
+        for row in range(len(a)):
+            total = fma(run(a, row, j), run(b, row, j), total)
+        store(at(result, j), total)
+
+
+@kernel
+def mix_columns(target: Floats, kept: Floats, source: Floats, added: Floats) -> None:
+    """target = target·kept + source·added, with a factor for each column."""
+    for j in range(0, target.shape[1], LANES):
+        own, other = load(at(kept, j), 1), load(at(added, j), 1)
+        for row in range(len(target)):
+            store(at(target, (row, j)), fma(run(source, row, j), other, run(target, row, j) * own))
 
 
 @inlined
@@ -117,20 +160,23 @@ def explain_groups(
 
     `left` gets S − G·A, unless it is empty.
     """
-    rest, zero = fitted.shape[1], full(0.0, 1)
+    rest, others, zero = fitted.shape[1], codes.shape[1] - 1, full(0.0, 1)
     for group in range(start, stop):
         for j in range(0, table.shape[2], LANES):
             own = run(values, rest + group, j), zero
             total = (zero, zero) if rest else multiply(own, get(table, group, 0))
             for cell in range(starts[group], starts[group + 1]):
-                value = own
-                for effect in range(codes.shape[1] - 1):
-                    value = add_loosely(value, (run(values, codes[cell, effect], j), zero))
-                value = multiply(value, cell_weight(totals, cell))
-                total = add(total, value)
-                for effect in range(codes.shape[1] - 1):
-                    level = codes[cell, effect]
-                    store_run(fitted, level, j, add(load_run(fitted, level, j), value))
+                place, tidy = np.uint64(cell), cell % _TIDY_EVERY == 0
+                value = add_loosely(own, (run(values, codes[place, 0], j), zero))
+                if others > 1:
+                    for effect in range(1, others):
+                        value = add_loosely(value, (run(values, codes[place, effect], j), zero))
+                value = multiply(value, cell_weight(totals, place))
+                total = add(total, value) if tidy else add_loosely(total, value)
+                add_to_level(fitted, codes[place, 0], j, value, tidy)
+                if others > 1:
+                    for effect in range(1, others):
+                        add_to_level(fitted, codes[place, effect], j, value, tidy)
             remainder = _explain(table, frame, rest + group, j, total, values, out)
             if len(left):
                 store(at(left, (rest + group, j)), remainder)
@@ -143,4 +189,5 @@ def explain_rest(
     for level in range(fitted.shape[1]):
         for j in range(0, table.shape[2], LANES):
             remainder = _explain(table, frame, level, j, load_run(fitted, level, j), values, out)
-            store(at(left, (level, j)), remainder)
+            if len(left):
+                store(at(left, (level, j)), remainder)

@@ -63,6 +63,22 @@ def add_squares(table: Floats, codes: Integers, rows: Floats, factors: Floats) -
 
 
 @kernel
+def add_narrow(
+    table: Floats, codes: Integers, dense: Floats, matrix: Floats, factors: Floats, weights: Floats
+) -> None:
+    """With (a, b) = row i @ matrix, one register each: table[codes[i]] += (factor·a, weight·b²)."""
+    for i in range(len(codes)):
+        plain, squared = load(at(matrix, (0, 0)), 1), load(at(matrix, (0, LANES)), 1)  # the ones
+        for line in range(1, len(dense)):
+            value = dense[line, i]
+            plain = fma(load(at(matrix, (line, 0)), 1), value, plain)
+            squared = fma(load(at(matrix, (line, LANES)), 1), value, squared)
+        first, second = at(table, (codes[i], 0)), at(table, (codes[i], LANES))
+        store(first, fma(plain, factors[i], load(first, 1)))
+        store(second, fma(squared * weights[i], squared, load(second, 1)))
+
+
+@kernel
 def add_sparse_products(table: Floats, dense: Floats, entries: Entries, factors: Floats) -> None:
     """table[c] += factors[i]·(row i's entry in sparse column c)·(row i)."""
     lines = len(dense)

@@ -3,8 +3,10 @@
 Lists of (neighbour, weight) are held end to end, with `starts` for where each begins.
 """
 
+import numpy as np
+
 from plumbfit.arrays import Floats, Integers
-from plumbfit.kernels.absorbing import run
+from plumbfit.kernels.absorbing import run, weight_of
 from plumbfit.kernels.compiler import inlined, kernel, routine
 from plumbfit.kernels.memory import at, store
 from plumbfit.kernels.simd import LANES, fma
@@ -34,8 +36,8 @@ def list_levels(
             if not (first <= place < used and levels[place] == level):
                 place = places[level] = used
                 levels[place], shares[place], used = level, 0.0, used + 1
-            shares[place] += weights[cell]
-            total += weights[cell]
+            shares[place] += weight_of(weights, cell)
+            total += weight_of(weights, cell)
         used = first if used == first + 1 else used
         root = total**-0.5
         for place in range(first, used):
@@ -75,16 +77,17 @@ def list_edges(
         for place in range(by_level[0][level], by_level[0][level + 1]):
             group, own = by_level[1][place], by_level[2][place]
             for entry in range(firsts[group], firsts[group + 1]):
-                other = levels[entry]
-                if sums[other] == 0.0:
-                    touched[found], found = other, found + 1
-                sums[other] += own * shares[entry] + 1e-300  # so that it is found only once
+                other = np.uint64(levels[np.uint64(entry)])
+                before = sums[other]
+                if before == 0.0:
+                    touched[found], found, before = other, found + 1, 1e-300  # found only once
+                sums[other] = before + own * shares[np.uint64(entry)]
         for k in range(found):
-            other = touched[k]
-            if other > level:
-                ends[count, 0], ends[count, 1], weights[count] = level, other, sums[other]
+            end = touched[k]
+            if end > level:
+                ends[count, 0], ends[count, 1], weights[count] = level, end, sums[end]
                 count += 1
-            sums[other] = 0.0
+            sums[end] = 0.0
     return count
 
 

@@ -3,15 +3,38 @@
 All the effects' levels are numbered together. `codes` is rows (or cells) × effects. A `table` is
 double-double, with a row for each level, padded to whole registers; its column 0 sums the weights.
 A cell's `totals` are its rows and then, if there are weights, their sum's high and low parts.
+Where each cell is one unweighted row, they may have no columns.
 """
+
+import numpy as np
 
 from plumbfit.arrays import Floats, Integers
 from plumbfit.kernels.compiler import inlined, kernel
-from plumbfit.kernels.double_double import add, divide, get, load_run, put, store_run
-from plumbfit.kernels.memory import at, load, loader, scatter
-from plumbfit.kernels.packing import BLOCK, LINE_BYTES, pack
+from plumbfit.kernels.double_double import (
+    Pair,
+    add,
+    add_loosely,
+    divide,
+    get,
+    load_run,
+    put,
+    store_run,
+)
+from plumbfit.kernels.memory import (
+    at,
+    load,
+    load_first,
+    loader,
+    prefetch,
+    scatter,
+    store,
+    store_first,
+)
+from plumbfit.kernels.packing import BLOCK, LINE_BYTES, locate, pack
 from plumbfit.kernels.simd import LANES, fms, full, transposed
 from plumbfit.kernels.sparse import Entries, entry_value, first_entry
+
+_TIDY_EVERY = 3  # blocks
 
 _load_square = loader(range(LANES))
 
@@ -20,15 +43,15 @@ _load_square = loader(range(LANES))
 def add_by_level(
     sources: Integers,
     entries: Entries,
-    lines: int,
     weights: Floats,
     codes: Integers,
     table: Floats,
     panel: Floats,
     rows: Floats,
+    pieces: Integers,
 ) -> None:
     """Add each row, times any weight, to its levels. The panel's first line must be ones."""
-    width, zero = table.shape[2], full(0.0, 1)
+    lines, width, zero = len(pieces) + 1, table.shape[2], full(0.0, 1)
     for first in range(0, len(codes), BLOCK):
         count = min(BLOCK, len(codes) - first)
         sparse_rows = count if len(entries[1]) else 0
@@ -44,15 +67,27 @@ def add_by_level(
                 first_entry(entries, first + i), first_entry(entries, first + i + 1)
             ):
                 rows[i, lines + entries[1][entry]] = entry_value(entries, entry)
-        for j in range(0, width, LANES):
-            for i in range(count):
-                high, low = load(at(rows, (i, j)), 1), zero
-                if len(weights):
-                    weight = weights[first + i]
-                    high, low = high * weight, fms(high, weight, high * weight)
-                for effect in range(codes.shape[1]):
-                    level = codes[first + i, effect]
-                    store_run(table, level, j, add(load_run(table, level, j), (high, low)))
+        locate(sources, first + BLOCK, pieces)
+        tidy, piece, offset = first % (_TIDY_EVERY * BLOCK) == 0, 0, 0
+        for effect in range(codes.shape[1]):
+            for j in range(0, width, LANES):
+                for i in range(count):
+                    if piece < len(pieces) and i % 2 == 0:  # the next block, a line at a time
+                        prefetch(pieces[piece] + offset)
+                        offset = (offset + 64) % (8 * BLOCK)
+                        piece += offset == 0
+                    high, low = load(at(rows, (i, j)), 1), zero
+                    if len(weights):
+                        weight = weights[np.uint64(first + i)]
+                        high, low = high * weight, fms(high, weight, high * weight)
+                    add_to_level(table, codes[np.uint64(first + i), effect], j, (high, low), tidy)
+
+
+@inlined
+def add_to_level(table: Floats, level: int, j: int, values: Pair, tidy: bool) -> None:
+    """A level's next row need not wait for a loose sum. A tidy one now and then keeps it exact."""
+    before = load_run(table, level, j)
+    store_run(table, level, j, add(before, values) if tidy else add_loosely(before, values))
 
 
 @kernel
@@ -73,17 +108,60 @@ def add_table(total: Floats, table: Floats, levels: Integers, columns: Integers)
 @kernel
 def renumber(codes: Integers, effects: Integers, levels: Integers, result: Integers) -> None:
     """Copy the cells, with the effects in this order and new numbers for their levels."""
+    for effect in range(len(effects)):
+        source = np.uint64(effects[effect])
+        for cell in range(len(codes)):
+            result[cell, effect] = levels[np.uint64(codes[cell, source])]
+
+
+@kernel
+def find_starts(codes: Integers, first: int, starts: Integers) -> bool:
+    """Where the cells of each of the last effect's levels start. False unless they are in order.
+
+    Those levels are numbered from `first`, and `starts` begins as zeros.
+    """
+    last, before = np.uint64(codes.shape[1] - 1), 0
     for cell in range(len(codes)):
-        for effect in range(len(effects)):
-            result[cell, effect] = levels[codes[cell, effects[effect]]]
+        group = codes[cell, last] - first
+        if group < before:
+            return False
+        starts[np.uint64(group + 1)], before = cell + 1, group
+    for group in range(1, len(starts)):
+        starts[group] = max(starts[group], starts[group - 1])
+    return True
 
 
 @inlined
-def _are_equal(codes: Integers, one: int, other: int) -> bool:
-    differences = 0
-    for effect in range(codes.shape[1]):
-        differences |= codes[one, effect] ^ codes[other, effect]
-    return differences == 0
+def _move_cell(codes: Integers, totals: Floats, cell: int, place: int, effects: int) -> None:
+    if place < cell:
+        for effect in range(effects):
+            codes[place, effect] = codes[cell, effect]
+        if totals.shape[1]:
+            totals[place, 0] = totals[cell, 0]
+        if totals.shape[1] > 1:
+            totals[place, 1], totals[place, 2] = totals[cell, 1], totals[cell, 2]
+
+
+@inlined
+def _join_repeats(codes: Integers, totals: Floats, slots: Integers, effects: int) -> int:
+    count = 0
+    for cell in range(len(codes)):
+        mixed = 0
+        for effect in range(effects):
+            mixed = (mixed + codes[cell, effect]) * 0x2545F4914F6CDD1D
+        slot = np.uint64((mixed >> 30) & (len(slots) - 1))
+        earlier, differences = np.uint64(slots[slot]), 0
+        for effect in range(effects):
+            differences |= codes[earlier, effect] ^ codes[cell, effect]
+        if cell and not differences:
+            totals[earlier, 0] += totals[cell, 0]
+            if totals.shape[1] > 1:
+                both = add(cell_weight(totals, earlier), cell_weight(totals, cell))
+                totals[earlier, 1], totals[earlier, 2] = both
+            continue
+        _move_cell(codes, totals, cell, count, effects)
+        slots[slot], count = count, count + 1
+    return count
 
 
 @kernel
@@ -92,39 +170,23 @@ def join_repeats(codes: Integers, totals: Floats, slots: Integers) -> int:
 
     `slots` is a hash table of zeros, a power of two long. It forgets, so a few repeats may stay.
     """
-    count, effects = 0, codes.shape[1]
-    for cell in range(len(codes)):
-        mixed = 0
-        for effect in range(effects):
-            mixed = (mixed + codes[cell, effect]) * 0x2545F4914F6CDD1D
-        slot = (mixed >> 30) & (len(slots) - 1)
-        earlier = slots[slot] - 1
-        if earlier >= 0 and _are_equal(codes, earlier, cell):
-            totals[earlier, 0] += totals[cell, 0]
-            if totals.shape[1] > 1:
-                totals[earlier, 1], totals[earlier, 2] = add(
-                    cell_weight(totals, earlier), cell_weight(totals, cell)
-                )
-            continue
-        if count < cell:
-            for effect in range(effects):
-                codes[count, effect] = codes[cell, effect]
-            for j in range(totals.shape[1]):
-                totals[count, j] = totals[cell, j]
-        slots[slot] = count = count + 1
-    return count
+    if codes.shape[1] == 2:  # a constant unrolls the loops
+        return _join_repeats(codes, totals, slots, 2)
+    return _join_repeats(codes, totals, slots, codes.shape[1])
 
 
 @inlined
-def cell_weight(totals: Floats, cell: int) -> tuple[float, float]:
+def cell_weight(totals: Floats, cell: int | np.uint64) -> tuple[float, float]:
+    if not totals.shape[1]:
+        return 1.0, 0.0
     return (totals[cell, 1], totals[cell, 2]) if totals.shape[1] > 1 else (totals[cell, 0], 0.0)
 
 
 @kernel
 def peel(
     table: Floats, counts: Integers, codes: Integers, totals: Floats, work: Integers, rows: Floats
-) -> int:
-    """Take out each row that is alone in a level, until none is. Returns how many there were.
+) -> tuple[int, int]:
+    """Take out each row that is alone in a level, until none is. Counts them, and the cells left.
 
     Such a level's sums are that row, which goes to `rows` with its weight in column 0. `work` is
     2 × levels, of zeros.
@@ -133,7 +195,7 @@ def peel(
     effects = codes.shape[1] if len(codes) else 0
     for cell in range(len(codes)):  # with one row left, this sum is the number of its cell
         for effect in range(codes.shape[1]):
-            members[codes[cell, effect]] += cell * int(totals[cell, 0])
+            members[codes[cell, effect]] += cell * int(totals[cell, 0]) if totals.shape[1] else cell
     for level in range(len(counts)):
         if counts[level] == 1:
             queue[waiting], waiting = level, waiting + 1
@@ -158,8 +220,13 @@ def peel(
         put(rows, taken, 0, weight)
         counts[lone], taken = 0, taken + 1
         if len(codes):
-            totals[cell, 0] = 0.0
-    return taken
+            codes[cell, 0] = -1
+    left = 0
+    for cell in range(len(codes)):
+        if codes[cell, 0] >= 0:
+            _move_cell(codes, totals, cell, left, effects)
+            left += 1
+    return taken, left
 
 
 @inlined
@@ -193,10 +260,27 @@ def connect(codes: Integers, first: int, second: int, parts: int, parents: Integ
 
 
 @kernel
-def subtract_levels(columns: Floats, codes: Integers, values: Floats) -> None:
-    """columns[j, i] −= Σ values[level, j + 1], over the levels of row i."""
-    for i in range(len(codes)):
-        for effect in range(codes.shape[1] - 1, -1, -1):
-            level = codes[i, effect]
-            for j in range(len(columns)):
-                columns[j, i] -= values[level, j + 1]
+def take_out(
+    columns: Floats, codes: Integers, values: Floats, square: Floats, lines: Floats
+) -> None:
+    """columns[j, i] −= Σ values[level, j + 1], over the levels of row i.
+
+    The rest is work space: BLOCK rows of one register, and a panel of LANES lines.
+    """
+    for first in range(0, len(codes), BLOCK):
+        count = min(BLOCK, len(codes) - first)
+        for j in range(0, len(columns) + 1, LANES):
+            for effect in range(codes.shape[1]):
+                for i in range(count):
+                    value = load(at(values, (codes[np.uint64(first + i), effect], j)), 1)
+                    store(
+                        at(square, (i, 0)), value + load(at(square, (i, 0)), 1) if effect else value
+                    )
+            for i in range(0, count, LANES):
+                turned = transposed(_load_square(at(square, (i, 0)), 8 * LANES))
+                scatter(at(lines, (0, i)), LINE_BYTES, turned, LANES)
+            for column in range(max(j, 1), min(j + LANES, len(columns) + 1)):
+                for i in range(0, count, LANES):
+                    place = at(columns, (column - 1, first + i))
+                    left = load_first(place, count - i) - load(at(lines, (column - j, i)), 1)
+                    store_first(place, left, count - i)

@@ -1,6 +1,6 @@
 """Orders of rows: shuffled, or sorted by group."""
 
-from plumbfit.arrays import Floats, Integers
+from plumbfit.arrays import Flags, Floats, Integers
 from plumbfit.kernels.compiler import kernel
 from plumbfit.kernels.memory import at, gather, prefetch, store_first
 from plumbfit.kernels.packing import BLOCK, LINE_BYTES, pack
@@ -26,6 +26,14 @@ def count_codes(codes: Integers, counts: Integers) -> tuple[bool, bool]:
         counts[codes[i] + 1] += 1
         ascending, previous = ascending and codes[i] >= previous, codes[i]
     return True, ascending
+
+
+@kernel
+def subtract_keys(keys: Integers, low: int, codes: Integers, seen: Flags) -> None:
+    """codes = keys − low, each of which is marked as `seen`."""
+    for i in range(len(keys)):
+        codes[i] = keys[i] - low
+        seen[keys[i] - low] = True
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 from typing import Self
 
@@ -10,7 +11,7 @@ import numpy as np
 from plumbfit.arrays import Array, Floats, Integers
 from plumbfit.core.absorbing.equations import Equations
 from plumbfit.core.absorbing.sums import LevelSums, new_table
-from plumbfit.core.blas import serial_blas
+from plumbfit.core.blas import serial_blas_for
 from plumbfit.core.moments import MOMENT_ERROR, Moments
 from plumbfit.core.threads import fold, for_each
 from plumbfit.errors import InputError
@@ -20,8 +21,9 @@ from plumbfit.kernels.frames import HIGH, LOW, SHIFT
 from plumbfit.kernels.packing import aligned_zeros
 
 # Squared errors of the effects, beside each column's sum of squares.
-_GOAL, _REFINED_GOAL = 1e-27, 1e-33
+_GOAL, _REFINED_GOAL = 1e-26, 1e-33
 _REFINE_BELOW = 1e-5  # the share of a column that the effects and the other columns leave
+_LEVELS_A_TERM = 20  # as BLAS's wish for threads goes
 _DOUBT = 100  # how far a squared error may exceed its estimate
 
 
@@ -61,8 +63,8 @@ class Absorption:
         Column 0 of `values` gets a random solution of G·A = 0. A combination of levels is
         determined only if these add up to zero.
         """
-        if not np.isfinite(sums.table[0].sum()):
-            raise InputError("The sum over a level overflows. Change the units of its column.")
+        if not np.isfinite(np.abs(moments.ranges).max() * moments.total_weight):
+            raise InputError("A column's weighted sum could overflow. Change its units.")
         whole = moments
         sums, singletons = sums.without_singletons(moments.largest_weight > 0)
         moments = moments - singletons if singletons else moments
@@ -75,7 +77,7 @@ class Absorption:
             sums.table[:] *= unit
             sums.totals[:, 1:] *= unit
         sums, starts = sums.by_group()
-        with serial_blas():
+        with serial_blas_for(len(sums.counts) // _LEVELS_A_TERM):
             values, within = _solved(sums, starts, moments, whole)
         links, roots = _links(sums)
         known = sums.levels, sums.places, sums.counts, sums.table[0, :, 0].copy()
@@ -94,9 +96,10 @@ def _solved(
     spans = [(start and rest + start, rest + stop) for start, stop in equations.spans]
     for_each(lambda span: absorbing.level_means(sums.table, frame, *span, values), spans)
     errors = equations.solve(values, _GOAL * squares, np.random.default_rng(0).normal(size=rest))
-    explained, left = _explained(sums, starts, equations, frame, values, size)
-    within = _less(moments.symmetric(), explained)
+    explain = partial(_explained, sums, starts, equations, frame, values, size)
+    within = _less(moments.symmetric(), explain(np.empty((0, width))))
     if rest and _cancels(within[0, 1:, 1:], squares[1:size]):
+        explain(left := aligned_zeros(*values.shape))
         left[:, 0], totals = 0.0, sums.table[0, :, :1]
         moves = np.divide(left, totals, out=aligned_zeros(*left.shape), where=totals > 0)
         errors = equations.solve(moves, _REFINED_GOAL * squares)
@@ -118,10 +121,13 @@ def _explained(
     frame: Floats,
     values: Floats,
     size: int,
-) -> tuple[Floats, Floats]:
-    """Aᵀ(2S − G·A) in double-double, whose error is second order in A's; and S − G·A."""
-    rest, (levels, width) = equations.rest, values.shape
-    left, cells = aligned_zeros(levels if rest else 0, width), (sums.codes, sums.totals, starts)
+    left: Floats,
+) -> Floats:
+    """Aᵀ(2S − G·A) in double-double, whose error is second order in A's.
+
+    `left` gets S − G·A, unless it is empty.
+    """
+    rest, width, cells = equations.rest, values.shape[1], (sums.codes, sums.totals, starts)
 
     def of_span(span: tuple[int, int]) -> tuple[Floats, Floats]:
         fitted, out = new_table(rest, width), new_table(size, width)
@@ -134,7 +140,7 @@ def _explained(
     fitted, out = fold(of_span, equations.spans, merge, len(equations.spans))
     if rest:
         absorbing.explain_rest(sums.table, frame, values, fitted, left, out)
-    return out[:, :, :size], left
+    return out[:, :, :size]
 
 
 def _add(total: Floats, table: Floats) -> Floats:

@@ -24,15 +24,20 @@ _SLOW = 0.1  # a step that leaves this share of the squared error shows a poorly
 _FEW_LEVELS = 32  # so few that their part of the equations is best held as a dense matrix
 _NEAR = 1e6  # times the goal. From here on, a growing error is rounding and not slow progress
 _WORK_A_SPAN, _MOST_SPANS = 50_000, 8
-_NO_MEANS = np.empty((0, 0))
+_NONE = np.empty((0, 0))
+
+
+def _dots(a: Floats, b: Floats) -> Floats:
+    absorbing.dot_columns(a, b, result := np.empty(a.shape[1]))
+    return result
 
 
 class Equations:
     """Arrays are levels × columns, padded to whole registers."""
 
     def __init__(self, sums: LevelSums, starts: Integers) -> None:
-        self._codes, self._starts = sums.codes, starts
-        self._weights = np.ascontiguousarray(sums.totals[:, min(sums.totals.shape[1] - 1, 1)])
+        weights = (sums.totals[:, 1] if sums.totals.shape[1] > 1 else sums.totals).ravel()
+        self._cells = sums.codes, weights, starts
         *self._effects, groups = sums.places.values()
         self.rest = groups.start
         self._totals = sums.table[0, : self.rest, :1].copy()
@@ -53,24 +58,25 @@ class Equations:
             return 0 * goals
         values, of_groups = aligned_zeros(self.rest, means.shape[1]), means[self.rest :]
         values[:, 0] = 0.0 if start is None else start
-        left = means[: self.rest] * self._totals - self._swept(values, of_groups)
+        left = self._swept(values, of_groups)
+        np.subtract(means[: self.rest] * self._totals, left, out=left)
         while (errors := self._iterate(values, left, goals)) is None:
             self._factorise()
         means[: self.rest] = values
-        cells = self._codes, self._weights, self._starts
-        for_each(
-            lambda span: absorbing.sweep(*cells, *span, values, of_groups, True, values), self.spans
-        )
+        for_each(lambda s: absorbing.sweep(self._cells, s, values, of_groups, _NONE), self.spans)
         return errors
 
     def _iterate(self, values: Floats, left: Floats, goals: Floats) -> Floats | None:
         """None if it is time for the factors."""
-        direction = aligned_zeros(*values.shape)
+        direction, move = aligned_zeros(*values.shape), aligned_zeros(*values.shape)
+        jacobi, ones = self._jacobi.repeat(len(goals), axis=1), np.ones(len(goals))
         errors = least = np.full(len(goals), np.inf)
         active = np.ones(len(goals), bool)
         for _ in range(MOST_STEPS):
-            move = self._preconditioned(left)
-            before, errors = errors, np.einsum("ij,ij->j", left, move)
+            np.multiply(left, jacobi, out=move)
+            for factor in self._factors or ():
+                factor.solve(move)
+            before, errors = errors, _dots(left, move)
             active &= (errors > goals) & ((errors < 10 * least) | (least > _NEAR * goals))
             least = np.minimum(least, errors)
             if not active.any():
@@ -79,22 +85,22 @@ class Equations:
                 break
             if self._factors is None and (errors > _SLOW * before)[active].any():
                 return None
-            direction *= np.divide(errors, before, out=0 * goals, where=active)
-            direction += move
+            kept = np.divide(errors, before, out=0 * goals, where=active)
+            absorbing.mix_columns(direction, kept, move, ones)
             change = self._times(direction)
-            curvatures = np.einsum("ij,ij->j", direction, change)
+            curvatures = _dots(direction, change)
             steps = np.divide(errors, curvatures, out=0 * goals, where=active & (curvatures > 0))
-            values += np.multiply(direction, steps, out=move)
-            left -= np.multiply(change, steps, out=change)
+            absorbing.mix_columns(values, ones, direction, steps)
+            absorbing.mix_columns(left, ones, change, -steps)
         raise InputError(
             "The absorbed effects did not converge, as their levels are too weakly connected or "
             "the weights too uneven. Absorb fewer effects, writing a small one as + C(column)."
         )
 
-    def _swept(self, values: Floats, means: Floats = _NO_MEANS) -> Floats:
+    def _swept(self, values: Floats, means: Floats = _NONE) -> Floats:
         def of_span(span: tuple[int, int]) -> Floats:
-            result, cells = aligned_zeros(*values.shape), (self._codes, self._weights, self._starts)
-            absorbing.sweep(*cells, *span, values, means, False, result)
+            result = aligned_zeros(*values.shape)
+            absorbing.sweep(self._cells, span, values, means, result)
             return result
 
         return fold(of_span, self.spans, operator.iadd, len(self.spans))
@@ -110,18 +116,12 @@ class Equations:
         graph.add_flows(values, result)
         return result
 
-    def _preconditioned(self, left: Floats) -> Floats:
-        move = np.multiply(left, self._jacobi, out=aligned_zeros(*left.shape))
-        for factor in self._factors or ():
-            factor.solve(move)
-        return move
-
     def _factorise(self) -> None:
         self._factors, graph = [], None
         for effect, levels in enumerate(self._effects):
             if levels.stop <= _FEW_LEVELS and levels.stop < self.rest:
                 continue
-            if graph := Graph.of(self._codes, self._weights, self._starts, effect, self.rest):
+            if graph := Graph.of(*self._cells, effect, self.rest):
                 self._factors.append(graph.factor(levels))
                 self._jacobi[levels] = 1.0
         if graph and (few := self._effects[-1].start) <= _FEW_LEVELS:

@@ -22,7 +22,8 @@ MOST_SUMS = 1 << 29
 """Levels times columns, at 16 bytes each."""
 
 _SLOTS = 1 << 14  # in which a batch looks for repeated cells; they stay in the cache
-_LOOSE_BYTES, _LOOSE_PARTS = 1 << 26, 256  # up to which parts wait to be merged
+_GLANCE = 1 << 13  # rows, which show whether it is worth looking
+_LOOSE_BYTES, _LOOSE_PARTS = 1 << 28, 256  # up to which parts wait to be merged
 _NO_ENTRIES = uniform(None, np.int64), uniform(None, np.int32), uniform(None, float), 0
 
 
@@ -59,16 +60,19 @@ class LevelSums:
         table, panel = new_table(size, len(names)), new_panel(padded(block.lines))
         panel[0], weights = 1.0, uniform(block.weights, float)
         entries = block.sparse.entries(rows) if block.sparse else _NO_ENTRIES
-        work = panel, aligned_zeros(BLOCK, table.shape[2])
+        work = panel, aligned_zeros(BLOCK, table.shape[2]), np.empty(block.lines - 1, np.int64)
         sources = describe(block.dense)
-        kernels.add_by_level(sources, entries, block.lines, weights, codes, table, *work)
+        kernels.add_by_level(sources, entries, weights, codes, table, *work)
         counts = count(codes.ravel(), size)[0] if len(weights) else table[0, :, 0].astype(np.int64)
-        cells = rows if used[1:] else 0
-        totals = np.ones((cells, 3 if len(weights) else 1))
+        cells: Integers = codes if used[1:] else codes[:0].copy()
+        totals = np.ones((len(cells), 3 if len(weights) else 0))
         if len(weights):
-            totals[:, 1], totals[:, 2] = weights[:cells], 0.0
+            totals[:, 1], totals[:, 2] = weights[: len(cells)], 0.0
+        glance = _joined(cells[:_GLANCE].copy(), totals[:_GLANCE].copy(), _SLOTS)[0]
+        if len(glance) < 0.9 * _GLANCE:
+            cells, totals = _joined(cells, totals, _SLOTS)
         levels = {name: labels.levels for name, labels in zip(effects, used, strict=True)}
-        return cls(levels, names, table, counts, *_joined(codes, totals, _SLOTS))
+        return cls(levels, names, table, counts, cells, totals)
 
     @cached_property
     def places(self) -> dict[str, slice]:
@@ -83,12 +87,12 @@ class LevelSums:
     def by_group(self) -> tuple[Self, Integers]:
         """With the cells sorted by the last effect, and where each of its levels' cells start."""
         *_, last = self.places.values()
-        groups = Labels(self.codes[:, -1] - np.int32(last.start), self.counts[last])
-        destinations, ranges = groups.runs()
-        starts = np.append(ranges[:, 0], len(self.codes))
-        if destinations is None:
+        starts = np.zeros(last.stop - last.start + 1, np.int64)
+        if kernels.find_starts(self.codes, last.start, starts):
             return self, starts
-        order = inverse(destinations)
+        destinations, ranges = Labels(self.codes[:, -1] - last.start, self.counts[last]).runs()
+        assert destinations is not None
+        order, starts = inverse(destinations), np.append(ranges[:, 0], len(self.codes))
         codes, totals = self.codes.take(order, axis=0), self.totals.take(order, axis=0)
         return replace(self, codes=codes, totals=totals), starts
 
@@ -101,19 +105,18 @@ class LevelSums:
             return self, None
         size, levels = len(self.columns), len(self.counts)
         work, rows = np.zeros((2, levels), np.int64), np.empty((2, levels, size))
-        taken = kernels.peel(self.table, self.counts, self.codes, self.totals, work, rows)
-        self.table[:, self.counts == 0] = 0.0
+        taken, left = kernels.peel(self.table, self.counts, self.codes, self.totals, work, rows)
+        self.table[:, np.flatnonzero(self.counts == 0)] = 0.0
         high, low = rows[:, :taken]
         places = np.concatenate([np.arange(size), np.arange(1, size)])
         block = Block(taken, size, (high[:, 1:], low[:, 1:]), None, None, places)
         block.weights = high[:, 0] if weighted else None
-        kept = np.flatnonzero(self.totals[:, 0])
-        codes, totals = self.codes.take(kept, axis=0), self.totals.take(kept, axis=0)
-        return replace(self, codes=codes, totals=totals), Moments.of(block)
+        return replace(self, codes=self.codes[:left], totals=self.totals[:left]), Moments.of(block)
 
 
 def _joined(codes: Integers, totals: Floats, slots: int) -> tuple[Integers, Floats]:
-    left = kernels.join_repeats(codes[: len(totals)], totals, np.zeros(slots, np.int64))
+    totals = totals if totals.shape[1] else np.ones((len(totals), 1))
+    left = kernels.join_repeats(codes, totals, np.zeros(slots, np.int64))
     if 2 * left > len(codes):
         return codes[:left], totals[:left]
     return codes[:left].copy(), totals[:left].copy()
@@ -128,7 +131,7 @@ class EffectSums:
     def __add__(self, other: Self) -> "EffectSums":
         both = EffectSums(self.parts + other.parts)
         sizes = [part.nbytes for part in both.parts]
-        if sum(sizes) < max(3 * sizes[0], _LOOSE_BYTES) and len(sizes) < _LOOSE_PARTS:
+        if sum(sizes) < max(4 * sizes[0], _LOOSE_BYTES) and len(sizes) < _LOOSE_PARTS:
             return both
         names = (name for part in both.parts for name in part.columns if name is not None)
         whole = both.merged(list(dict.fromkeys(names)))
@@ -175,8 +178,8 @@ class EffectSums:
             for part, own, cells in zip(parts, numbers, pairwise(edges), strict=True):
                 order = np.array([list(part.levels).index(name) for name in levels])
                 kernels.renumber(part.codes, order, own, codes[slice(*cells)])
-                totals[slice(*cells)] = part.totals
-                totals[slice(*cells), part.totals.shape[1] + 1 :] = 0.0
+                totals[slice(*cells)] = part.totals if part.totals.shape[1] else 1.0
+                totals[slice(*cells), max(part.totals.shape[1], 2) :] = 0.0
 
         for_each(lambda job: job(), [add_tables, copy_cells] if edges[-1] else [add_tables])
         return LevelSums(levels, columns, table, counts[:-1], codes, totals)

@@ -87,7 +87,7 @@ class Cells:
             exact = texts if self.kind in (Kind.TEXT, None) else texts.cast(values.dtype)
             return replace(self, values=exact, codes=codes)
         physical = values.to_physical()
-        labels = Labels.of(physical.drop_nulls().to_numpy())
+        labels = Labels.of((physical.drop_nulls() if values.has_nulls() else physical).to_numpy())
         codes = labels.codes
         if values.has_nulls():
             codes = np.full(len(values), -1)

@@ -17,6 +17,7 @@ from plumbfit.sources.columns.kinds import Kind, Origin
 MOST_EXAMPLES = 50
 """Distinct cells of one look are counted up to here."""
 
+_MANY_WORDS = 2000  # from which Polars judges them sooner than Python
 _PLAIN_WHOLE = re.compile(r"0|-?[1-9][0-9]*")
 _MAY_BE_A_VALUE = re.compile(
     r"^[\W\d]|\b\d{4}\b|\d[-/. ]\w+\.?[-/. ]\d|^(?i:true|false|inf|infinity|nan)$"
@@ -225,6 +226,8 @@ def _flags(found: pl.Series | Flags) -> Flags:
 
 def _of_words(cells: Cells, na: tuple[str, ...] | None) -> Evidence | None:
     """The same as `_of_text` for most categories, much sooner. None if any cell needs that."""
+    if len(cells.values) > _MANY_WORDS:
+        return _of_many_words(cells, na)
     missing, rows = set(missing_numbers(na)), cells.counts.tolist()
     counted = [
         (word.strip(), n)
@@ -242,6 +245,23 @@ def _of_words(cells: Cells, na: tuple[str, ...] | None) -> Evidence | None:
         return None
     counts[look], counts[Look.WRITTEN] = total, total if cells.written else 0
     return Evidence(+counts, examples=frozenset((look, word) for word in words[:MOST_EXAMPLES]))
+
+
+def _of_many_words(cells: Cells, na: tuple[str, ...] | None) -> Evidence | None:
+    """For ids, with no step in Python for each."""
+    texts = present(cells, na)
+    if texts.has_nulls() or not cells.counts.all():
+        return None
+    total, first = int(cells.counts.sum()), texts[:MOST_EXAMPLES].to_list()
+    if _PLAIN_WHOLE.fullmatch(first[0]) and texts.str.contains(f"^({_PLAIN_WHOLE.pattern})$").all():
+        looks = [Look.NUMBER, Look.WHOLE]
+    elif not texts.str.contains(_MAY_BE_A_VALUE.pattern).any():
+        looks = [Look.WORDS]
+    else:
+        return None
+    counts = Counter(dict.fromkeys([Look.TEXT, *looks], total))
+    counts[Look.WRITTEN] = total if cells.written else 0
+    return Evidence(+counts, examples=frozenset((looks[0], word) for word in first))
 
 
 def _of_text(cells: Cells, na: tuple[str, ...] | None, as_labels: bool) -> Evidence:

@@ -1,0 +1,17 @@
+"""Thousands of distinct texts are judged by Polars, and a few by Python. The two must agree."""
+
+import polars as pl
+import pytest
+
+from plumbfit.sources.columns import evidence
+from plumbfit.sources.columns.cells import Cells
+
+
+@pytest.mark.parametrize("pattern", ["w{}", "{}", "é {}x"])
+@pytest.mark.parametrize("odd", ["w0", "0", " 7 ", "007", "NA", None, "true", "1.5", "2021-03-04"])
+def test_the_same_evidence(pattern, odd, monkeypatch):
+    texts = pl.Series([*(pattern.format(k) for k in range(60)), odd] * 2)
+    few = evidence.observe(Cells(texts, written=True).coded, None, True)
+    monkeypatch.setattr(evidence, "_MANY_WORDS", 10)
+    many = evidence.observe(Cells(texts, written=True).coded, None, True)
+    assert (+many.counts, many.examples) == (+few.counts, few.examples)
