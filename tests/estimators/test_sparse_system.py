@@ -15,7 +15,7 @@ from plumbfit.core.sparse_system import sparse_system
 
 
 def drawn(rng, rows, columns, density=0.02):
-    options = {"density": density, "rng": rng, "data_sampler": rng.standard_normal}
+    options = {"density": density, "random_state": rng, "data_sampler": rng.standard_normal}
     return sparse.random_array((rows, columns), format="csr", **options)
 
 

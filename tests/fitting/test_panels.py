@@ -85,7 +85,7 @@ def test_far_from_the_origin_and_beside_huge_effects(effects, far):
     data = panel(parts=2)
     if "firm" in far and "firm" not in effects:
         far = far.replace("firm", "town")
-    offset = pl.sql_expr(far)
+    offset = pl.sql_expr(far.replace("1e", "1.0e"))
     moved = data.with_columns(x=pl.col("x") + offset, y=pl.col("y") - 2 * offset)
     expected = Textbook(data, ["x", "u"], effects, "w")
     model = plumbfit.fit(formula(effects), batches(moved), weights="w")
