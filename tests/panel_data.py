@@ -22,6 +22,14 @@ def panel(seed=0, workers=60, firms=8, parts=1, years=5):
     return pl.DataFrame(columns)[rng.permutation(rows)]
 
 
+def formula(effects, terms="x + u"):
+    return f"y ~ {terms} | {' + '.join(effects)}"
+
+
+def batches(data, size=40):
+    return list(data.iter_slices(size))
+
+
 def indicators(data, effects):
     """Columns that span the effects, or the ones if there are none."""
     keys = [data.select(pl.struct(e.split(":")).rank("dense")).to_numpy()[:, 0] for e in effects]

@@ -259,7 +259,7 @@ class Estimate:
         if self.run.history is not None:
             return self.run.history
         end = self.terms_of(self.line.coef)
-        start = self.objective.mse(0 * end) if self.objective else math.nan
+        start = self.objective.mse(0 * end) if self.objective and len(end) else math.nan
         steps = [Step(0, 0, 0 * end, start), Step(1, 1, end, self.sums.mse)]
         return History.of(steps, [0.0, math.nan])
 

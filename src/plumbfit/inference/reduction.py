@@ -1,6 +1,7 @@
 """From the sums of a formula with a | to plain least squares, and back to its estimate."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Self, TypeVar
@@ -10,6 +11,7 @@ import numpy as np
 from plumbfit.arrays import Floats, Integers
 from plumbfit.core.absorbing.absorption import Absorption
 from plumbfit.core.absorbing.rows import RowEffects
+from plumbfit.core.blas import serial_blas
 from plumbfit.core.doubles import two_sum
 from plumbfit.core.factor import Factorisation, Line
 from plumbfit.core.moments import Moments
@@ -34,6 +36,7 @@ from plumbfit.kernels.simd import LANES
 Result = TypeVar("Result")
 
 _VALUES_AT_ONCE = 1 << 22
+_MANY_ROWS = 100_000  # from which BLAS's own threads would wake, and contend with ours
 
 
 @dataclass(frozen=True)
@@ -138,7 +141,8 @@ class Reduction:
     def covariance(
         self, estimate: Estimate, cov: Robust, rows: RowSource, verify: bool
     ) -> Covariance:
-        covariance = sandwich(estimate, cov, self.rows(rows), verify)
+        with serial_blas() if estimate.n > _MANY_ROWS else nullcontext():
+            covariance = sandwich(estimate, cov, self.rows(rows), verify)
         if not self.stages or covariance.withheld:
             return covariance
         tests = self.stages.robust_tests(estimate, cov, self.first_rows(rows).then)

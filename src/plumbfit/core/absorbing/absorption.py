@@ -24,6 +24,7 @@ from plumbfit.kernels.packing import aligned_zeros
 _GOAL, _REFINED_GOAL = 1e-26, 1e-33
 _REFINE_BELOW = 1e-5  # the share of a column that the effects and the other columns leave
 _LEVELS_A_TERM = 20  # as BLAS's wish for threads goes
+_EVEN = 1e-6  # the least weight beside the largest; a lighter link can hide an error
 _DOUBT = 100  # how far a squared error may exceed its estimate
 
 
@@ -98,7 +99,9 @@ def _solved(
     errors = equations.solve(values, _GOAL * squares, np.random.default_rng(0).normal(size=rest))
     explain = partial(_explained, sums, starts, equations, frame, values, size)
     within = _less(moments.symmetric(), explain(np.empty((0, width))))
-    if rest and _cancels(within[0, 1:, 1:], squares[1:size]):
+    least, largest = moments.frame[LOW:, -1].tolist()
+    unevenness = max(_EVEN * largest / least, 1.0) if largest > 0 else 1.0
+    if rest and (unevenness > 1 or _cancels(within[0, 1:, 1:], squares[1:size])):
         explain(left := aligned_zeros(*values.shape))
         left[:, 0], totals = 0.0, sums.table[0, :, :1]
         moves = np.divide(left, totals, out=aligned_zeros(*left.shape), where=totals > 0)
@@ -106,12 +109,9 @@ def _solved(
         values += moves
         gain = moves[:, :size].T @ left[:, :size]
         within = _less(within, np.array([gain, 0 * gain]))
-    return values, _as_moments(within, moments, whole, rounded + _doubt(errors[:size]))
-
-
-def _doubt(errors: Floats) -> Floats:
-    """The sum of squares whose own rounding would be as large as these errors."""
-    return _DOUBT * errors / MOMENT_ERROR
+    # As a sum of squares, whose own rounding would be as large.
+    doubt = _DOUBT * min(unevenness, 1 / MOMENT_ERROR) ** 0.5 * errors[:size] / MOMENT_ERROR
+    return values, _as_moments(within, moments, whole, rounded + doubt)
 
 
 def _explained(
@@ -168,7 +168,7 @@ def _as_moments(sums: Floats, moments: Moments, whole: Moments, squares: Floats)
     gross = np.array([np.sqrt(squares), whole.lengths])
     gone = sums[0].diagonal() <= np.square(moments.own_tolerances * gross[1])
     gone[0] = True
-    gone[-1] = sums[0, -1, -1] <= MOMENT_ERROR * squares[-1]
+    gone[-1] = sums[0, -1, -1] <= MOMENT_ERROR * whole.sums[0, -1, -1]
     sums *= np.tril(np.outer(~gone, ~gone))
     sums[:, 0, 0], frame = moments.sums[:, 0, 0], moments.frame.copy()
     reach = frame[HIGH, 1:-1] - frame[LOW, 1:-1]
