@@ -313,7 +313,8 @@ def test_explain_prints_the_normal_equations(tmp_path):
     run("fit", "y ~ x", "-", "--save", tmp_path / "m.json", stdin=rows)
     lines = list(map(" ".join, printed_rows(tmp_path / "m.json", "--explain")))
     assert {"N = 5, yᵀy = 120", "5·θ₀ + 10·θ₁ = 20", "10·θ₀ + 30·θ₁ = 58"} <= set(lines)
-    assert lines[-3:] == ["θ = [ 0.4 ]", "[ 1.8 ]", "J(θ) = 1.52"]
+    assert lines[-8:-5] == ["θ = [ 0.4 ]", "[ 1.8 ]", "J(θ) = 1.52"]
+    assert lines[-3] == "θ = (0, 0), J(θ) = 24, ∇J(θ) = (-8, -23.2)"
 
 
 def test_update_merge_and_sql(saved, tmp_path):

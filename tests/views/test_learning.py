@@ -42,6 +42,14 @@ def test_a_guess_of_a_plane_and_of_one_term_among_many(four_rows, cars):
     assert_allclose(ends[1::3], np.interp(cars.age, line.x, line.y))
 
 
+def test_a_guess_may_share_the_slope_among_dependent_columns(cars):
+    cars["months"] = 12 * cars.age
+    with quietly(DEPENDENT):
+        model = plumbfit.fit("price ~ age + months", cars)
+    line = trace(plot.fit(model, cars, coef=[1, 2, 3]), "guess")
+    assert_allclose(line.y, 1 + 38 * line.x)
+
+
 @pytest.mark.parametrize("at", [{"Intercept": 2}, [2, 9, 9]])
 def test_a_slice_held_anywhere(four_rows, at):
     figure = plot.objective(plumbfit.fit("y ~ x1 + x2", four_rows), terms=["x1", "x2"], at=at)
@@ -125,6 +133,10 @@ def test_training_and_held_out_error(rng):
     ("draw", "message"),
     [
         (lambda model, cars: plot.fit(model, cars, coef=[1, 2]), "3 numbers"),
+        (
+            lambda _, cars: plot.fit(plumbfit.fit("price ~ age | make", cars), cars, coef=[1]),
+            "absorbed",
+        ),
         (lambda model, cars: plot.objective(model, at={"age": 1}), "on an axis"),
         (lambda model, cars: plot.objective(banana), "needs bounds"),
         (lambda model, cars: plot.chord(np.exp, (0, 1), alpha=1.5), "alpha"),

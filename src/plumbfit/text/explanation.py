@@ -148,6 +148,7 @@ def _number(value: float) -> str:
         if (
             fraction.denominator > 1
             and 1000 % fraction.denominator
+            and abs(fraction.numerator) < 10_000
             and abs(fraction - value) <= 2e-15 * abs(value)
         ):
             return str(fraction)

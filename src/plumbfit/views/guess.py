@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plumbfit.checks import finite_vector
+from plumbfit.errors import InputError
 from plumbfit.inference.covariance import Covariance
 from plumbfit.inference.estimate import Run
 from plumbfit.model import Model
@@ -18,6 +19,8 @@ from plumbfit.views.terms import positions_of
 def guessed(sample: Sample, coef: Mapping[str, float] | ArrayLike) -> Sample:
     """The same rows, under a model with these coefficients."""
     estimate, terms = sample.estimate, sample.model.terms
+    if estimate.effects:
+        raise InputError("A guess has no values for absorbed effects. Write each as + C(column).")
     fitted = estimate.need_projection("A guess")
     values = estimate.terms_of(estimate.line.coef).copy()
     if isinstance(coef, Mapping):

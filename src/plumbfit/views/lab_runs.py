@@ -134,8 +134,8 @@ class Experiment:
         if solution.status == "diverged":
             return "diverges", (
                 f"SGD diverges: above a rate of {self._sgd_limit:.3g}, a step on a far-out row "
-                "overshoots, and leaves that row's error larger than before. At this rate the "
-                "other rows cannot make up for it."
+                "overshoots and makes that row's error worse. At this rate the other rows "
+                "cannot undo it."
                 if noisy
                 else f"Gradient descent diverges: above a rate of {objective.max_learning_rate:.3g}"
                 ", each step overshoots the minimum by more than the last."

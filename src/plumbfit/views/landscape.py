@@ -24,7 +24,7 @@ _FLAT = 1e-13  # a curvature, on axes that are equally steep
 _SHADES = ["#fbfcfd", "#b4c3d1"]
 
 _GRID, _LEVELS = 81, 12
-_BAR = {"orientation": "h", "y": 1, "yanchor": "bottom", "thickness": 10, "outlinewidth": 0}
+_BAR = {"thickness": 10, "outlinewidth": 0, "xpad": 2, "tickfont": {"size": 11}}
 _STAR = {"symbol": "star", "size": 15, "color": INK, "line": {"color": "white", "width": 1}}
 
 
@@ -267,8 +267,8 @@ class Landscape:
             power = min(np.log(0.4) / np.log(middle / highest), 1) if 0 < middle < highest else 1
         rise = (values - floor) ** power
         top = float(np.nanmax(rise)) or 1.0
-        ticks = np.linspace(0.25, 0.85, 3) * top
-        bar = _BAR | {"title": {"text": self.height, "side": "right"}}
+        ticks = np.linspace(0.1, 0.9, 5) * top
+        bar = _BAR | {"title": {"text": self.height.replace(" + ", " +<br>"), "font": {"size": 12}}}
         return go.Contour(
             x=x,
             y=y,
@@ -279,6 +279,9 @@ class Landscape:
             line={"color": "#9aa9b8", "width": 0.6},
             showscale=colour_bar,
             colorbar=bar
-            | {"tickvals": ticks, "ticktext": [f"{floor + t ** (1 / power):.3g}" for t in ticks]},
+            | {
+                "tickvals": ticks,
+                "ticktext": [f"{floor + t ** (1 / power):.3g}".replace("e+0", "e") for t in ticks],
+            },
             hovertemplate="%{x:.5~g}, %{y:.5~g}<br>value %{customdata:.6~g}<extra></extra>",
         )

@@ -74,7 +74,7 @@ def objective(
         notes.append("The runs move every coefficient, so their paths are shadows on the slice.")
     title = "The objective as a surface" if surface else "The objective"
     figure.update_layout(showlegend=True, height=figure.layout.height or 560)
-    return Chart(figure, title, notes).titled(40 if figure.data[0].type == "contour" else 0)
+    return Chart(figure, title, notes).titled()
 
 
 def _held(

@@ -55,12 +55,13 @@ const own = {
 // Plotly has no public way between pixels and values.
 const axesOf = (id) => ["xaxis", "yaxis"].map((axis) => element(id)._fullLayout?.[axis]);
 
-// A handle that is off the plot waits at its edge.
+// A handle that is off the plot waits at its edge, and looks it.
 function placeHandle(id, plot, point) {
   const [handle, axes] = [element(id), axesOf(plot)];
   handle.hidden = !own.isShown() || !axes[0];
   if (handle.hidden) return;
   const [left, top] = axes.map((axis, j) => axis._offset + clamp(axis.l2p(point[j]), [0, axis._length]));
+  handle.classList.toggle("outside", !isInside(point, axes.map((axis) => axis.range)));
   Object.assign(handle.style, { left: `${left}px`, top: `${top}px` });
 }
 

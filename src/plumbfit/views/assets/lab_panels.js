@@ -38,8 +38,9 @@ function trail(run, points, box, shown = (point) => point) {
   // The last point inside may be too near the edge to give the arrow a direction.
   const step = minus(outer, inner);
   const length = Math.hypot(...step.map((move, axis) => move / (box[axis][1] - box[axis][0])));
-  const tail = minus(edge, step.map((move) => (0.1 * move) / length));
-  return [path, wayOut(run, [tail, edge].map(shown))];
+  // Nor may its tip be on the edge itself, where rounding could hide it.
+  const arrow = [0.1, 1e-9].map((back) => minus(edge, step.map((move) => (back * move) / length)));
+  return [path, wayOut(run, arrow.map(shown))];
 }
 
 // An arrowhead on the edge of the plot, at the second of two points.
