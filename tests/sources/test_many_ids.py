@@ -15,3 +15,11 @@ def test_the_same_evidence(pattern, odd, monkeypatch):
     monkeypatch.setattr(evidence, "_MANY_WORDS", 10)
     many = evidence.observe(Cells(texts, written=True).coded, None, True)
     assert (+many.counts, many.examples) == (+few.counts, few.examples)
+
+
+@pytest.mark.parametrize("run", [1, 4, 20_000])
+def test_runs_of_ids_are_coded_like_any_text(run):
+    ids = [None if k % 7 == 3 else f"w{k % 900}" for k in range(40_000 // run) for _ in range(run)]
+    coded = Cells(pl.Series(ids)).coded
+    assert [None if code < 0 else coded.words[code] for code in coded.codes] == ids
+    assert sorted(coded.words) == sorted(set(ids) - {None})

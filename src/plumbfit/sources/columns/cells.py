@@ -16,6 +16,7 @@ from plumbfit.sources.columns.kinds import Kind
 
 _DECIMAL = re.compile(r" *-?\d*[.,]\d+ *")
 _FEW_TEXTS = 400  # Python codes as many in the time that Polars takes to start
+_GLANCE = 1000  # rows
 _MISSING_TEXT = ("NA",)
 _MISSING_NUMBER = ("NA", "NaN", "null", "N/A", "#N/A", "nan", "NULL", "n/a")
 
@@ -148,6 +149,10 @@ _KINDS = {
 
 
 def _coded_text(texts: pl.Series) -> tuple[Integers, pl.Series]:
+    if len(texts) > 10 * _GLANCE and len(_run_starts(texts[:_GLANCE])) < _GLANCE / 3:
+        starts = _run_starts(texts)  # as a panel's ids come, so that few need hashing
+        codes, distinct = _coded_text(texts.gather(starts))
+        return np.repeat(codes, np.diff(starts, append=len(texts))), distinct
     if len(texts) <= _FEW_TEXTS:
         seen: dict[str, int] = {}
         listed = [
@@ -166,6 +171,10 @@ def _coded_text(texts: pl.Series) -> tuple[Integers, pl.Series]:
         return codes, categories.to_series()
     rows[codes] = np.arange(len(codes))
     return codes, texts.gather(rows[:-1])
+
+
+def _run_starts(texts: pl.Series) -> Integers:
+    return np.append(0, 1 + np.flatnonzero(texts[1:].ne_missing(texts[:-1]).to_numpy()))
 
 
 def missing_numbers(na: tuple[str, ...] | None) -> list[str]:
