@@ -113,6 +113,8 @@ def test_score_without_an_interval(run):
     ridge = fit(FORMULA, OLD, l2=0.01)
     assert json.loads(run("score", ridge, NEW, "--json").stdout)["coverage"] is None
     assert "withheld" in run("score", ridge, NEW, "--min-coverage", "0.9", code=2).stderr
+    absorbed = fit("price ~ age | make", OLD)
+    assert "absorbed" in run("score", absorbed, NEW, "--min-coverage", "0.9", code=2).stderr
     arrays = fit_arrays(OLD["mileage", "age"], OLD["price"], weights=OLD["mileage"])
     table = NEW.with_columns(NEW["price"].alias(arrays.target))
     assert "--weights" in run("score", arrays, table, "--min-coverage", "0.9", code=2).stderr

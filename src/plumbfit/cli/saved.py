@@ -1,7 +1,6 @@
 """Commands on saved models."""
 
 import json
-import math
 import sys
 from pathlib import Path
 from typing import Annotated, Any, cast
@@ -90,10 +89,8 @@ def score(
     if min_coverage is not None and not 0 <= min_coverage <= 1:
         raise InputError("--min-coverage is a share from 0 to 1, such as 0.9.")
     estimate, (choice, policy) = read(model), cast(Any, (noise, unseen))
-    found = assess(estimate, files, na, Roles(weights, unseen=policy), level, choice)
-    if min_coverage is not None and math.isnan(found.coverage):
-        estimate.require("The interval for --min-coverage", errors=True)
-        raise InputError("This model is weighted, so --min-coverage needs --weights.")
+    roles = Roles(weights, unseen=policy)
+    found = assess(estimate, files, na, roles, level, choice, min_coverage is not None)
     # A figure that is NaN meets no threshold.
     met = {
         "--min-r2": min_r2 is None or found.r2 >= min_r2,

@@ -1,6 +1,5 @@
 """How well a model predicts new files, beside how well it fitted its own rows."""
 
-import contextlib
 import math
 from dataclasses import replace
 from functools import partial
@@ -60,12 +59,16 @@ def assess(
     roles: Roles,
     level: float,
     noise: NoiseChoice,
+    needs_coverage: bool,
 ) -> Assessment:
     """In one pass."""
     reader, per_row = open_files(estimate.inputs, files, na, Purpose.SCORE, roles)
-    interval = None
-    with contextlib.suppress(UnavailableError):  # a penalised model has errors, but no interval
+    try:
         interval = Interval.of(estimate, "prediction", level, noise)
+    except UnavailableError as error:  # a penalised model, say, has errors but no interval
+        if needs_coverage:
+            raise UnavailableError(f"--min-coverage cannot be checked. {error}") from None
+        interval = None
     task = partial(_by_row, Predictor.of(estimate), interval, estimate.inputs.weighted)
     moments, sums = reader.fold(partial(_totals, per_row, task), _added)
     rows, weightless, unseen, undetermined, covered, weight, signed, absolute, square = (
@@ -73,6 +76,8 @@ def assess(
     )
     if not moments.n:
         raise InputError("There are no complete rows with known levels to score.")
+    if needs_coverage and math.isnan(covered):
+        raise InputError("This model is weighted, so --min-coverage needs --weights.")
     warn_undetermined(int(undetermined))
     return Assessment(
         moments.n,
