@@ -4,6 +4,7 @@ import re
 from datetime import datetime, timedelta
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 import sqlglot
@@ -153,10 +154,43 @@ def test_polars_scores_lazily_and_gives_null_for_what_is_undefined(table):
     assert_allclose(scored["predicted_price"][2:], expected[2:], rtol=1e-12)
 
 
-def test_periods_are_not_compared_by_their_spelling(table):
-    model = fit("price ~ I(month in ['Feb 2024'])", table)
-    with pytest.raises(InputError, match="periods"):
-        Engine("polars").scores(model, table)
+@pytest.fixture(scope="module")
+def periods():
+    """Every spelling, of 2024's first month and its ninth, and of some neighbours."""
+    months = ["{y}-{m}", "{y}/{m:02}", "{y}m{m}", "{y} M{m:02}", "{m}/{y}", "{m:02}-{y}"]
+    cells = [s.format(y=y, m=m) for s in months for y in (2024, 2012) for m in (1, 2, 9, 11, 12)]
+    cells += ["Jan 2024", "JANUARY, 2024", "2024-jan", "Sept. 2024", "Sep/2024", "2024 September"]
+    cells += ["2024Q1", "2024:q1", "Q1 2024", "2024-Q3", "2024 H1", "2024h2", "2024-W01", "2024W02"]
+    return pl.DataFrame({"when": cells, "y": np.sqrt(np.arange(len(cells)))})
+
+
+def test_periods_are_compared_in_any_spelling(periods, engine):
+    terms = "I(when == '2024-01') + I(when in ['Sep 2024', '2024-W02', '2012m11', '2024-H2'])"
+    new = pl.concat([periods, periods.clear(1)])
+    assert_same(engine, model := fit(f"y ~ {terms}", periods), new)
+    assert np.isnan(engine.scores(model, pl.DataFrame({"when": [datetime(2024, 1, 1)]})))
+
+
+def test_pandas_periods_are_the_dates_on_which_they_start(engine):
+    months = pd.period_range("2024-01", periods=3, freq="M").repeat(2)
+    table = pd.DataFrame({"when": months, "y": [1.0, 2, 4, 8, 16, 32]})
+    starts = pl.DataFrame({"when": list(months.to_timestamp().date)})
+    for term in "C(when)", "I(when == '2024-02')":
+        model = fit(f"y ~ {term}", table)
+        assert_allclose(engine.scores(model, starts), model.predict(table), rtol=1e-12)
+
+
+def test_periods_are_numbers_in_polars_alone(periods):
+    model = fit("y ~ I(when) + I(when >= '2024-02')", periods)
+    assert_same(Engine("polars"), model, pl.concat([periods, periods.clear(1)]))
+    with pytest.raises(InputError, match="holds periods as text"):
+        model.to_sql()
+
+
+def test_polars_reads_dates_that_are_categorical_text(table):
+    model, texts = fit("price ~ sold", table), table.cast({"sold": pl.String})
+    scores = Engine("polars").scores(model, texts.cast({"sold": pl.Categorical}))
+    assert_allclose(scores, model.predict(table), rtol=1e-12)
 
 
 @pytest.mark.parametrize("dialect", ["bigquery", "snowflake", "tsql", "spark", "oracle", "trino"])
@@ -167,6 +201,28 @@ def test_other_dialects_call_only_functions_of_their_own(table, dialect):
     assert len(sqlglot.parse(f"SELECT {text}", dialect)) == 1
     common = {"CAST", "ABS", "LN", "LOG", "EXP", "SQRT", "POWER", "TRIM", "REPLACE"}
     assert set(re.findall(r"(\w+)\(", text)) <= common | {"TO_CHAR", "NVARCHAR", "VARCHAR"}
-    if dialect not in ("bigquery", "snowflake"):
-        with pytest.raises(InputError, match=f"date 'sold' cannot be written for {dialect}"):
-            fit("price ~ sold", table).to_sql(dialect)
+
+
+@pytest.mark.parametrize(
+    ("dialects", "own"),
+    [
+        (["spark", "databricks"], {"UNIX_MICROS", "CURRENT_TIMEZONE"}),
+        (["trino", "presto", "athena"], {"TO_UNIXTIME", "ROUND", "CURRENT_TIMEZONE"}),
+        (["redshift"], {"DATE_PART", "ROUND"}),
+        (["tsql", "oracle", "clickhouse", "hive"], None),
+    ],
+)
+def test_dates_in_other_dialects(table, dialects, own):
+    model = fit("price ~ sold", table)
+    for dialect in dialects:
+        if own is None:
+            with pytest.raises(InputError, match=f"date 'sold' cannot be written for {dialect}"):
+                model.to_sql(dialect)
+        else:
+            assert sqlglot.parse_one(f"SELECT {(text := model.to_sql(dialect))}", dialect)
+            assert set(re.findall(r"(\w+)\(", text)) == own | {"CAST"}
+
+
+def test_languages_that_are_not_sql_are_refused(table):
+    with pytest.raises(InputError, match="tableau cannot express"):
+        fit("price ~ age", table).to_sql("tableau")

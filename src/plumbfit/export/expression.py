@@ -17,9 +17,10 @@ from plumbfit.formula.coding import Key, Numbers
 from plumbfit.formula.terms import Factor
 from plumbfit.formula.transform import Expr, States
 from plumbfit.formula.transforms.categories import SumCoded
+from plumbfit.formula.transforms.logic import Date
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.prediction import Scale, original_of
-from plumbfit.sources.columns import dates
+from plumbfit.sources.columns import dates, periods
 from plumbfit.sources.columns.conversion import missing_codes
 from plumbfit.sources.columns.kinds import Kind, Level, Reading, Use
 
@@ -28,7 +29,7 @@ Table: TypeAlias = Mapping[tuple[Level, ...], float]
 
 TIMES = Kind.DATE, Kind.DURATION
 
-_MICROSECONDS_A_DAY = 86_400e6
+MICROSECONDS_A_DAY = 86_400e6
 _MOST_IN_A_ROW = 20
 
 
@@ -81,7 +82,7 @@ class Writer(ABC):
 
     @abstractmethod
     def as_microseconds(self, name: str, kind: Kind) -> Expr:
-        """A column of dates, since 1970 in UTC, or of durations; a whole number, as a float."""
+        """A whole number, as a float: of durations, or since 1970 in UTC of dates or periods."""
 
     @abstractmethod
     def without(self, cell: Expr, text: str) -> Expr:
@@ -110,9 +111,8 @@ class Writer(ABC):
     def number(self, use: Use) -> Expr:
         reading, cell = self.reading(use), self.column(self._name(use))
         if reading.kind in (*TIMES, Kind.PERIOD):
-            kind = Kind.DATE if reading.kind is Kind.PERIOD else reading.kind
-            microseconds = self.as_microseconds(self._name(use), kind)
-            return self.operator("/", microseconds, _MICROSECONDS_A_DAY)
+            microseconds = self.as_microseconds(self._name(use), reading.kind)
+            return self.operator("/", microseconds, MICROSECONDS_A_DAY)
         plain = self.as_float(cell, reading.kind is Kind.FLAG)
         if not (measure := reading.unit or reading.currency):
             return plain
@@ -132,13 +132,13 @@ class Writer(ABC):
         return self.column(name) if kind is Kind.NUMBER else self.as_text(self.column(name))
 
     def has_level(self, use: Use, levels: Sequence[Level]) -> Expr:
-        if self.reading(use).kind is Kind.PERIOD:
-            raise InputError(
-                f"{use.column} holds periods, which have too many spellings for an expression to "
-                f"compare. Fit C({use.column}), or a column of dates."
-            )
-        meant = [level for level in self._as_labelled(use, levels) if level == level]
-        return self.is_in(self.label(use), meant) if meant else self.operator("!=", 0.0, 0.0)
+        label, meant = self.label(use), [v for v in self._as_labelled(use, levels) if v == v]
+        if self.reading(use).kind is Kind.PERIOD:  # which has many spellings
+            bare = reduce(self.without, periods.SEPARATORS, self.column(self._name(use)))
+            label = self.as_text(self.function("lower", bare))
+            starts = (Date(str(level)).days.item(0) for level in levels)
+            meant = [text for s in starts if s == s for text in periods.bare_spellings(int(s))]
+        return self.is_in(label, meant) if meant else self.operator("!=", 0.0, 0.0)
 
     def _as_labelled(self, use: Use | None, levels: Sequence[Level]) -> list[Level]:
         """Levels in the form that `label` gives them."""
@@ -155,19 +155,17 @@ class Writer(ABC):
                 f"{use.column} has levels finer than a microsecond, which an expression cannot "
                 "tell apart. Round the column, and fit again."
             )
-        return list((days * _MICROSECONDS_A_DAY + nanoseconds // 1000).tolist())
+        return list((days * MICROSECONDS_A_DAY + nanoseconds // 1000).tolist())
 
     def _is_present(self, use: Use) -> list[Expr]:
         reading, cell = self.reading(use), self.column(self._name(use))
         kind, na = reading.kind, self._formula.settings.na or () if self._formula else ()
-        if kind is Kind.PERIOD:
-            kind = Kind.TEXT if reading.category else Kind.DATE
         measure = reading.unit or reading.currency
         there = self.holds(self.without(cell, measure) if measure else cell, kind)
         codes: Sequence[Level] = ()
         if kind is Kind.NUMBER:
             value, codes = self.number(use), missing_codes(na)
-        elif kind is Kind.TEXT or reading.kind is Kind.DATE:
+        elif kind in (Kind.TEXT, Kind.PERIOD, Kind.DATE):
             value, codes = self.label(use), [v for v in self._as_labelled(use, na) if v == v]
         return [there, self.function("not", self.is_in(value, codes))] if codes else [there]
 

@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 import polars as pl
 import polars.selectors as cs
 
-from plumbfit.export.expression import TIMES, Table, Writer
+from plumbfit.export.expression import MICROSECONDS_A_DAY, TIMES, Table, Writer
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.prediction import Scale, original_of, predicted_name
+from plumbfit.sources.columns import periods
 from plumbfit.sources.columns.kinds import Kind, Level
 
 _OPERATORS: Mapping[str, Callable[[pl.Expr, pl.Expr], pl.Expr]] = {
@@ -67,6 +68,8 @@ class _PolarsWriter(Writer):
         return _defined(result) if symbol in ("/", "**") else result
 
     def function(self, name: str, argument: pl.Expr) -> pl.Expr:
+        if name == "lower":
+            return argument.str.to_lowercase()
         result: pl.Expr = getattr(argument, _METHODS.get(name, name))()
         return result if name in ("not", "abs", "floor") else _defined(result)
 
@@ -106,20 +109,25 @@ class _PolarsWriter(Writer):
     def as_microseconds(self, name: str, kind: Kind) -> pl.Expr:
         """Each selector finds the column only if it has that type."""
         named = cs.by_name(name)
+        if kind is Kind.PERIOD:
+            return periods.start_of(self.as_text(self.column(name))) * MICROSECONDS_A_DAY
         if kind is Kind.DURATION:
             spans = (named - cs.time()).as_expr().dt.total_microseconds()
             return pl.coalesce(spans, (named & cs.time()).as_expr().to_physical() // 1000) * 1.0
-        texts = (named & cs.string()).as_expr().str
+        textual = cs.string(include_categorical=True) | cs.enum()
+        texts = (named & textual).as_expr().cast(pl.String).str
         parsed = (
             texts.to_datetime(form, time_unit="us", time_zone="UTC", strict=False)
             for form in _ISO_FORMATS
         )
-        times = (named - cs.string()).as_expr(), *parsed
+        times = (named - textual).as_expr(), *parsed
         return pl.coalesce(time.dt.epoch("us") for time in times).cast(pl.Float64)
 
     def without(self, cell: pl.Expr, text: str) -> pl.Expr:
-        return self.as_text(cell).str.replace(text, "", literal=True).str.strip_chars()
+        return self.as_text(cell).str.replace_all(text, "", literal=True).str.strip_chars()
 
     def holds(self, cell: pl.Expr, kind: Kind) -> pl.Expr:
+        if kind is Kind.PERIOD:
+            return self.as_text(cell).str.contains(rf"{periods.ANY_PERIOD}|^\d+-\d+-\d+$")
         is_number = kind not in (*TIMES, Kind.TEXT)
         return self.as_float(cell).is_not_nan() if is_number else cell.is_not_null()

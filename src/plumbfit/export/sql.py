@@ -22,10 +22,16 @@ _OPERATORS: Mapping[str, Any] = {
 }  # fmt: skip
 _FUNCTIONS: Mapping[str, Any] = {
     "ln": exp.Ln, "exp": exp.Exp, "sqrt": exp.Sqrt, "abs": exp.Abs, "sin": exp.Sin, "cos": exp.Cos,
-    "floor": exp.Floor, "not": exp.Not,
+    "floor": exp.Floor, "lower": exp.Lower,
 }  # fmt: skip
 _MOST_ABSORBED = 100_000  # levels, each of which is a branch
+_DIALECTS = "Dialects include duckdb, sqlite, postgres, mysql, bigquery and snowflake."
 _ALSO_KNOWN_AS = {"mariadb": "mysql", "postgresql": "postgres"}
+_NOT_SQL = "dax", "prql", "solr", "tableau"  # SQLGlot would write them a CASE that they do not have
+_WITH_THE_FUNCTIONS_OF = {
+    "athena": "trino", "dune": "trino", "presto": "trino", "databricks": "spark",
+    "materialize": "redshift", "risingwave": "redshift",
+}  # fmt: skip
 
 # Where SQLGlot has no translation, or one that depends on the session. {0} is the cell.
 _EXACT_TEXT = {
@@ -33,6 +39,8 @@ _EXACT_TEXT = {
     "sqlite": "CAST({0} AS TEXT) COLLATE BINARY",
     "tsql": "CAST({0} AS NVARCHAR(MAX)) COLLATE Latin1_General_BIN2",
     "oracle": "TO_CHAR({0})",
+    "druid": "CAST({0} AS VARCHAR)",
+    "teradata": "(CAST({0} AS VARCHAR(4000)) (CASESPECIFIC))",
 }
 _SQLITE_FRACTION = "(SUBSTR({0}, 20, 1) = '.') * CAST(SUBSTR({0}, 20) AS REAL)"
 _MICROSECONDS = {
@@ -51,8 +59,13 @@ _MICROSECONDS = {
     ),
     ("snowflake", Kind.DATE): "DATE_PART(EPOCH_MICROSECOND, {0})",
     ("bigquery", Kind.DATE): "UNIX_MICROS(CAST({0} AS TIMESTAMP))",
+    ("redshift", Kind.DATE): "ROUND(DATE_PART('epoch', {0}) * 1000000)",
+    ("spark", Kind.DATE): "UNIX_MICROS(CAST({0} AS TIMESTAMP))",
+    ("trino", Kind.DATE): "ROUND(TO_UNIXTIME({0}) * 1e6)",
 }
-# These two read any text as some number or date, so its form is checked first.
+# Spark and Trino read a date in the session's zone, so any other than UTC gives null.
+_IN_UTC = "({0} IS NOT NULL AND CURRENT_TIMEZONE() IN ('UTC', 'Etc/UTC', 'GMT', 'Z', '+00:00'))"
+# MySQL and SQLite read any text as some number or date, so its form is checked first.
 _MYSQL_NUMBER = "{0} REGEXP '^ *[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)? *$'"
 _HOLDS = {
     ("mysql", Kind.NUMBER): _MYSQL_NUMBER,
@@ -62,8 +75,10 @@ _HOLDS = {
     ("sqlite", Kind.NUMBER): "CAST({0} AS NUMERIC) = {0}",
     ("sqlite", Kind.FLAG): "CAST({0} AS NUMERIC) = {0}",
     ("sqlite", Kind.DATE): "{0} GLOB '????-??-??*'",
+    ("spark", Kind.DATE): _IN_UTC,
+    ("trino", Kind.DATE): _IN_UTC,
 }
-_WITH_NAN = "duckdb", "postgres", "redshift", "snowflake", "spark", "databricks"  # equal to itself
+_WITH_NAN = "duckdb", "postgres", "redshift", "snowflake", "spark"  # equal to itself
 
 
 def to_sql(estimate: Estimate, dialect: str, scale: Scale) -> str:
@@ -74,12 +89,12 @@ def to_sql(estimate: Estimate, dialect: str, scale: Scale) -> str:
         )
     name, comma, settings = str(dialect).partition(",")
     name = _ALSO_KNOWN_AS.get(name := name.strip().lower(), name)
+    if name in _NOT_SQL:
+        raise InputError(f"{name} cannot express a model, as it is not general SQL. {_DIALECTS}")
     try:
         writer = _SqlWriter(estimate, name, Dialect.get_or_raise(name + comma + settings))
     except (ValueError, SqlglotError) as error:
-        raise InputError(
-            f"{error} Dialects include duckdb, sqlite, postgres, mysql, bigquery and snowflake."
-        ) from None
+        raise InputError(f"{error} {_DIALECTS}") from None
     score = writer.prediction(scale).unnest()
     # PostgreSQL reads every constant as a decimal, and so a sum of levels' effects too.
     return writer.written(exp.cast(score, "DOUBLE") if name == "postgres" else score)
@@ -90,13 +105,16 @@ class _SqlWriter(Writer):
 
     def __init__(self, estimate: Estimate, name: str, dialect: Dialect) -> None:
         super().__init__(estimate)
-        self._engine, self._dialect = name, dialect
+        self._engine, self._dialect = _WITH_THE_FUNCTIONS_OF.get(name, name), dialect
+        self._asked_for = name
 
     def written(self, expression: Expr) -> str:
         try:
             return str(expression.sql(self._dialect, unsupported_level=ErrorLevel.RAISE))
         except SqlglotError as error:
-            raise InputError(f"This model cannot be written for {self._engine}: {error}") from None
+            raise InputError(
+                f"This model cannot be written for {self._asked_for}: {error}"
+            ) from None
 
     def _filled(self, template: str, cell: Expr) -> Expr:
         return exp.Var(this=template.format(self.written(cell)))
@@ -170,11 +188,16 @@ class _SqlWriter(Writer):
         return _cast(_cast(cell, "INT") if is_flag else cell, "DOUBLE")
 
     def as_microseconds(self, name: str, kind: Kind) -> Expr:
+        if kind is Kind.PERIOD:
+            raise InputError(
+                f"{name!r} holds periods as text, which SQL cannot turn into numbers. Fit a column "
+                f"of dates, or use C({name}), == or in."
+            )
         if not (template := _MICROSECONDS.get((self._engine, kind))):
             able = ", ".join(engine for engine, its in _MICROSECONDS if its is kind)
             raise InputError(
-                f"The {kind} {name!r} cannot be written for {self._engine}, only for {able}. Fit "
-                "it as a number of days."
+                f"The {kind} {name!r} cannot be written for {self._asked_for}, only for {able}. "
+                "Fit it as a number of days."
             )
         return _cast(self._filled(template, self.column(name)), "DOUBLE")
 
@@ -185,6 +208,9 @@ class _SqlWriter(Writer):
     def holds(self, cell: Expr, kind: Kind) -> Expr:
         if template := _HOLDS.get((self._engine, kind)):
             return self._filled(template, cell)
+        if kind is Kind.PERIOD:  # not a timestamp, whose text would equal no period
+            is_time = exp.Like(this=self.as_text(cell), expression=self.constant("%-%-___%"))
+            return self.function("not", is_time)
         if kind is Kind.NUMBER and self._engine in _WITH_NAN:
             return self.operator("!=", self.as_float(cell), self.as_float(self.constant("NaN")))
         return exp.Paren(this=exp.Not(this=exp.Is(this=cell, expression=exp.Null())))
