@@ -39,6 +39,8 @@ def table(rng):
         ("y ~ x + z + kind", {"l2": 0.3, "weights": "w"}),
         ("y ~ 0 + x + I(2 * x)", {"l2": 0.3}),
         ("scale(y) ~ scale(x) + center(z):kind", {"se": True}),
+        ("y ~ x + C(kind, contr.sum)", {"se": True}),
+        ("y ~ scale(x) * C(kind, contr.sum)", {"cov": "HC1"}),
         ("y ~ scale(x) + z", {"l2": 0.1}),
         ("y ~ poly(x, 2) + ns(z, 3)", {"cov": "HC0", "weights": "w"}),
     ],
@@ -55,6 +57,15 @@ def test_each_group_is_its_own_fit(table, formula, options, batches):
         assert (row["fit_n"], row["fit_r2"]) == (model.n, pytest.approx(model.r2))
         if "l2" not in options:
             assert_allclose([row[f"se_{term}"] for term in model.terms], model.se, rtol=1e-10)
+
+
+def test_sum_contrasts_have_the_same_levels_in_every_fit(table):
+    formula = "y ~ x + C(kind, contr.sum)"
+    model = fit(formula, table[-50:])
+    assert_allclose(fit_rolling(formula, table, 50)[model.terms].row(-1), model.coef, rtol=1e-10)
+    table = table.filter((pl.col("g") > 0) | (pl.col("kind") != "a"))
+    fits = fit_groups("y ~ scale(x) + C(kind, contr.sum)", table, "g")
+    assert fits["fit_status"].to_list() == ["rank_deficient", "ok", "ok", "ok"]
 
 
 def test_groups_that_cannot_have_what_is_asked():
@@ -86,6 +97,7 @@ def test_groups_that_cannot_have_what_is_asked():
         ("y ~ x", {"l2": 1, "cov": "HC1"}, "no standard errors"),
         ("y ~ x", {"cov": Cluster("g")}, "In every group: Clustered errors need"),
         ("y ~ C(scale(x) > 0)", {}, "learned from all the rows"),
+        ("y ~ C(cut(x, 3), contr.sum)", {}, "learned from all the rows"),
         ("y ~ cut(x, 3)", {}, "learned from all the rows"),
         ("y ~ scale(log(x))", {}, "not finite at row"),
     ],

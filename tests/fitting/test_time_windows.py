@@ -3,6 +3,7 @@
 from datetime import date, datetime, timedelta
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
@@ -66,6 +67,8 @@ def test_a_window_ends_to_the_nanosecond_and_with_the_month():
     table = {"t": times, "y": [1.0, 2, 4, 8]}
     assert fit_rolling("y ~ 1", table, "400d", order="t")["fit_n"].to_list() == [1, 2, 2, 2]
     assert fit_rolling("y ~ 1", table, np.timedelta64(400, "D"), order="t")["fit_n"][-1] == 2
+    assert fit_rolling("y ~ 1", table, pd.Timedelta(days=400, nanoseconds=1), order="t")[-1, 1] == 3
+    assert fit_rolling("y ~ 1", table, np.timedelta64(58, "W"), order="t")["fit_n"][-1] == 4
     counts = fit_rolling("y ~ 1", table, "3i", order=2**60 + np.arange(4))["fit_n"]
     assert counts.to_list() == [1, 2, 3, 3]
     times = [(2, 28, 12), (3, 1, 0), (3, 28, 1), (3, 31, 1)]
@@ -178,10 +181,11 @@ def test_predictions_come_from_earlier_rows(rng, options):
     assert_allclose(fits["fit_predicted"], expected, rtol=1e-10)
 
 
-def test_predictions_only_where_the_window_determines_them(rng):
+@pytest.mark.parametrize("term", ["g", "C(g, contr.sum)"])
+def test_predictions_only_where_the_window_determines_them(rng, term):
     table = {"g": list("bcaababbbbbbabd"), "y": [*rng.random(14), np.nan]}
     with quietly(DROPPED):
-        found = fit_rolling("y ~ g", table, 4, predictions=True)["fit_predicted"]
+        found = fit_rolling(f"y ~ {term}", table, 4, predictions=True)["fit_predicted"]
     rows = pl.DataFrame(table)
     means = [rows[k - 4 : k].filter(g=rows["g"][k])["y"].mean() for k in range(4, 15)]
     assert_allclose(found, np.array([None] * 4 + means, float))
@@ -213,6 +217,7 @@ def test_predictions_keep_their_digits_far_from_zero(rng):
         ({"window": "3M", "order": "t"}, "The units are"),
         ({"window": "1mo1d", "order": "t"}, "The units are"),
         ({"window": timedelta(-1), "order": "t"}, "The units are"),
+        ({"window": np.array([1, 2])}, "whole number"),
         ({"half_life": 0}, "above zero"),
         ({"half_life": 3, "window": 5}, "not both"),
     ],

@@ -24,9 +24,11 @@ class Batches(Protocol):
     ) -> Result: ...
 
 
-def learn_states(formula: Formula, reader: Batches, weights: Transform | None) -> States:
-    """Each pass serves every learner whose own arguments are ready."""
-    states: dict[str, State] = {}
+def learn_states(
+    formula: Formula, reader: Batches, weights: Transform | None, known: States | None = None
+) -> States:
+    """Each pass serves every learner whose own arguments are ready. `known` ones are kept."""
+    states: dict[str, State] = dict(known or {})
 
     factors = formula.all_factors if formula.learners else ()
     needed = [use for factor in factors for use in factor.transform.row_uses()]

@@ -21,6 +21,7 @@ Time: TypeAlias = str | timedelta | np.timedelta64
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "D": 86_400, "w": 604_800}
 _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6} | {u: s * 10**9 for u, s in _SECONDS.items()}
 _MONTHS = {"mo": 1, "q": 3, "y": 12}
+_NUMPY_UNITS = {"W": "w", "M": "mo", "Y": "y"}
 _PART = re.compile(r"(\d{1,19}(?:\.\d+)?)([a-zD]+)")
 _DAYS_A_MONTH = 365.2425 / 12
 _MOST_MONTHS = 120_000
@@ -39,12 +40,12 @@ class Duration:
     def of(cls, option: str, given: Time) -> Self:
         if isinstance(given, np.timedelta64):
             count, unit = int(given.astype(np.int64)), np.datetime_data(given.dtype)
-            given = f"{count * unit[1]}{unit[0]}"
-        text = (
-            given
-            if isinstance(given, str)
-            else f"{given.days}d{given.seconds}s{given.microseconds}us"
-        )
+            text = f"{count * unit[1]}{_NUMPY_UNITS.get(unit[0], unit[0])}"
+        elif isinstance(given, timedelta):
+            rest = getattr(given, "nanoseconds", 0)  # which pandas' has
+            text = f"{given.days}d{given.seconds}s{given.microseconds}us{rest}ns"
+        else:
+            text = given
         parts = [(Fraction(count), unit) for count, unit in _PART.findall(text)]
         ns, months, steps = amounts = [
             sum(count * sizes.get(unit, 0) for count, unit in parts)

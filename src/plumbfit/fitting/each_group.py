@@ -18,7 +18,7 @@ from plumbfit.design.design import Design, groups_of
 from plumbfit.design.learning import learn_states
 from plumbfit.design.role_columns import RoleColumns
 from plumbfit.errors import InputError, warn
-from plumbfit.fitting.many import Columns
+from plumbfit.fitting.many import Columns, own_learners
 from plumbfit.inference.covariance import Robust
 from plumbfit.inference.estimate import Estimate, Run
 from plumbfit.inference.sandwich import sandwich
@@ -71,14 +71,15 @@ def split(
 
     def group_of(own: list[Batch]) -> Group:
         try:
-            states = learn_states(design.formula, HeldBatches(own), roles.weights)
+            states = learn_states(design.formula, HeldBatches(own), roles.weights, shared)
         except InputError:  # too few distinct values, as any other fault showed in all the rows
             states = None
         learned = replace(design, states=states) if states else design
         blocks = [columns.encode(learned, ungrouped, batch, True).block for batch in own]
         return Group([block for block in blocks if block.rows] or blocks[:1], states is not None)
 
-    ungrouped = replace(roles, groups=())
+    ungrouped, afresh = replace(roles, groups=()), own_learners(design.formula)
+    shared = {key: state for key, state in design.states.items() if key not in afresh}
     return {key: group_of(own) for key, own in by_key.items()}
 
 

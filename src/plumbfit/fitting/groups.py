@@ -17,7 +17,7 @@ from plumbfit.design.roles import Role, Roles
 from plumbfit.design.tally import Census
 from plumbfit.errors import InputError
 from plumbfit.fitting.each_group import Group, ridge_fits, robust_errors, split
-from plumbfit.fitting.many import Columns, Many
+from plumbfit.fitting.many import Columns, Many, own_learners
 from plumbfit.fitting.problem import checked_cov
 from plumbfit.inference.covariance import Cov, NeweyWest, cluster_ids
 from plumbfit.sources.batch import Batch
@@ -73,7 +73,8 @@ def fit_groups(
     roles = Roles(weights, cluster_ids(cov), order=order, panel=panel, where=where)
     many = Many.open(formula, data, by, roles, na, client, _LONG_BATCH, learns=True)
     wanted = Wanted(many.table.formula.intercept, se or cov != "classical", r2)
-    holds_rows = cov != "classical" or bool(many.table.formula.learners)
+    learns = bool(own_learners(many.table.formula))
+    holds_rows = cov != "classical" or learns
     if holds_rows and (client is not None or hasattr(type(data), "dask")):
         raise InputError(
             "With robust errors, or terms that learn, groups need their rows in one process. "
@@ -87,7 +88,7 @@ def fit_groups(
     if held:
         by_key = split(many.columns, held[0][0], many.table.roles, [batch for _, batch in held])
         groups = [by_key[key] for key in stack.ids.tolist()]
-    if many.table.formula.learners:
+    if learns:
         each = [group.fold(Moments.of, Moments.__add__) for group in groups]
         stack = Stack.of_each(stack.ids, each, stack.sums.shape[-1])
     solved = ridge_fits(stack, wanted, penalty) if penalty else stack.solve(wanted)

@@ -24,6 +24,8 @@ from plumbfit.design.tally import piled_tally, placed
 from plumbfit.errors import InputError
 from plumbfit.formula.coding import ONES, TARGET, Coding, Key, TermColumn
 from plumbfit.formula.terms import Formula
+from plumbfit.formula.transform import Learner
+from plumbfit.formula.transforms.categories import SumCoded
 from plumbfit.inference.dependencies import claim_order
 from plumbfit.sources.batch import Batch
 from plumbfit.sources.columns import dates
@@ -181,14 +183,19 @@ def _named(status: Array) -> pl.Series:
     return pl.concat(parts)
 
 
+def own_learners(formula: Formula) -> list[str]:
+    """The keys of terms that each fit must learn for itself. A category's levels are shared."""
+    return [learner.key for learner in formula.learners if not isinstance(learner, SumCoded)]
+
+
 def _refuse_shared_learning(formula: Formula, each_learns: bool) -> None:
     # A category must have the same levels in every fit.
     shared = [f for f in formula.factors.values() if f.is_marked] if each_learns else []
-    within = [part for f in shared for part in f.transform.walk()]
-    for learner in formula.learners:
-        if not each_learns or learner in within:
+    within = [t.key for f in shared for t in f.transform.walk() if isinstance(t, Learner)]
+    for key in own_learners(formula):
+        if not each_learns or key in within:
             raise InputError(
-                f"{learner.key} is learned from all the rows, so each fit would depend on rows "
+                f"{key} is learned from all the rows, so each fit would depend on rows "
                 "outside it. Use a fixed transformation, such as I(x - 10), C(g) or "
                 "poly(x, 2, raw=True)."
             )
@@ -197,7 +204,7 @@ def _refuse_shared_learning(formula: Formula, each_learns: bool) -> None:
 def _columns(table: FormulaTable) -> Columns:
     """With a pass to find the levels of any category."""
     design = table.design()
-    if design.categories:
+    if design.categories or len(own_learners(table.formula)) < len(table.formula.learners):
         table.reader.require_rereadable("Finding the levels of a category")
         design, pile = table.scan(piled_tally, Pile.absorb)
         if (tally := pile.total()).moments.n:

@@ -118,7 +118,7 @@ def fit_rolling(
 def _length(window: int | Time | None, min_rows: int | None) -> int | Duration | None:
     if min_rows is not None:
         check_count("min_rows", min_rows)
-    if window is None or window == "expanding":
+    if window is None or (isinstance(window, str) and window == "expanding"):
         return None
     if isinstance(window, Time):
         return Duration.of("window", window)

@@ -15,6 +15,7 @@ from plumbfit.design.role_columns import RoleColumns
 from plumbfit.design.tally import Census
 from plumbfit.errors import InputError
 from plumbfit.fitting.many import Columns, Many
+from plumbfit.formula.transform import UnseenLevelError
 from plumbfit.sources.batch import Batch, missing_cells
 
 
@@ -116,7 +117,13 @@ def _stacked(matrices: list[Floats]) -> Floats:
 
 def _features(columns: Columns, design: Design, batch: Batch) -> tuple[Floats, Floats]:
     """As `_matrix`, and the offsets. NaN for a row that lacks any, or whose level is in no fit."""
-    encoded = design.encode(batch, RoleColumns(), with_target=False)
+    seen = batch
+    while True:
+        try:
+            encoded = design.encode(seen, RoleColumns(), with_target=False)
+            break
+        except UnseenLevelError as error:  # of sum contrasts
+            seen = seen.take(np.flatnonzero(~np.isin(seen.input_rows(), error.rows)))
     known = _matrix(tally.placed(encoded, columns.keys[:-1]))
     for name, labels in encoded.labels.items():
         levels = set(columns.levels.get(name, ()))
