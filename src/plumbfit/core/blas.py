@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from threadpoolctl import ThreadpoolController
 
-_FEW_TERMS = 48
+_FEW_TERMS, _SHORT_DOT = 48, 10_000
 _AS_IT_IS = nullcontext()
 
 _lock, _limit = threading.Lock(), ExitStack()
@@ -46,9 +46,10 @@ def serial_blas() -> Iterator[None]:
                 _limit.close()
 
 
-def serial_blas_for(terms: int) -> AbstractContextManager[None]:
-    """The same for a problem of this size. With few terms, BLAS starts no threads anyway."""
-    return serial_blas() if terms > _FEW_TERMS else _AS_IT_IS
+def serial_blas_for(terms: int, rows: int = 0) -> AbstractContextManager[None]:
+    """The same for a problem of this size. With few terms, BLAS splits only a long dot product."""
+    may_split = terms > _FEW_TERMS or (terms == 1 and rows > _SHORT_DOT)
+    return serial_blas() if may_split else _AS_IT_IS
 
 
 def pieces(length: int, most: int) -> list[slice]:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from plumbfit.arrays import Flags, Floats, Integers
+from plumbfit.core.blas import serial_blas_for
 from plumbfit.core.constraints import Constraints
 from plumbfit.core.factor import Factorisation, Line, rescaled
 from plumbfit.core.moments import Moments
@@ -243,8 +244,11 @@ class Projection:
     def root(self, whitened_root: Floats | float) -> Floats:
         """R with RᵀR the coefficients' covariance, from the same for the whitened coefficients."""
         scale = self.factorisation.moments.scale
-        times = np.multiply if isinstance(whitened_root, float) else np.matmul
-        root = times(whitened_root, self.factorisation.inverse_root)
+        if isinstance(whitened_root, float):
+            root = whitened_root * self.factorisation.inverse_root
+        else:
+            with serial_blas_for(self.rank):
+                root = whitened_root @ self.factorisation.inverse_root
         return rescaled(root, scale[:-1], scale[-1])
 
 

@@ -106,7 +106,7 @@ def dense_sample(block: Block) -> Sample[Block]:
     def copied(array: Array) -> Array:
         if whole:
             return array.copy("K")
-        all_runs = array[: rows // _RUN * _RUN].reshape(-1, _RUN, *array.shape[1:])
+        all_runs = array[: rows // _RUN * _RUN].reshape(rows // _RUN, _RUN, *array.shape[1:])
         at = _chosen_runs(len(all_runs), runs)
         # `take` is the faster, but it would first copy all of any other layout.
         chosen: Array = all_runs.take(at, axis=0) if array.flags.c_contiguous else all_runs[at]

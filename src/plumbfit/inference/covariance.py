@@ -9,6 +9,7 @@ import numpy as np
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import check_count
+from plumbfit.core.blas import serial_blas_for
 from plumbfit.design.roles import Role
 from plumbfit.errors import InputError
 from plumbfit.inference.structure import Test
@@ -141,7 +142,8 @@ class Covariance:
         """B with BᵀB the meat."""
         if self.meat is None:
             return None
-        values, vectors = np.linalg.eigh(self.meat)
+        with serial_blas_for(len(self.meat)):
+            values, vectors = np.linalg.eigh(self.meat)
         return np.asarray((vectors * np.sqrt(np.maximum(values, 0))).T)
 
 

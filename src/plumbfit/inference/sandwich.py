@@ -13,6 +13,7 @@ from typing import Self
 import numpy as np
 
 from plumbfit.arrays import Floats
+from plumbfit.core.blas import serial_blas_for
 from plumbfit.core.cluster_sums import Storage, StoredRows
 from plumbfit.core.rows import Block, RowSource
 from plumbfit.errors import InputError
@@ -49,7 +50,8 @@ def sandwich(estimate: Estimate, cov: Robust, rows: RowSource, verify: bool) -> 
         start = partial(NestedMeat.of, start, cov.jackknife, nested_by_name(estimate.effects, cov))
     meat, audit = rows.fold(partial(_of_block, Scorer.of(estimate), start), _add_pairs)
     _require_fitted_rows(estimate, audit, verify)
-    covariance = meat.finish(estimate, rows)
+    with serial_blas_for(estimate.rank, estimate.n):
+        covariance = meat.finish(estimate, rows)
     lone = dict.fromkeys(np.flatnonzero(audit.lone_shares > NO_ROOM).tolist(), _LONE_ROW)
     return replace(covariance, unsupported={**lone, **covariance.unsupported})
 
@@ -83,7 +85,8 @@ def _starter(cov: Robust) -> Callable[[Sweep], Meat]:
 
 def _of_block(scorer: Scorer, start: Callable[[Sweep], Meat], block: Block) -> tuple[Meat, Audit]:
     sweep = Sweep(scorer, block)
-    return start(sweep), sweep.audit
+    with serial_blas_for(scorer.whitening.rank, block.rows):
+        return start(sweep), sweep.audit
 
 
 def _add_pairs(a: tuple[Meat, Audit], b: tuple[Meat, Audit]) -> tuple[Meat, Audit]:
