@@ -8,7 +8,7 @@ import pandas as pd
 import polars as pl
 
 import plumbfit
-from benchmarks.harness import Race, group, problem, table_of
+from benchmarks.harness import Limit, Race, group, problem, table_of, take_turn
 
 
 def slopes_and_errors(formula, data, count=5):
@@ -44,6 +44,26 @@ def categories():
                 {library.__name__: partial(absorbed, library, formula, data)},
                 target,
             )
+
+
+@group
+def levels():
+    """A coefficient and an error for every level, which no peer gives at this size."""
+    rng, (X, y) = np.random.default_rng(1), problem(300_000, 5)
+    columns, formula = table_of(X, y)
+    for count, cov, most in (
+        (4000, "classical", 1800),
+        (500, "HC1", 150),
+        (500, plumbfit.Cluster("k"), 70),
+    ):
+        table = pl.DataFrame(columns).with_columns(
+            g=rng.integers(count, size=len(y)), k=rng.integers(1000, size=len(y))
+        )
+        errors = partial(
+            lambda t, cov: plumbfit.fit(f"{formula} + C(g)", t, cov=cov).se, table, cov
+        )
+        seconds = min(take_turn(errors)[1] for _ in range(3))
+        yield Limit(f"300,000×5 and {count:,} levels, {cov}", 1e3 * seconds, "ms", most)
 
 
 @group
@@ -161,6 +181,8 @@ def prediction():
             partial(lambda fit, rows: fit.interval(rows)["lower"], model, table),
             {"statsmodels": lower},
         )
+    row = table.head(1).to_dict("list")
+    yield Limit("predict, one row", 1e6 * take_turn(partial(model.predict, row))[1], "µs", 100)
     with tempfile.TemporaryDirectory() as folder:
         model.save(f"{folder}/model.json")
         peer.save(f"{folder}/model.pickle", remove_data=True)
