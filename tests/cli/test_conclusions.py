@@ -91,3 +91,17 @@ def test_the_original_scale(model):
     assert (
         run("sql", "m.json", "--scale", "original").stdout == f"{model.to_sql(scale='original')}\n"
     )
+
+
+def test_joint_tests(model):
+    found = json.loads(run("test", "m.json", "make", "mileage = 0", "--json").stdout)
+    assert found == dataclasses.asdict(model.test(["make", "mileage = 0"]))
+
+
+def test_an_offset_can_be_set_and_smearing_saved(model):
+    text = "log(price) ~ make + offset(age / 10)"
+    run("fit", text, CARS, "--smearing", "--save", "o.json")
+    arguments = "make", CARS, "--at", "age=3", "--scale", "original", "--json"
+    found = json.loads(run("means", "o.json", *arguments).stdout)
+    expected = plumbfit.fit(text, CARS).means("make", CARS, at={"age": 3}, scale="original")
+    assert_allclose(found["estimate"], expected["estimate"], rtol=1e-12)

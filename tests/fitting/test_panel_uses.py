@@ -153,17 +153,27 @@ def test_conclusions_are_those_of_the_indicator_columns():
         assert_allclose(figures(model), figures(plain), rtol=1e-9)
     small = plumbfit.fit("log(wage) ~ x + kind + I(u**2) | worker + year", data)
     assert_allclose(plumbfit.anova(small, model)["f"][1], model.test("x:kind").f, rtol=1e-9)
+    for fewer, written in ("x | worker", "x + C(worker)"), ("x", "x"):
+        pairs = (fewer, model), (written, plain)
+        tables = [plumbfit.anova(plumbfit.fit(f"log(wage) ~ {f}", data), m) for f, m in pairs]
+        assert_allclose(tables[0][:, 1:], tables[1][:, 1:], rtol=1e-9)
     with pytest.raises(InputError, match="different effects"):
-        plumbfit.anova(plumbfit.fit("log(wage) ~ x | worker", data), model)
+        plumbfit.anova(plumbfit.fit("log(wage) ~ x | firm", data), model)
+    with pytest.raises(InputError, match="not nested"):
+        plumbfit.anova(*(plumbfit.fit(f"y ~ {f} | worker", data) for f in ("u", "x * kind")))
+    for scale in "target", "original":
+        means = [m.means("kind", data[::3], by="year", scale=scale) for m in (model, plain)]
+        assert means[0].columns == ["year", "kind", "estimate"]
+        assert_allclose(means[0]["estimate"], means[1]["estimate"], rtol=1e-9)
     with pytest.raises(UnavailableError, match="absorbed effects"):
-        model.means("kind", data)
+        model.means("kind", data, balanced=True)
     assert_allclose(model.design(data)["x"], data["x"])
 
 
 def test_serial_correlation_and_smearing_beyond_the_sample(rng):
-    worker, year = np.divmod(np.arange(6000), 30)
-    x, steps = rng.normal(size=(2, 6000))
-    wage = np.exp(x / 4 + worker / 50 + steps.reshape(-1, 30).cumsum(axis=1).ravel() / 10)
+    worker, year = np.divmod(np.arange(18_000), 30)
+    x, steps = rng.normal(size=(2, 18_000))
+    wage = np.exp(x / 4 + worker / 150 + steps.reshape(-1, 30).cumsum(axis=1).ravel() / 10)
     data = {"wage": wage, "x": x, "worker": worker, "year": year}
     model = plumbfit.fit("log(wage) ~ x | worker", data, panel="worker", order="year")
     assert "serial correlation (0." in str(model)

@@ -34,7 +34,9 @@ def test_types_agree_with_sum_contrasts_whatever_the_coding(rows, terms, kind):
     peer = smf.wls(spelt("C(a, Sum)", "C(b, Sum)", "C(flag, Sum)"), rows, weights=rows["w"]).fit()
     expected = anova_lm(peer, typ=kind).drop("Intercept", errors="ignore")
     for a in "a", "C(a, contr.treatment('r'))":
-        found = plumbfit.fit(spelt(a, "b", "flag"), rows, weights="w", cov="HC1").anova(kind)
+        model = plumbfit.fit(spelt(a, "b", "flag"), rows, weights="w", cov="HC1")
+        with pytest.warns(plumbfit.PlumbfitWarning, match="are classical"):
+            found = model.anova(kind)
         if kind == 3 or terms not in ("A + A:B", "0 + A * B"):
             assert_allclose(np.sort(found["sum_sq"]), np.sort(expected["sum_sq"]), rtol=1e-9)
             assert_allclose(np.sort(found["p"]), np.sort(expected["PR(>F)"]), rtol=1e-8)

@@ -9,9 +9,8 @@ import pandas as pd
 import patsy
 import polars as pl
 import pytest
-import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
-from oracles import REFERENCE
+from oracles import REFERENCE, exact_fit
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
@@ -344,8 +343,8 @@ def test_as_in_r():
         found = model.means(case["column"], path, balanced=kind == "balanced")
         assert found[case["column"]].to_list() == case["levels"]
         assert_allclose(found["estimate"], case[f"{kind}_means"], rtol=1e-12)
-        # R took those of the observed means from numerical derivatives.
-        assert_allclose(found["se"], case[f"{kind}_se"], rtol=1e-6 if kind == "observed" else 1e-12)
+        # R's of the observed means are from numerical derivatives: see the exact ones below.
+        assert_allclose(found["se"], case[f"{kind}_se"], rtol=2e-7 if kind == "observed" else 1e-12)
     found = model.contrasts(case["column"], path, balanced=True)
     assert [" - ".join(pair) for pair in found[:, :2].rows()] == case["balanced_contrasts"]
     assert_allclose(found["estimate"], case["contrast_estimates"], rtol=1e-10)
@@ -353,9 +352,27 @@ def test_as_in_r():
     case, path = cases["wages"], REFERENCE / "effects/wage1.csv"
     found = plumbfit.fit(case["formula"], path).effects(path, columns=case["columns"])
     assert_allclose(found["estimate"], case["effects"], rtol=1e-7)
-    # R's errors are from nested numerical derivatives, and are 2.3e-5 from these exact ones.
-    assert_allclose(found["se"], case["effects_se"], rtol=3e-5)
-    rows = pd.read_csv(path)
-    peer = smf.ols("np.log(wage) ~ exper + I(exper**2) + educ * female", rows).fit()
-    slopes = [[0, 1, 2 * rows["exper"].mean(), 0, 0, 0], [0, 0, 0, 1, 0, rows["female"].mean()]]
-    assert_allclose(found["se"], peer.t_test(slopes).sd, rtol=1e-11)
+    assert_allclose(found["se"], case["effects_se"], rtol=2.5e-5)  # likewise
+
+
+@pytest.mark.needs_reference
+def test_errors_that_r_takes_by_differences_are_exact():
+    """With the other columns centred, in whole numbers, each is the error of one coefficient."""
+
+    def centred(column):
+        return len(column) * column - column.sum()
+
+    rows = pd.read_csv(REFERENCE / "effects/wage1.csv")
+    exper, educ, female = rows["exper"], rows["educ"], centred(rows["female"] * 1)
+    columns = np.column_stack([exper, educ, centred(exper) ** 2, female, educ * female])
+    coef, errors = exact_fit(columns, np.log(rows["wage"]))
+    model = plumbfit.fit("log(wage) ~ exper + I(exper**2) + educ * female", rows)
+    found = model.effects(rows, ["exper", "educ"])
+    assert_allclose(found["estimate", "se"], np.c_[coef, errors][1:3], rtol=1e-13)
+
+    rows = pd.read_csv(REFERENCE / "effects/moore.csv")
+    levels, status = pd.get_dummies(rows["fcategory"], dtype=int), rows["status"] == "low"
+    columns = np.hstack([levels, levels.mul(centred(status * 1), axis=0)])
+    coef, errors = exact_fit(columns, rows["conformity"], intercept=False)
+    found = plumbfit.fit("conformity ~ fcategory * status", rows).means("fcategory", rows)
+    assert_allclose(found["estimate", "se"], np.c_[coef, errors][:3], rtol=1e-13)

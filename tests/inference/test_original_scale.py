@@ -96,11 +96,30 @@ def test_the_mean_of_many_rows_survives_updates_and_merges(rng, noise, tmp_path)
         assert model.predict(rows, scale="original").mean() == pytest.approx(rows["y"].mean(), 0.02)
 
 
-def test_a_wild_row_that_the_sample_misses_is_counted(rng):
+@pytest.mark.parametrize("flaw", ["wide noise", "a wild row"])
+def test_only_memory_is_read_again_unasked(rng, tmp_path, flaw):
     rows = made(rng, 60_000)
-    rows.loc[12_345, "y"] *= np.exp(12)
-    model = plumbfit.fit("log(y) ~ x + g", rows)
-    assert_allclose(model.predict(rows[:20], scale="original"), smeared(model, rows), rtol=1e-9)
+    if flaw == "wide noise":
+        rows["y"] *= np.exp(rng.normal(0, 1.8, len(rows)))
+    else:
+        rows.loc[12_345, "y"] *= np.exp(12)
+    rows.to_parquet(path := tmp_path / "rows.parquet")
+    text, whole = "log(y) ~ x + g", plumbfit.fit("log(y) ~ x + g", rows)
+    assert_allclose(whole.predict(rows[:20], scale="original"), smeared(whole, rows), rtol=1e-9)
+    plumbfit.fit(text, path).save(tmp_path / "bare.json", moments=False)
+    for model in (
+        plumbfit.fit(text, path),
+        plumbfit.fit(text, iter([rows])),
+        plumbfit.fit(text, rows[:1000]).update(rows[1000:]),
+        plumbfit.load(tmp_path / "bare.json"),
+    ):
+        with pytest.raises(UnavailableError, match="with_smearing"):
+            model.predict(rows, scale="original")
+        found = model.with_smearing(path).predict(rows[:20], scale="original")
+        assert_allclose(found, smeared(whole, rows), rtol=1e-9)
+    for others in rows[1:], rows.assign(y=rows["y"] * 2):
+        with pytest.raises(InputError, match="rows that were fitted"):
+            whole.with_smearing(others)
 
 
 def test_it_is_refused_once_the_line_has_moved_far(rng):

@@ -18,6 +18,9 @@ from plumbfit.sources.options import Files
 if TYPE_CHECKING:
     import polars as pl
 
+    from plumbfit.inference.autocorrelation import SerialTest
+    from plumbfit.inference.hypotheses import FTest
+
 _Column = Annotated[str, Argument(help="The column to set.", metavar="COLUMN")]
 _At = Annotated[
     list[str] | None,
@@ -60,10 +63,13 @@ def _give(
 
 def _values(at: list[str] | None, column: str, model: "plumbfit.Model") -> dict[str, object]:
     """Values are a line of CSV, so that one in quotes may hold a comma."""
+    from plumbfit.model import estimate_of
+
     found: dict[str, object] = {}
+    terms = [*model.terms, estimate_of(model).inputs.offset or ""]
     for text in at or ():
         name, equals, cells = text.partition("=")
-        if not (equals and name.strip() and any(name.strip() in term for term in model.terms)):
+        if not (equals and name.strip() and any(name.strip() in term for term in terms)):
             name, cells = column, text
         if name.strip() in found:
             raise InputError(f"--at is given twice for {name}. Put commas between its values.")
@@ -196,10 +202,28 @@ def serial_test(
     panel: Annotated[
         str | None, Option(help="Each row's unit; by default, the model's.", metavar="COLUMN")
     ] = None,
+    weights: options.Weights = None,
     as_json: options.Json = False,
 ) -> None:
     """Test the fitted rows' residuals for correlation over time."""
+    loaded = plumbfit.load(model)
+    found = loaded.serial_test(files, weights=weights, lags=lags, order=order, panel=panel)
+    _print_test(found, as_json)
+
+
+def test(
+    model: options.ModelPath,
+    restrictions: Annotated[
+        list[str],
+        Argument(help='A whole term, or an equation such as "a = b".', metavar="RESTRICTION..."),
+    ],
+    as_json: options.Json = False,  # noqa: PT028 (a command, and no test of ours)
+) -> None:
+    """Test terms or equations jointly, with a saved model's covariance."""
+    _print_test(plumbfit.load(model).test(restrictions), as_json)
+
+
+def _print_test(found: "FTest | SerialTest", as_json: bool) -> None:
     from plumbfit.text.figures import plain
 
-    found = plumbfit.load(model).serial_test(files, lags=lags, order=order, panel=panel)
     print(json.dumps(plain(dataclasses.asdict(found))) if as_json else found)

@@ -36,6 +36,7 @@ _NEEDS = {
     "predictions": ["window", "half_life"],
     "min_rows": ["window", "half_life"],
     "moments": ["save"],
+    "smearing": ["save"],
     "jackknife": ["cluster"],
     "panel": ["order", "newey_west", "driscoll_kraay", "window", "half_life"],
 }
@@ -48,6 +49,9 @@ def fit(
     save: Annotated[Path | None, Option(help="Write the model here.")] = None,
     report: Annotated[Path | None, Option(help="Write an HTML report here.")] = None,
     moments: options.Moments = None,
+    smearing: Annotated[
+        bool, Option("--smearing", help="Read the rows again, for an exact --scale original.")
+    ] = False,
     weights: options.Weights = None,
     where: options.Where = None,
     cov: Annotated[
@@ -239,7 +243,7 @@ def fit(
         else:
             model = plumbfit.fit(formula, files, cov=errors, solver=chosen, **penalties, **common)
     if save:
-        model.save(save, moments)
+        (model.with_smearing(files) if smearing else model).save(save, moments)
     if write_report:
         write_report(model, files, report)
     return print_model(model, as_json)

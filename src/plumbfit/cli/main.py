@@ -31,6 +31,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     saved.show,
     tables.table,
     saved.sql,
+    conclusions.test,
     conclusions.estimate,
     conclusions.means,
     conclusions.contrasts,

@@ -101,7 +101,7 @@ _SECTIONS = {
     "seed bounds points samples",
     "Reading files": " ".join(["na", *_FILE_OPTIONS]),
     "Reading a database": " ".join(_QUERY_OPTIONS),
-    "Output": "as_json output save moments report",
+    "Output": "as_json output save moments smearing report",
     "Running": "threads scheduler",
 }
 _FEW_OPTIONS = 8  # are easier to read as one list

@@ -13,7 +13,7 @@ from plumbfit.core.labels import count
 from plumbfit.core.moments import TERM_LIMIT, BadValueError, Moments
 from plumbfit.core.pile import Pile
 from plumbfit.core.rows import Block
-from plumbfit.core.sampling import Sample, sample_size
+from plumbfit.core.sampling import SAMPLE_ROWS, Sample, sample_size
 from plumbfit.design.design import Design, Encoded, too_many_levels
 from plumbfit.design.role_columns import RoleColumns
 from plumbfit.errors import warn
@@ -96,13 +96,15 @@ class Tally:
 
     @classmethod
     def of_batch(cls, design: Design, roles: RoleColumns, batch: Batch) -> "Tally":
+        # The way back from a logarithm rests on the sample's tail, so that takes the largest.
+        least = 0 if design.formula.target.is_plain else SAMPLE_ROWS
         try:
-            return cls.of(design.encode(batch, roles, checked=False))
+            return cls.of(design.encode(batch, roles, checked=False), least)
         except BadValueError:
-            return cls.of(design.encode(batch, roles))
+            return cls.of(design.encode(batch, roles), least)
 
     @classmethod
-    def of(cls, encoded: Encoded) -> "Tally":
+    def of(cls, encoded: Encoded, least_sampled: int) -> "Tally":
         census = Census.of(encoded)
         keys = list(
             dict.fromkeys(key for key in encoded.keys if not key.levels or key in census.counts)
@@ -112,7 +114,9 @@ class Tally:
             from plumbfit.core.absorbing.sums import EffectSums, LevelSums
 
             effects = EffectSums((LevelSums.of(block, keys, encoded.effects),))
-        return cls(keys, moments, census, _sample(encoded.batch, block.lines), effects)
+        return cls(
+            keys, moments, census, _sample(encoded.batch, block.lines, least_sampled), effects
+        )
 
     def __add__(self, other: "Tally") -> "Tally":
         keys, census = list(dict.fromkeys(self.keys + other.keys)), self.census + other.census
@@ -129,10 +133,10 @@ class Tally:
         return self.moments.arranged(places_of(self.keys, keys), len(keys))
 
 
-def _sample(batch: Batch, columns: int) -> Sample[Batch]:
+def _sample(batch: Batch, columns: int, least: int) -> Sample[Batch]:
     """No more rows than can be this batch's share, if the other batches are as complete."""
     share = batch.span / batch.least_rows if batch.rows > 0.9 * batch.span else 1.0
-    size = sample_size(math.ceil(batch.rows / share), columns)
+    size = max(sample_size(math.ceil(batch.rows / share), columns), least)
     return Sample.of(batch, math.ceil(share * size))
 
 

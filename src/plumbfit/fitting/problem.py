@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.rows import InMemory, RowSource
-from plumbfit.core.sampling import WHOLE_UP_TO
+from plumbfit.core.sampling import SAMPLE_ROWS
 from plumbfit.core.wide import WideLeastSquares
 from plumbfit.design.inputs import Inputs
 from plumbfit.design.roles import Timing
@@ -48,10 +48,10 @@ class Problem:
             estimate = solving.with_robust(estimate, cov, self.rows)
         for note in estimate.instrument_notes():
             warn(note)
-        if self.inputs.transforms_target and estimate.n > WHOLE_UP_TO:
-            from plumbfit.inference.original_scale import with_smearing
+        if self.inputs.transforms_target and estimate.n > SAMPLE_ROWS:
+            from plumbfit.inference.original_scale import with_smearing_at_hand
 
-            estimate = with_smearing(estimate, self.rows)
+            estimate = with_smearing_at_hand(estimate, self.rows)
         if timing.order is not None and isinstance(cov, str):
             from plumbfit.inference.autocorrelation import with_serial_correlation
 

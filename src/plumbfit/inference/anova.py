@@ -43,6 +43,7 @@ def by_term(estimate: Estimate, kind: AnovaType) -> Columns:
         sums = np.bincount(owners, as_written.projections[1:] ** 2)
     else:
         df, sums = _partial_sums(estimate, list(positions), kind)
+        _warn_if_robust(estimate)
     df, sums = np.append(df, estimate.df_resid), np.append(sums, projection.residual_sum)
     f = ratio(ratio(sums, df), estimate.mean_square)
     f[-1] = np.nan
@@ -55,6 +56,14 @@ def by_term(estimate: Estimate, kind: AnovaType) -> Columns:
         "f": f,
         "p": f_tail(f, df, estimate.df_resid),
     }
+
+
+def _warn_if_robust(estimate: Estimate) -> None:
+    if estimate.covariance.is_robust:
+        warn(
+            "These F tests are classical, as sums of squares take no account of the model's "
+            f"errors ({estimate.covariance.label}). For a test that does, pass the terms to test()."
+        )
 
 
 def _partial_sums(estimate: Estimate, terms: list[str], kind: AnovaType) -> tuple[Floats, Floats]:
@@ -130,6 +139,7 @@ def between(estimates: Sequence[Estimate]) -> Columns:
     rss = np.array([p.in_units(np.array(p.residual_sum)) for p in projections])
     if not df_resid.min():
         raise UnavailableError("The largest model has as many terms as rows, so it has no test.")
+    _warn_if_robust(estimates[int(df_resid.argmin())])
     df, sums = -np.diff(df_resid), -np.diff(rss)
     sums = np.where(sums * df > 0, sums, 0.0)  # anything else is rounding
     f = ratio(ratio(sums, df), rss[df_resid.argmin()] / df_resid.min())

@@ -9,6 +9,7 @@ import numpy as np
 
 from plumbfit.arrays import Flags, Floats
 from plumbfit.core.factor import Line, column_lengths
+from plumbfit.core.moments import Moments
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.projection import Projection, Totals
 from plumbfit.design.effects import Effects
@@ -89,6 +90,12 @@ class Estimate:
     def objective(self) -> LeastSquares | None:
         """None without the moments."""
         return None if isinstance(self.sums, Totals) else self.sums.objective
+
+    @property
+    def moments_as_read(self) -> Moments:
+        """Before effects or instruments changed the columns, unless a file lost those."""
+        reduction = self.structure and self.structure.reduction
+        return reduction.held[1] if reduction else self.projection.objective.moments
 
     @cached_property
     def refusal(self) -> str | None:

@@ -11,20 +11,20 @@ from plumbfit.core.factor import Line
 from plumbfit.core.moments import Moments
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.rows import RowSource
-from plumbfit.core.sampling import WHOLE_UP_TO
 from plumbfit.design.encoder import FormulaRows
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.inputs import Inputs
+from plumbfit.design.roles import Purpose, Roles
 from plumbfit.design.tally import places_of
-from plumbfit.errors import UnavailableError
+from plumbfit.errors import InputError, UnavailableError
 from plumbfit.formula.transform import Expr, ExprWriter, Transform
 from plumbfit.formula.transforms.arithmetic import Constant, Function, Operation, Variable
 from plumbfit.inference.estimate import Estimate
-from plumbfit.inference.smearing import UNKNOWN_SMEARING, Residuals, Smearing
+from plumbfit.inference.smearing import UNKNOWN_SMEARING, Residuals, ResidualSums, Smearing
 
 _LOGARITHMS = {"log": 1.0, "log1p": 1.0, "log2": math.log(2), "log10": math.log(10)}
-_WORTH_A_PASS, _MOST_DOUBT = 0.002, 0.02
-_SMALL_NOISE = math.sqrt(6 * WHOLE_UP_TO) / 2  # σ³ over this is twice the doubt, for normal noise
+_MOST_DOUBT = 0.02
+_SHORT_TAIL = 4.0  # a sample will do if no target's logarithm is so far above the mean
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,9 @@ class Original:
         if not smearing.doubt <= _MOST_DOUBT:
             raise UnavailableError(
                 'scale="original" needs the mean of exp(residual), which this model does not know '
-                "to 2%: it was saved without it, its line has since moved far in an update or a "
-                "merge, or its rows could be read only once. Fit it afresh, to a table or files."
+                "to 2%: its noise is too wide for a sample of the rows, its line has moved far in "
+                "an update or a merge, or it was saved without it. Call with_smearing(data) on all "
+                "the fitted rows, or fit with --smearing."
             )
         # The line's own error already holds the part of this that is linear in the residuals.
         beyond = smearing.variance - estimate.sums.mse * self.inner[0] ** 2
@@ -200,33 +201,47 @@ def smearing_of(estimate: Estimate) -> Smearing | None:
 
 
 def _learned(estimate: Estimate, rows: RowSource, unit: float) -> Smearing:
-    rows = cast(FormulaInputs, estimate.inputs).own(rows)
-    return Smearing.of(rows, estimate.line, unit, estimate.n, _own_residuals(estimate, unit))
+    own, sampled = cast(FormulaInputs, estimate.inputs).own(rows), not isinstance(rows, FormulaRows)
+    seen = ResidualSums.of(own, estimate.line, unit, sampled)
+    known, highest = _own_residuals(estimate, unit), _highest_target(estimate, unit)
+    return Smearing.of(seen, estimate.n, known, highest)
 
 
-def with_smearing(estimate: Estimate, rows: RowSource) -> Estimate:
-    """From another pass over the rows, if the sample would be too rough and they can be read."""
-    can_read = isinstance(rows, FormulaRows) and rows.batches.source.rereadable
-    if not (can_read and (unit := _unit_of(estimate.inputs))):
+def with_smearing(estimate: Estimate, data: object, roles: Roles) -> Estimate:
+    """With the exact factor, from data that should be the rows that were fitted."""
+    if not (unit := _unit_of(estimate.inputs)):
+        raise UnavailableError(
+            f"Smearing is for a logarithm, and {estimate.inputs.target} is not one. Leave it out."
+        )
+    rows = estimate.inputs.rows(data, None, Purpose.FITTED, roles)
+    seen, known = ResidualSums.of(rows, estimate.line, unit), _own_residuals(estimate, unit)
+    weight, _, squares, _ = seen.products[0]
+    gap = abs(squares - weight * known.mean_square)
+    if seen.n != estimate.n or not gap <= 1e-6 * squares + 1e-18 * weight:
+        raise InputError(f"Smearing needs the {estimate.n:,} rows that were fitted.")
+    return replace(estimate, smearing=Smearing.of(seen, estimate.n, known, -math.inf))
+
+
+def with_smearing_at_hand(estimate: Estimate, rows: RowSource) -> Estimate:
+    """From all the rows, if the sample would not do and they are in memory.
+
+    Nothing else is read again unasked, as most users never want the factor.
+    """
+    at_hand = isinstance(rows, FormulaRows) and rows.batches.source.in_memory
+    if not (at_hand and (unit := _unit_of(estimate.inputs))):
         return estimate
-    wildest = _share_of_wildest(estimate, unit)
-    # Small noise, even if skewed, leaves so little beyond its square that there is no need to look.
-    if (estimate.sums.mse * unit * unit) ** 1.5 / _SMALL_NOISE + wildest <= _WORTH_A_PASS:
+    moments = estimate.moments_as_read
+    mean = moments.shift[-1] + moments.sums[0, -1, 0] / moments.weight / moments.scale[-1]
+    if _highest_target(estimate, unit) - mean * unit < _SHORT_TAIL:
         return estimate
     smearing = smearing_of(estimate)
-    if not (smearing and smearing.doubt + wildest <= _WORTH_A_PASS):
+    if not (smearing and smearing.doubt <= _MOST_DOUBT):
         smearing = _learned(estimate, rows, unit)
     return replace(estimate, smearing=smearing)
 
 
-def _share_of_wildest(estimate: Estimate, unit: float) -> float:
-    """About what the row with the largest target adds, which a sample would likely miss."""
-    reduction = estimate.structure and estimate.structure.reduction
-    moments = reduction.held[1] if reduction else estimate.projection.objective.moments
-    mean, square = moments.sums[0, -1, [0, -1]] / moments.weight
-    scale, highest = moments.scale[-1], ((moments.ranges[:, -1] - moments.shift[-1]) * unit).max()
-    ordinary = (mean * unit + math.sqrt(max(square - mean * mean, 0)) * abs(unit)) / scale
-    return math.exp(min(highest - ordinary, 50)) / estimate.n
+def _highest_target(estimate: Estimate, unit: float) -> float:
+    return float((estimate.moments_as_read.ranges[:, -1] * unit).max())
 
 
 def pooled_smearing(
@@ -255,5 +270,8 @@ def pooled_smearing(
         parts.append(before.moved(_own_residuals(side, unit), knowns[-1]))
     if added is not None and whole.weight > knowns[0].weight:
         knowns.append(whole.without(knowns[0]))
-        parts.append(Smearing.of(added, refit.line, unit, refit.n - sides[0].n, knowns[-1]))
+        seen = ResidualSums.of(added, refit.line, unit, sampled=True)
+        highest = _highest_target(refit, unit)
+        highest = highest if highest > _highest_target(sides[0], unit) else -math.inf
+        parts.append(Smearing.of(seen, refit.n - sides[0].n, knowns[-1], highest))
     return Smearing.pooled(parts, [known.weight for known in knowns])

@@ -73,6 +73,17 @@ class Model(Figures, Conclusions, Predictions, Panels, PlugIn):
         roles = Roles(weights, order=order, panel=panel)
         return Model(solving.with_cov(self._estimate, cov, data, y, roles))
 
+    def with_smearing(self, data: object, weights: Role | None = None) -> "Model":
+        """The same fit of a logarithm, with the exact factor for scale="original".
+
+        Args:
+            data: All the rows that were fitted.
+            weights: Their weights, unless the model knows the column.
+        """
+        from plumbfit.inference.original_scale import with_smearing
+
+        return Model(with_smearing(self._estimate, data, Roles(weights)))
+
     def save(self, path: str | os.PathLike[str], moments: bool | None = None) -> None:
         """Write the model as JSON, for `load`.
 

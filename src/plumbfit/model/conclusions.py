@@ -1,6 +1,7 @@
 """Tests and comparisons that a model supports."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from numpy.typing import ArrayLike
@@ -73,9 +74,9 @@ class Conclusions(Holder):
             weights: A column or one value a row, to weigh the average. By default rows count alike.
             level: The intervals' coverage.
         """
-        from plumbfit.inference.margins.tables import Averaging, means_table
+        from plumbfit.inference.margins.tables import Averaging, means_table, require_means
 
-        self._estimate.refuse_effects("means", "the errors of their values; contrasts does not")
+        require_means(self._estimate, balanced)
         original = original_of(self._estimate, scale)
         found = Averaging.of(self._estimate, data, by, weights, balanced).means(
             column, at, original
@@ -150,8 +151,8 @@ class Conclusions(Holder):
         from plumbfit.design.encoder import FormulaRows
         from plumbfit.inference.autocorrelation import serial_test
 
-        if isinstance(y, int):  # no target is one number, so this is serial_test(data, lags)
-            y, lags = None, y
+        if isinstance(y, Integral):  # no target is one number, so this is serial_test(data, lags)
+            y, lags = None, int(y)
         roles = self._estimate.timing.recalled(Roles(weights, order=order, panel=panel), True)
         rows = self._estimate.inputs.rows(data, y, Purpose.FITTED, roles)
         if roles.order is None and isinstance(rows, FormulaRows):

@@ -15,7 +15,7 @@ from plumbfit.core.progress import Progress
 from plumbfit.errors import InputError
 from plumbfit.sources.columns.cells import Cells
 from plumbfit.sources.lazy import LazyPart
-from plumbfit.sources.memory import as_record, part_in_memory
+from plumbfit.sources.memory import InMemoryPart, as_record, part_in_memory
 from plumbfit.sources.options import Files, Query
 from plumbfit.sources.parts import Chunk, Header, Part, Request
 from plumbfit.sources.paths import Location, is_path, locate
@@ -123,6 +123,13 @@ class Source:
     @property
     def rereadable(self) -> bool:
         return self._rest is None
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether another pass is possible, and reads nothing."""
+        if not (self.rereadable and isinstance(self.first, LocalTable)):
+            return False
+        return all(isinstance(piece, InMemoryPart) for piece in self.first.pieces)
 
     def tables(self) -> Iterator[Table]:
         """The caller's own thread advances an iterator, and only once it is done with a table."""

@@ -25,6 +25,8 @@ from plumbfit.sources.columns.conversion import high_part
 MOST_NUMBERS = 20_000_000
 """Of results × terms."""
 
+NO_ROWS = "There are no complete rows to average over, among any that the model's where keeps."
+
 
 def require_room(results: int, features: int) -> None:
     if results * features > MOST_NUMBERS:
@@ -48,7 +50,13 @@ class Plain:
         return cases.sums(cases.product(self.family.numbers), self.family.categories, self.origin)
 
 
-COUNT = Plain(Family())
+@dataclass(frozen=True)
+class _Absorbed:
+    def of(self, cases: Cases) -> Floats:
+        return cases.sums(np.array(0.0) if cases.absorbed is None else cases.absorbed)
+
+
+COUNT, ABSORBED = Plain(Family()), _Absorbed()
 
 
 @dataclass(frozen=True)
@@ -115,7 +123,7 @@ class Totals:
     def means(self, wanted: Sequence[Sum]) -> dict[Sum, Floats]:
         """`wanted` starts with `COUNT`."""
         if not self.groups:
-            raise InputError("There are no complete rows to average over.")
+            raise InputError(NO_ROWS)
         counts = self.sums[0].ravel()
         return {w: (each.T / counts).T for w, each in zip(wanted, self.sums, strict=True)}
 
@@ -125,7 +133,10 @@ def cases_of(encoder: Encoder, batch: Batch) -> Cases:
     block, design, levels = encoded.block, encoder.design, encoder.levels
     groups = None if block.groups is None else block.groups.used()
     labels = {} if encoded.lacking else encoded.labels  # which would still have those rows
-    return Cases(design, levels, encoded.batch, {}, labels, block.weights, groups)
+    cases = Cases(design, levels, encoded.batch, {}, labels, block.weights, groups)
+    if (effects := block.effects) and effects.values is not None:
+        cases.absorbed = effects.total(effects.values)
+    return cases
 
 
 def gathered(
@@ -256,6 +267,7 @@ class MeanOnOriginal:
     def _fitted(self, cases: Cases) -> Array:
         line = self.line
         fitted = np.full(len(cases), line.level)
+        fitted += 0.0 if cases.absorbed is None else cases.absorbed
         for family, (features, codes) in list(self.families.items())[1:]:
             values = np.atleast_2d(cases.product(family.numbers))
             if names := family.categories:

@@ -75,6 +75,7 @@ class Cases:
     labels: Mapping[str, Labels] = field(default_factory=dict)  # already in the model's spelling
     weights: Array | None = None
     groups: Labels | None = None
+    absorbed: Floats | None = None  # what absorbed effects add to each row's prediction
     _known: dict[str, list[Array]] = field(default_factory=dict)
 
     def __len__(self) -> int:

@@ -13,9 +13,10 @@ from plumbfit.arrays import Array, Integers
 from plumbfit.core.labels import Labels, objects
 from plumbfit.design.encoder import Encoder, FormulaRows
 from plumbfit.design.formula_inputs import FormulaInputs
+from plumbfit.design.readings import contents_of
 from plumbfit.errors import InputError, UnavailableError
 from plumbfit.formula.transforms.categories import SumCoded
-from plumbfit.inference.margins.averages import cases_of
+from plumbfit.inference.margins.averages import NO_ROWS, cases_of
 from plumbfit.inference.margins.cases import Cases
 from plumbfit.sources.batch import Batch, missing_cells
 from plumbfit.sources.columns.conversion import Column, high_part, level_for
@@ -151,7 +152,7 @@ class Settable:
         held = sorted(self._held.items(), key=lambda pair: readings[pair[1]].category)
         uses = {use.column: key for key, use in held if use.column in names}
         if not (found := rows.batches.fold(partial(_profiles, rows.encoder, uses), _added)):
-            raise InputError("There are no complete rows to average over.")
+            raise InputError(NO_ROWS)
         return found
 
     def default_axis(self, name: str, profile: Profile | None) -> Axis:
@@ -188,7 +189,13 @@ class Settable:
         table = LocalTable(
             [InMemoryPart({name: cells if hasattr(cells, "dtype") else [*cells]})], ()
         )
-        batches = list(Reader(Source(table), Wanted(uses, known=readings)))
+        try:
+            batches = list(Reader(Source(table), Wanted(uses, known=readings)))
+        except InputError as error:  # whose advice is for a table
+            raise InputError(
+                f"{name} holds {contents_of(readings[uses[0]])}, so at cannot set it to "
+                f"{listing(list(cells))}."
+            ) from error
         if batches[1:] or any(missing_cells(c) is not None for c in batches[0].columns.values()):
             raise InputError(f"at must give {name} a short list of values, with none missing.")
         columns = batches[0].columns

@@ -11,11 +11,13 @@ from plumbfit.checks import check_choice, check_number
 from plumbfit.core.factor import Line
 from plumbfit.design.encoder import FormulaRows
 from plumbfit.design.roles import Purpose, Role, Roles
-from plumbfit.errors import InputError
-from plumbfit.inference.combinations import Combinations, Statistics, report_gaps
+from plumbfit.errors import InputError, UnavailableError
+from plumbfit.inference.combinations import Combinations, Statistics, relations_of, report_gaps
+from plumbfit.inference.covariance import Covariance
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.margins.arrays import as_formula
 from plumbfit.inference.margins.averages import (
+    ABSORBED,
     Averaged,
     MeanOnOriginal,
     MeanRows,
@@ -100,11 +102,13 @@ class Averaging:
         parts = families_of(settable.inputs, with_offset=True), settings, line
         asked = MeanOnOriginal(*parts, original) if original else MeanRows(*parts)
         over = settable.balanced(profiles, axes) if self.balanced else self.rows
-        groups, sums = gathered(over, asked.sums)
+        groups, sums = gathered(over, [*asked.sums, ABSORBED])
         order, families = self._ordered(groups, len(settings) // count)
         for axis, picks in zip(axes[:-1], places, strict=False):
             families[axis.name] = _taken(axis.shown, np.tile(picks[::count], len(groups)))
         rows, values = asked.finish(sums, line)
+        if values is None and self.estimate.effects:
+            values = rows @ np.append(line.level, line.coef[1:]) + sums[ABSORBED]
         rows = rows[order].reshape(-1, count, len(line.coef))
         return Means(axes[-1], families, Averaged(rows, None if values is None else values[order]))
 
@@ -228,7 +232,19 @@ def means_table(
     count, families = len(found.axis.shown), len(found.averaged.rows)
     keys = _repeated(found.families, count)
     keys[found.axis.name] = _taken(found.axis.shown, np.tile(np.arange(count), families))
+    if estimate.effects:
+        withheld = Covariance(withheld="it needs those of the absorbed effects")
+        estimate = replace(estimate, covariance=withheld)
     return _table(estimate, keys, {}, found.averaged, level, original)
+
+
+def require_means(estimate: Estimate, balanced: bool) -> None:
+    """Absorbed effects cancel in a contrast, but are a part of each mean."""
+    if estimate.effects and (balanced or relations_of(estimate)):
+        raise UnavailableError(
+            "With absorbed effects, means can be neither balanced nor from dependent columns, "
+            "though contrasts can. Write the effects as terms, with C()."
+        )
 
 
 def contrasts_table(
