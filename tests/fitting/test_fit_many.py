@@ -2,6 +2,7 @@ import sqlite3
 import threading
 import warnings
 from contextlib import closing
+from functools import cached_property
 
 import dask.dataframe as dd
 import numpy as np
@@ -12,6 +13,10 @@ from numpy.testing import assert_allclose
 
 import plumbfit
 from plumbfit import InputError, fit, fit_many
+from plumbfit.design.formula_table import FormulaTable
+from plumbfit.design.roles import Roles
+from plumbfit.sources.sharing import share
+from plumbfit.sources.source import LocalTable
 from plumbfit.sources.text import file as text_file
 
 ONE_PASS = [
@@ -138,3 +143,40 @@ def test_bad_requests_to_fit_many(data):
     with pytest.raises(InputError, match="second pass"):
         fit_many(LEARNED, iter([data]))
     assert fit_many([], data) == []
+
+
+def test_a_pass_inside_a_cached_property_does_not_hang(data):
+    class Lazy:
+        def __init__(self, work):
+            self.work = work
+
+        @cached_property
+        def value(self):
+            return self.work()
+
+    def count(source):
+        table = FormulaTable.open("y ~ scale(a)", source, Roles(), None)
+        return Lazy(table.tallied).value[1].moments.n
+
+    assert share(data, [count] * 3) == [1500] * 3
+    with pytest.raises(RuntimeError, match="cannot wait"):
+        share(data, [lambda source: Lazy(lambda: count(source)).value] * 3)
+
+
+def test_an_interruption_ends_every_thread(data, monkeypatch):
+    fit("y ~ a", data, solver="sgd")
+    before, chunks, calls = set(threading.enumerate()), LocalTable.chunks, []
+
+    def interrupted(*arguments):
+        assert threading.current_thread() is threading.main_thread()
+        calls.append(arguments)
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+        yield from chunks(*arguments)
+
+    monkeypatch.setattr(LocalTable, "chunks", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        fit_many(["y ~ a", "y ~ k"], data, solver="sgd")
+    for thread in set(threading.enumerate()) - before:
+        thread.join(10)
+        assert not thread.is_alive()

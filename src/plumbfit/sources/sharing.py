@@ -2,15 +2,16 @@
 
 Each job is ordinary code, which opens the data and makes its own passes. It runs as a coroutine:
 on a thread of its own, but only while all the others wait. When every job is waiting for a pass,
-one pass serves them all. So no job may hold a lock during a pass, as Python 3.11's
-cached_property does.
+one pass serves them all. Rows are fetched on the caller's thread, as a database's connection may
+insist on that, and as Ctrl-C arrives there.
 """
 
 import contextvars
 import threading
-from collections.abc import Callable, Collection, Sequence
+import traceback
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from queue import SimpleQueue
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -21,6 +22,7 @@ from plumbfit.sources.parts import Request
 from plumbfit.sources.source import LocalTable, Opener, Placed, Source, Table, local_source
 
 Result = TypeVar("Result")
+Answer = TypeVar("Answer")
 
 
 class _Failure(NamedTuple):
@@ -51,8 +53,10 @@ class _Job(Opener, Generic[Result]):
         self._questions, self._answers = SimpleQueue[object](), SimpleQueue[object]()
         self.question: Any = None
         self.outcome: list[Result | _Failure] = []
+        self._is_abandoned = False
         start = partial(contextvars.copy_context().run, self._run, run)
-        threading.Thread(target=start, daemon=True).start()
+        self._thread = threading.Thread(target=start, daemon=True)
+        self._thread.start()
 
     def _run(self, run: Callable[[Opener], Result]) -> None:
         try:
@@ -68,8 +72,29 @@ class _Job(Opener, Generic[Result]):
         return answer
 
     def ask(self, question: object) -> Any:
+        """The only place where it lets the other jobs run."""
+        if not self.may_wait():
+            raise RuntimeError("A job cannot wait for the others here, as they might wait for it.")
+        return self._asked(question)
+
+    def _asked(self, question: object) -> Any:
+        if self._is_abandoned:
+            raise _Abandoned
         self._questions.put(question)
         return self._awaited()
+
+    def call(self, task: Callable[[], Answer]) -> Answer:
+        """On the caller's thread, and before any other job runs."""
+        return self._asked(task) if threading.current_thread() is self._thread else task()
+
+    def may_wait(self) -> bool:
+        """Whether other jobs may run while this code waits.
+
+        Not inside a cached_property, which in Python 3.11 holds one lock for all its instances.
+        """
+        frames = (frame.f_code for frame, _ in traceback.walk_stack(None))
+        is_locked = cached_property.__get__.__code__ in frames
+        return threading.current_thread() is self._thread and not is_locked
 
     def resume(self, answer: object) -> None:
         """Let it run until its next question, or its end."""
@@ -81,6 +106,7 @@ class _Job(Opener, Generic[Result]):
             raise self.outcome[0].error
 
     def abandon(self) -> None:
+        self._is_abandoned = True
         self._answers.put(_Failure(_Abandoned()))
 
     def open(self, wanted: Collection[str]) -> Source:
@@ -100,9 +126,12 @@ class _SharedTable(LocalTable):
         self._table, self._job = table, job
 
     def sample(self, request: Request) -> dict[str, Cells]:
-        """The caller's own thread fetches it, as a database's connection may insist on that."""
-        cells: dict[str, Cells] = self._job.ask(partial(self._table.sample, request))
-        return cells
+        return self._job.call(partial(self._table.sample, request))
+
+    def chunks(self, request: Request, rows_before: int = 0) -> Iterator[Placed]:
+        fetch = partial(next, self._table.chunks(request, rows_before), None)
+        while placed := self._job.call(fetch):
+            yield placed
 
     def fold(
         self,
@@ -111,6 +140,8 @@ class _SharedTable(LocalTable):
         merge: Callable[[Result, Result], Result],
         rows_before: int = 0,
     ) -> Result:
+        if not self._job.may_wait():
+            return self._table.fold(request, work, merge, rows_before)
         result: Result = self._job.ask(_Pass(self._table, request, work, merge, rows_before))
         return result
 
