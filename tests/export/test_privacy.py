@@ -356,3 +356,17 @@ def test_any_awkward_problem_saves_or_says_why_and_predicts_nothing_new(rng, pat
             before, after = model.predict(new), load(path).predict(new)
         assert_array_equal(after[~np.isnan(after)], before[~np.isnan(after)])
     assert min(outcomes[True], outcomes[False]) > 30
+
+
+@pytest.mark.parametrize("term", ["ns(x, 3)", "bs(x, knots=[4])", "cut(x, 2)"])
+def test_saving_says_when_a_boundary_is_a_rare_value(rng, tmp_path, term):
+    table, path = {"x": np.arange(300.0) % 10, "y": rng.normal(size=300)}, tmp_path / "model.json"
+    table["x"][:3] = 9.25
+    fit(f"y ~ {term}", table).save(path)
+    table["x"][0] = 0
+    with pytest.warns(PlumbfitWarning, match="exact lowest and highest value in " + term[:2]):
+        (model := fit(f"y ~ {term}", table)).save(path)
+    load(path).update({"x": table["x"][5:], "y": table["y"][:-5]}).save(path)
+    model.save(path, moments=True)
+    fit("y ~ ns(x, 3, Boundary.knots=[-1, 10])", table).save(path)
+    assert "9.25" not in str(json.loads(path.read_text())["inputs"]["states"])

@@ -168,7 +168,7 @@ def test_every_source_gives_the_same(rows, tmp_path):
     with pytest.warns(PlumbfitWarning, match="Dropped"):
         model = plumbfit.fit("y ~ ns(x, df=3) * g + I(x * z)", rows)
     rows.to_csv(path := tmp_path / "rows.csv", index=False)
-    model.save(tmp_path / "model.json")
+    model.save(tmp_path / "model.json", moments=True)
     sources = [
         lambda: path,
         lambda: pl.scan_csv(path),

@@ -100,6 +100,9 @@ class ArrayInputs:
         whole = with_ones(moments, self.ones)
         return replace(self, width=self.width + 1, ranges=whole.feature_ranges, ones=None), whole
 
+    def rare_bounds(self) -> list[str]:
+        return []
+
     def cells(self) -> list[Cell]:
         return []
 

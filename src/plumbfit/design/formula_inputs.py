@@ -198,6 +198,9 @@ class FormulaInputs:
             for levels, count in rows.items()
         ]
 
+    def rare_bounds(self) -> list[str]:
+        return [key for key, state in self.design.states.items() if "rare" in state]
+
     def rows(self, data: Any, y: Any, purpose: Purpose, roles: Roles = NO_ROLES) -> FormulaRows:
         _refuse_target(y)
         if self.whole and purpose is Purpose.FITTED:  # which needs the instruments too

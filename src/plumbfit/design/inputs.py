@@ -84,6 +84,9 @@ class Inputs(Protocol):
 
     def cells(self) -> list[Cell]: ...
 
+    def rare_bounds(self) -> list[str]:
+        """The factors that hold a column's exact extreme, which only one or two rows have."""
+
     def updated(
         self, moments: Moments, data: Any, y: Any, weights: Any, na: Any
     ) -> tuple[Self, Moments, RowSource]:

@@ -46,6 +46,7 @@ def read(path: str | os.PathLike[str]) -> Estimate:
         return replace(
             _whole(saved),
             selected=saved.selected,
+            passed_over=saved.passed_over,
             smearing=Smearing(*msgspec.structs.astuple(saved.smearing)) if saved.smearing else None,
             serial_correlation=saved.serial_correlation,
         )

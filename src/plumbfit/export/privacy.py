@@ -34,7 +34,16 @@ class Disclosure:
     consent: bool = False
     cause: str | None = None  # why moments that were not declined are left out
 
-    def report(self) -> None:
+    def report(self, estimate: Estimate) -> None:
+        origin = estimate.provenance.origin
+        was_in_file = estimate.provenance.loaded or (origin and origin.cleared)
+        if not (self.consent or was_in_file) and (factors := estimate.inputs.rare_bounds()):
+            warn(
+                f"The file shows the exact lowest and highest value in {' and '.join(factors)}, "
+                "which predictions need, and one of those belongs to only one or two rows. To keep "
+                "them out, write Boundary.knots=[low, high], or a list of breaks for cut. If they "
+                f"are no secret, {_CONSENT}."
+            )
         if self.cause:
             warn(
                 f"Saved without moments and covariance, as {self.cause}, which the sums would "

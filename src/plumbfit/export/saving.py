@@ -33,7 +33,7 @@ def save(estimate: Estimate, path: str | os.PathLike[str], moments: bool | None)
         file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
     if allowed.moments and (not estimate.structure or estimate.structure.reduction):
         estimate.provenance.saves.own = held_by(estimate, "Saving")
-    allowed.report()
+    allowed.report(estimate)
 
 
 def _saved_model(estimate: Estimate, allowed: Disclosure) -> schema.SavedModel:
@@ -67,6 +67,7 @@ def _saved_model(estimate: Estimate, allowed: Disclosure) -> schema.SavedModel:
         serial_correlation=estimate.serial_correlation,
         structure=structure,
         selected=estimate.selected,
+        passed_over=estimate.passed_over,
     )
 
 

@@ -142,6 +142,7 @@ class SavedModel(Fields):
     serial_correlation: float | None = None
     structure: SavedStructure | None = None
     selected: bool = False
+    passed_over: int = 0
 
 
 def checksum(content: Mapping[str, object]) -> str:

@@ -68,6 +68,7 @@ class Estimate:
     timing: Timing = NO_TIMING
     structure: Structure | None = None  # with one, `sums` are those of a reduced problem
     selected: bool = False  # whether its terms were chosen by how well they fit its rows
+    passed_over: int = 0  # then, how many independent columns were not chosen
     smearing: Smearing | None = None  # read it with `original_scale.smearing_of`
     serial_correlation: float | None = None  # of neighbouring residuals, where it is clear
 

@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from plumbfit.arrays import Floats
+from plumbfit.core.exposure import FEW
 from plumbfit.core.ranks import Histogram, within
 from plumbfit.errors import InputError
 from plumbfit.formula.transform import Call, Learner, Scope, State, States, Transform, Unary
@@ -27,7 +28,10 @@ class GivenKnots(Unary):
 
 @dataclass(frozen=True)
 class LearnedKnots(Learner[Histogram]):
-    """Its state is the `knots`, ends included; until then, the ranges left to search."""
+    """Its state is the `knots`, ends included; until then, the ranges left to search.
+
+    It also has `rare` if one of the ends is the value of only one or two rows.
+    """
 
     argument: Transform
     key: str
@@ -53,12 +57,15 @@ class LearnedKnots(Learner[Histogram]):
         rows = state["rows"] if state else (len(summary),)
         count = self.inner if isinstance(self.inner, int) else 0
         below, past = np.divmod(np.arange(count + 2) * (int(rows[0]) - 1), count + 1)
-        ranks, which = np.unique(np.append(below, below + (past > 0)), return_inverse=True)
+        thirds = np.clip([FEW, int(rows[0]) - 1 - FEW], 0, int(rows[0]) - 1)  # from each end
+        ranks, which = np.unique([*thirds, *below, *(below + (past > 0))], return_inverse=True)
         lows, highs, ranks = summary.around(np.array(state["ranks"], int) if state else ranks)
         if (lows < highs).any():
             return {"rows": rows, "lows": (*lows,), "highs": (*highs,), "ranks": (*ranks,)}
-        lower, upper = lows[which].reshape(2, -1)
-        return {"knots": self._knots(lower + past / (count + 1) * (upper - lower))}
+        lower, upper = lows[which[2:]].reshape(2, -1)
+        learned = {"knots": self._knots(lower + past / (count + 1) * (upper - lower))}
+        is_rare = not self.ends and (lows[which[:2]] != lower[[0, -1]]).any()
+        return learned | {"rare": (1.0,)} if is_rare else learned
 
     def _knots(self, quantiles: Floats) -> tuple[float, ...]:
         low, high = self.ends or quantiles[[0, -1]].tolist()
