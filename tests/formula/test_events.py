@@ -117,3 +117,36 @@ def test_the_design_has_a_column_for_each_term(study, arrays):
     assert_allclose(np.linalg.lstsq(model.design(study), study.y)[0], model.coef)
     X, y = arrays
     assert (fit_arrays(X, y).design(X).to_numpy() == np.c_[np.ones(len(y)), X]).all()
+
+
+def test_each_term_decides_for_itself(study, rng, tmp_path, engine):
+    study["x"] = rng.normal(size=240)
+    model = fit(f"y ~ treated:{PERIOD} + x:{PERIOD}", study)
+    effects = [study.treated * (study.period == period) for period in OTHERS]
+    slopes = [study.x * (study.period == period) for period in range(-3, 3)]
+    assert_allclose(model.coef, least_squares(study.y, *effects, *slopes))
+    check_travels(model, study, tmp_path, engine)
+
+
+@pytest.mark.parametrize("controls", ["+ C(unit) + C(year)", "| unit + year"])
+@pytest.mark.parametrize("terms", [f"arm * {PERIOD}", f"arm:{PERIOD}", f"C(treated):{PERIOD}"])
+def test_the_plot_draws_the_gap_between_two_arms(study, terms, controls):
+    plot = pytest.importorskip("plumbfit.plot")
+    study = study.assign(arm=np.where(study.treated, "pill", "none"), year=study.period)
+    with quietly(DEPENDENT):
+        points = plot.event_study(fit(f"y ~ {terms} {controls}", study)).data[0]
+    assert list(points.x) == OTHERS
+    assert_allclose(points.y, effects_by_hand(study))
+
+
+@pytest.mark.parametrize("never", [-1, -1000, -np.inf])
+def test_staggered_starts(study, never):
+    plot = pytest.importorskip("plumbfit.plot")
+    since = (study.period + study.unit % 4 // 2).where(study.treated == 1, never)
+    with quietly(DEPENDENT):
+        model = fit("y ~ C(s, contr.treatment(-1)) | unit + period", study.assign(s=since))
+    points, times = plot.event_study(model).data[0], [*OTHERS, 3]
+    effects = (pd.get_dummies(study[name]).iloc[:, 1:] for name in ("unit", "period"))
+    expected = least_squares(study.y, *effects, *(since == time for time in times))
+    assert list(points.x) == times
+    assert_allclose(points.y, expected[-6:])

@@ -70,12 +70,8 @@ def fit(
     driscoll_kraay: Annotated[
         int | None, Option(help="Driscoll-Kraay errors with this many lags.", metavar="LAGS")
     ] = None,
-    order: Annotated[
-        str | None, Option(help="The column of times, which orders the rows.", metavar="COLUMN")
-    ] = None,
-    panel: Annotated[
-        str | None, Option(help="The column of units that each have a series.", metavar="COLUMN")
-    ] = None,
+    order: options.Order = None,
+    panel: options.Panel = None,
     l2: Annotated[float, Option(help="The ridge penalty.")] = 0.0,
     l1: Annotated[float, Option(help="The lasso penalty.")] = 0.0,
     positive: Annotated[bool, Option("--positive", help="Allow no negative slope.")] = False,

@@ -28,6 +28,8 @@ def lab(
     ] = None,
     weights: options.Weights = None,
     where: options.Where = None,
+    order: options.Order = None,
+    panel: options.Panel = None,
     seed: Annotated[int, Option(help="For SGD and random search.")] = 0,
     na: options.Missing = None,
 ) -> None:
@@ -35,7 +37,15 @@ def lab(
     protect(files.listed, output)
     chosen = _split(terms[0]) if terms and len(terms) == 1 else terms or None
     page = plumbfit.lab(
-        formula, files, terms=chosen, weights=weights, where=where, na=na, seed=seed
+        formula,
+        files,
+        terms=chosen,
+        weights=weights,
+        where=where,
+        order=order,
+        panel=panel,
+        na=na,
+        seed=seed,
     )
     if str(output) == "-":
         sys.stdout.buffer.write(page.html.encode())

@@ -40,6 +40,12 @@ Moments = Annotated[
         "The file remembers --moments.",
     ),
 ]
+Order = Annotated[
+    str | None, Option(help="The column of times, which orders the rows.", metavar="COLUMN")
+]
+Panel = Annotated[
+    str | None, Option(help="The column of units that each have a series.", metavar="COLUMN")
+]
 Weights = Annotated[
     str | None,
     Option(help='The column of weights, or an expression such as "1 / sd^2".', metavar="COLUMN"),

@@ -53,7 +53,7 @@ class Design:
     readings: Mapping[Use, Reading]
     states: States
     flags: frozenset[str]  # true/false columns, which may be coded as categories
-    references: frozenset[str]  # categories whose baseline is left out, even where R would keep it
+    references: frozenset[str]  # terms that leave out a baseline, even where R would keep it
 
     @classmethod
     def of(cls, formula: Formula, readings: Mapping[Use, Reading], states: States) -> Self:

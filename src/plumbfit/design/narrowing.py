@@ -13,12 +13,8 @@ from plumbfit.errors import InputError
 from plumbfit.formula.coding import TARGET, Piece
 from plumbfit.formula.expressions import pi_as_column
 from plumbfit.formula.grammar import parse
-from plumbfit.formula.terms import Factor, Formula, Term
+from plumbfit.formula.terms import Factor, Formula, Term, name_of
 from plumbfit.sources.names import in_formula
-
-
-def name_of(term: Term) -> str:
-    return ":".join(factor.name for factor in term)
 
 
 def parts_of(inputs: FormulaInputs) -> list[frozenset[int]]:

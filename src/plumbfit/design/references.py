@@ -10,29 +10,24 @@ import numpy as np
 
 from plumbfit.core.moments import Moments
 from plumbfit.formula.coding import Key
-from plumbfit.formula.terms import Formula
+from plumbfit.formula.terms import Formula, name_of
 
 
 def possible_references(
     formula: Formula, categories: Collection[str], flags: frozenset[str]
 ) -> frozenset[str]:
-    """Categories with a named baseline that are only ever multiplied: by numbers, or by flags."""
-
-    def suits(others: set[str]) -> bool:
-        return (
-            bool(others)
-            and others.isdisjoint(categories)
-            and (others <= flags or not others & flags)
-        )
-
-    named = (name for name, factor in formula.factors.items() if factor.baseline is not None)
-    return frozenset(name for name in named if all(map(suits, _multipliers(formula, name))))
+    """Terms in which numbers, or else flags, multiply a category with a named baseline."""
+    return frozenset(
+        term
+        for term, others in _multipliers(formula).items()
+        if others.isdisjoint(categories) and (others <= flags or not others & flags)
+    )
 
 
 def borne_out(
     references: frozenset[str], formula: Formula, keys: Sequence[Key], moments: Moments
 ) -> frozenset[str]:
-    """Those with a term in which the rest is only ever 0 or 1."""
+    """Those whose multiplier is only ever 0 or 1."""
 
     def is_indicator(others: set[str]) -> bool:
         column = keys.index(Key(tuple((name, 0) for name in sorted(others))))
@@ -46,9 +41,15 @@ def borne_out(
         )
         return bool(np.isclose(variance, mean * (1 - mean), rtol=1e-9, atol=1e-15 * high))
 
-    return frozenset(n for n in references if any(map(is_indicator, _multipliers(formula, n))))
+    multipliers = _multipliers(formula).items()
+    return frozenset(t for t, others in multipliers if t in references and is_indicator(others))
 
 
-def _multipliers(formula: Formula, category: str) -> list[set[str]]:
-    terms = ({factor.name for factor in term} for term in formula.terms)
-    return [names - {category} for names in terms if category in names]
+def _multipliers(formula: Formula) -> dict[str, set[str]]:
+    """For each term that multiplies one such category, which has no term of its own, the rest."""
+    found = {}
+    for term in formula.terms:
+        named = [factor for factor in term if factor.baseline is not None]
+        if len(named) == 1 and (named[0],) not in formula.terms:
+            found[name_of(term)] = {factor.name for factor in term} - {named[0].name}
+    return found

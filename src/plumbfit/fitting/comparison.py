@@ -46,6 +46,9 @@ def compare(
     solvers: Solvers | None = None,
     *,
     weights: Role | None = None,
+    where: str | None = None,
+    order: str | None = None,
+    panel: str | None = None,
     l2: float = 0.0,
     intercept: bool = True,
     na: Missing | None = None,
@@ -59,11 +62,14 @@ def compare(
         data: As for `fit`, but it must be possible to read it again. Or the array y.
         solvers: Names or instances, in a list or in a dict by label. By default, all five.
         weights: As for `fit`.
+        where: As for `fit`.
+        order: Each row's time, for lags.
+        panel: Each row's unit, for lags.
         l2: The ridge penalty.
         intercept: With arrays, whether to fit one.
         na: As for `fit`.
     """
-    roles = Roles(weights)
+    roles = Roles(weights, order=order, panel=panel, where=where)
     problem, objective = problem_of(
         formula, data, roles, intercept, Penalty(l2), na, "Comparing solvers"
     )

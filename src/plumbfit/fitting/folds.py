@@ -1,10 +1,10 @@
 """A table's rows in folds, from one pass: a fold is a set of moments."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import accumulate
-from typing import TypeAlias
+from itertools import accumulate, pairwise
+from typing import TypeAlias, cast
 
 import numpy as np
 
@@ -60,37 +60,46 @@ class Folding:
             raise InputError(f"{self.count} folds in time need more than {self.count} rows.")
         return np.unique(np.sort(times)[len(times) - 1 - size * np.arange(1, self.count + 1)])
 
-    def folds(self, parts: Sequence[Moments], intercept: bool) -> list[Fold]:
-        if len(parts) < 2 + self.in_time:
-            raise InputError(
-                "Folds in time need rows at three times or more, in fair numbers. Pass more folds."
-                if self.in_time
-                else "Cross-validation needs rows in at least two folds."
-            )
+    def folds(
+        self, parts: Sequence[Moments], intercept: bool, gaps: Collection[int] = ()
+    ) -> list[Fold]:
+        """In time, the parts that are `gaps` are never predicted, nor fitted for the next part."""
         if not self.in_time:
+            if len(parts) < 2:
+                raise InputError("Cross-validation needs rows in at least two folds.")
             return folds_of(parts, intercept)
-        pairs = zip(accumulate(parts[:-1]), parts[1:], strict=True)
-        return [Fold(*(LeastSquares(side, intercept, Penalty()) for side in p)) for p in pairs]
+        kept = [k for k in range(len(parts)) if k not in gaps]
+        totals = list(accumulate(parts[:-1]))
+        tested = [(totals[last], parts[k]) for last, k in pairwise(kept)]
+        if len(tested) < 2:
+            raise InputError(
+                "Each fold in time must be longer than the target's lead. Pass fewer folds."
+                if gaps
+                else "Folds in time need rows at three times or more, in fair numbers. Pass more "
+                "folds."
+            )
+        return [Fold(*(LeastSquares(side, intercept, Penalty()) for side in p)) for p in tested]
 
     def read(self, table: FormulaTable) -> tuple[FormulaInputs, Tally, list[Fold]]:
         """The inputs and the tally of all the rows, and the folds."""
         label: Callable[[RoleColumns, Batch], Labels] | None = None
+        gap = max(table.formula.horizon - 1, 0) if self.in_time else 0
         if self.in_time:
             table.reader.require_rereadable("Cutting time into folds")
-            label = partial(
-                _by_time, self.cuts(np.concatenate(table.scan(_times, list.__add__)[1]))
-            )
+            cuts = self.cuts(times := np.concatenate(table.scan(_times, list.__add__)[1]))
+            label = partial(_by_time, _with_gaps(cuts, times, gap) if gap else cuts)
         elif self.count:
             table.reader.require_fixed_order("Dealing the rows into folds")
             label = partial(_in_turn, self.count)
         elif self.ids is not None:
             label = _by_id
         design, piles = table.scan(partial(_fold_tallies, label), _add_tallies)
-        names = [None, *range(MOST_FOLDS + 1)] if self.in_time else piles
-        tallies = [piles[name].total() for name in names if name in piles]
-        inputs = table.inputs(design, whole := reduce(Tally.__add__, tallies))
-        parts = [tally.arranged(inputs.keys) for tally in tallies if tally.moments.n]
-        return inputs, whole, self.folds(parts, inputs.intercept)
+        names = [None, *range(2 * MOST_FOLDS + 1)] if self.in_time else piles
+        tallies = {name: piles[name].total() for name in names if name in piles}
+        inputs = table.inputs(design, whole := reduce(Tally.__add__, tallies.values()))
+        parts = {name: t.arranged(inputs.keys) for name, t in tallies.items() if t.moments.n}
+        gaps = [k for k, name in enumerate(parts) if gap and cast(int, name) % 2]
+        return inputs, whole, self.folds(list(parts.values()), inputs.intercept, gaps)
 
 
 def require_few(count: int) -> None:
@@ -109,6 +118,13 @@ def pooled(fold_mse: Floats, folds: Sequence[Fold]) -> Floats:
 def by_time(cuts: Floats, times: Floats) -> Labels:
     codes = np.where(np.isnan(times), -1, np.searchsorted(cuts, times))
     return Labels(codes, np.arange(len(cuts) + 1))
+
+
+def _with_gaps(cuts: Floats, times: Floats, gap: int) -> Floats:
+    """After each cut, another for the times at which some earlier target is still to come."""
+    distinct = np.unique(times)
+    ends = distinct.take(np.searchsorted(distinct, cuts) + gap, mode="clip")
+    return np.column_stack([cuts, np.minimum(ends, np.append(cuts[1:], np.inf))]).ravel()
 
 
 def _times(design: Design, roles: RoleColumns, batch: Batch) -> list[Floats]:

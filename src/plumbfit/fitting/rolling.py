@@ -62,7 +62,8 @@ def fit_rolling(
         se: Whether to add a column se_<term> for each term.
         r2: Whether to add the column fit_r2.
         predictions: Whether to add the column fit_predicted: each row's target by the fit before
-            its own, which has only earlier rows. The row's own target may be missing.
+            its own, which has only earlier rows; for a target that leads by k steps, the fit k rows
+            back. The row's own target may be missing.
         na: The cells that mean missing, in place of the defaults.
     """
     length, fading = _length(window, min_rows), _half_life(half_life)
@@ -89,7 +90,7 @@ def fit_rolling(
     sequence, runs = whole.sequence()
     times = whole.times[sequence] if duration and whole.times is not None else None
     starts, stops, unfilled = _bounds(runs, length, times)
-    earlier = _earlier(stops) if predictions else None
+    earlier = _earlier(stops, many.table.formula.horizon) if predictions else None
     complete = None if whole.complete.all() else whole.complete[sequence]
     if complete is not None:
         before = np.append(0, np.cumsum(complete))
@@ -168,9 +169,9 @@ def _bounds(
     return length.starts(times, firsts) if length else firsts, stops, False
 
 
-def _earlier(stops: Integers) -> Integers:
-    """For each row, the last whose window stops short of it."""
-    return np.searchsorted(stops, np.arange(len(stops)), "right") - 1
+def _earlier(stops: Integers, horizon: int) -> Integers:
+    """For each row, the last whose window stops short of it, and has no target from after it."""
+    return np.searchsorted(stops, np.arange(len(stops)) - max(horizon - 1, 0), "right") - 1
 
 
 def _half_lives(

@@ -15,7 +15,7 @@ from enum import Enum
 from typing import NamedTuple, TypeAlias
 
 from plumbfit.errors import InputError
-from plumbfit.formula.terms import Factor, Term
+from plumbfit.formula.terms import Factor, Term, name_of
 from plumbfit.formula.transform import States
 from plumbfit.formula.transforms.categories import SumCoded
 from plumbfit.sources.columns.kinds import Level
@@ -152,15 +152,14 @@ def coding_of(
 ) -> Coding:
     """A flag is a category whose one contrast is the flag itself, as a number.
 
-    A term with one of `references` has only contrasts, whatever the other terms span.
+    A term among `references` has only contrasts, whatever the other terms span.
     """
     spanned, pieces = {frozenset[Coded]()} if intercept else set(), []
     for term in terms:
-        span = _span(term, categories | flags)
-        span = span if references.isdisjoint(factor.name for factor in term) else span[:1]
+        name, span = name_of(term), _span(term, categories | flags)
+        span = span[:1] if name in references else span
         new = [piece for piece in span if frozenset(piece) not in spanned]
         spanned.update(map(frozenset, new))
-        name = ":".join(factor.name for factor in term)
         pieces += [
             (name, tuple(_as_number(part, flags) for part in piece)) for piece in _joined(new)
         ]

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from plumbfit.core.moments import TERM_LIMIT
 from plumbfit.errors import InputError
 from plumbfit.formula.expressions import MOST_NESTING, QUOTED, parse_expression
-from plumbfit.formula.terms import Factor, Formula, Term, width_of, without_offsets
+from plumbfit.formula.terms import Factor, Formula, Term, name_of, width_of, without_offsets
 from plumbfit.formula.transforms.offsets import Offset
 from plumbfit.sources.columns.kinds import Need
 
@@ -134,7 +134,7 @@ def _effects(tokens: list[_Token]) -> dict[str, Term]:
         raise InputError(
             f"The formula absorbs more than {MOST_EFFECTS} effects, which is the limit."
         )
-    return {_name(term): term for term in _distinct(terms).values()}
+    return {name_of(term): term for term in _distinct(terms).values()}
 
 
 def _require_apart(
@@ -150,7 +150,7 @@ def _require_apart(
         for key, term in _distinct(terms).items():
             if seen.setdefault(key, kind) != kind:
                 raise InputError(
-                    f"{_name(term)} is both {seen[key]} and {kind}. Write it once: the terms "
+                    f"{name_of(term)} is both {seen[key]} and {kind}. Write it once: the terms "
                     "before the | are their own instruments."
                 )
 
@@ -259,7 +259,7 @@ class _Expansion:
                 terms |= {key: term for key, term in more.items() if key not in terms}
             else:
                 self.absent += [
-                    _name(t) for key, t in more.items() if terms.pop(key, None) is None and t
+                    name_of(t) for key, t in more.items() if terms.pop(key, None) is None and t
                 ]
             _require_few(len(terms) - 1, TERM_LIMIT)
             if self._next == closing:
@@ -349,10 +349,6 @@ def _distinct(terms: Iterable[Term]) -> _Terms:
     return distinct
 
 
-def _name(term: Term) -> str:
-    return ":".join(factor.name for factor in term)
-
-
 def _constant(number: str) -> InputError:
     return InputError(
         f"A term has the constant {number[:20]} in it. Outside a function, operators join terms: "
@@ -361,7 +357,7 @@ def _constant(number: str) -> InputError:
 
 
 def _power_of_one(base: _Terms, exponent: str) -> InputError:
-    name = _name(next(iter(base.values())))
+    name = name_of(next(iter(base.values())))
     return InputError(
         f"Outside a function, {name} times itself is just {name}. For a power, write "
         f"I({name}**{exponent})."

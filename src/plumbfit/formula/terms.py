@@ -55,6 +55,10 @@ class Factor:
 Term: TypeAlias = tuple[Factor, ...]
 
 
+def name_of(term: Term) -> str:
+    return ":".join(factor.name for factor in term)
+
+
 def width_of(term: Term) -> int:
     """Its columns, counting each category as one."""
     return math.prod(len(factor.transform.suffixes) for factor in term)
@@ -92,7 +96,7 @@ class Formula:
 
     @cached_property
     def endogenous_names(self) -> set[str]:
-        return {":".join(factor.name for factor in term) for term in self.endogenous}
+        return set(map(name_of, self.endogenous))
 
     def structural(self) -> "Formula":
         """Without the instruments, which predictions do not need."""
@@ -135,6 +139,11 @@ class Formula:
         is_lagged = any(isinstance(transform, Lag) for transform in self.transforms)
         whole = (f.transform for f in self.all_factors if is_lagged)
         return list(dict.fromkeys(reach for t in whole for reach in t.reaches() if reach.back))
+
+    @property
+    def horizon(self) -> int:
+        """How many steps of time after its row the target becomes known."""
+        return max([0, *(-reach.back for reach in self.target.transform.reaches())])
 
     @cached_property
     def computed_columns(self) -> int:

@@ -7,12 +7,17 @@ from plumbfit.checks import check_number
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.errors import InputError
 from plumbfit.model import Model, estimate_of
+from plumbfit.sources.columns.kinds import Level
 from plumbfit.sources.names import listing
 from plumbfit.views import style
 from plumbfit.views.sample import require_model
 from plumbfit.views.style import BLUE, GREY, Chart, label
 
 _MOST_TICKS = 25
+_NO_TERM = (
+    "An event study needs a term with one coefficient for each period, such as "
+    "treated:C(period, contr.treatment(-1))."
+)
 
 
 def event_study(model: Model, *, term: str | None = None, level: float = 0.95) -> go.Figure:
@@ -28,21 +33,23 @@ def event_study(model: Model, *, term: str | None = None, level: float = 0.95) -
     estimate, inputs = estimate_of(model), estimate_of(model).inputs
     if not isinstance(inputs, FormulaInputs):
         raise InputError("An event study needs a model with a formula.")
-    term = _chosen(inputs, term)
-    (category,) = inputs.factors[term] & inputs.categories
+    term, category, columns = _chosen(inputs, term)
     periods, baseline = inputs.levels[category], inputs.design.baselines(inputs.levels)[category]
-    columns = {c.key.levels[0][1]: c.name for c in inputs.columns if c.term == term}
     places = {period: model.terms.index(name) for period, name in columns.items()}
     known = [
         period for period in periods if period in places and np.isfinite(model.coef[places[period]])
     ]
+    if not known:
+        raise InputError(f"The other terms determine {term}, so it has no effects to draw.")
     if baseline in known:
         raise InputError(
             f"{term} has a coefficient for every period, so there is no baseline. Write the period "
             "as C(period, contr.treatment(-1)), and add the effects of the units or the treated."
         )
     chosen = [places[period] for period in known]
-    is_number = all(type(period) in (int, float) for period in periods)
+    absent = [period for period in periods if period not in known and period != baseline]
+    if is_number := all(type(period) in (int, float) for period in (baseline, *known)):
+        periods = [period for period in periods if period not in absent]
     x = {period: period if is_number else k for k, period in enumerate(periods)}
 
     across = inputs.design.categories[category]
@@ -65,7 +72,7 @@ def event_study(model: Model, *, term: str | None = None, level: float = 0.95) -
         notes = [f"Bars are {100 * level:g}% intervals ({estimate.covariance.label})."]
         if np.isnan(reach).any():
             notes.append("A point without a bar has no standard error; the summary says why.")
-    if absent := [period for period in periods if period not in known and period != baseline]:
+    if absent:
         notes.append(f"There is no estimate for {listing(absent)}, which the fit also holds at 0.")
     figure.add_scatter(
         x=[x[baseline]],
@@ -84,23 +91,34 @@ def event_study(model: Model, *, term: str | None = None, level: float = 0.95) -
     return Chart(figure, f"Event study for {model.target}", [f"{term}.", *notes]).titled()
 
 
-def _chosen(inputs: FormulaInputs, term: str | None) -> str:
-    """By default, the one with a named baseline; of several, the one that is an interaction."""
-    design, found = inputs.design, {}
+def _chosen(inputs: FormulaInputs, term: str | None) -> tuple[str, str, dict[Level, str]]:
+    """A term, its category of periods, and each period's column.
+
+    By default, the one with a named baseline; of several, the one that is an interaction.
+    """
+    found, ranks = {}, dict[str, tuple[bool, bool]]()
     for name, factors in inputs.factors.items():
-        columns = [column.key for column in inputs.columns if column.term == name]
-        categories = factors & inputs.categories
-        is_single = len({key.numbers for key in columns}) == 1 and all(k.levels for k in columns)
-        if len(categories) == 1 and is_single:
-            found[name] = design.categories[min(categories)].baseline is not None, len(factors) > 1
-    best = [name for name, rank in found.items() if rank == max(found.values())]
+        for category in sorted(factors & inputs.categories):
+            if columns := _by_period(inputs, name, category):
+                is_named = inputs.design.categories[category].baseline is not None
+                rank = is_named, len(factors) > 1
+                if name not in found or rank > ranks[name]:
+                    found[name], ranks[name] = (name, category, columns), rank
+    best = [name for name, rank in ranks.items() if rank == max(ranks.values())]
     if term is None and len(best) == 1:
-        return best[0]
+        return found[best[0]]
     if term in found:
-        return term
-    if not found:
-        raise InputError(
-            "An event study needs a term with one coefficient for each period, such as "
-            "treated:C(period, contr.treatment(-1))."
-        )
-    raise InputError(f"Say which term to draw, with term=: {listing(found)}.")
+        return found[term]
+    raise InputError(
+        f"Say which term to draw, with term=: {listing(found)}." if found else _NO_TERM
+    )
+
+
+def _by_period(inputs: FormulaInputs, term: str, category: str) -> dict[Level, str]:
+    """Empty unless all the term's columns have one multiplier: a number, or one arm of two."""
+    count = len(inputs.factors[term] & inputs.categories)
+    columns = [c for c in inputs.columns if c.term == term and len(c.key.levels) == count]
+    multipliers = {
+        (c.key.numbers, *(pair for pair in c.key.levels if pair[0] != category)) for c in columns
+    }
+    return {dict(c.key.levels)[category]: c.name for c in columns} if len(multipliers) == 1 else {}

@@ -29,6 +29,8 @@ def lab(
     terms: Sequence[str] | None = None,
     weights: Role | None = None,
     where: str | None = None,
+    order: str | None = None,
+    panel: str | None = None,
     intercept: bool = True,
     na: Missing | None = None,
     seed: int = 0,
@@ -42,12 +44,14 @@ def lab(
         terms: The one or two coefficients that move. The rest are held at the optimum.
         weights: As for `fit`.
         where: As for `fit`.
+        order: Each row's time, for lags.
+        panel: Each row's unit, for lags.
         intercept: With arrays, whether to fit one.
         na: As for `fit`.
         seed: For SGD and random search.
     """
     check_count("seed", seed, 0)
-    roles = Roles(weights, where=where)
+    roles = Roles(weights, order=order, panel=panel, where=where)
     model = problem_of(formula, data, roles, intercept, Penalty(), na, "The lab")[0].fit(None)
     axes = choose_axes(model.objective, model.terms, terms)
     whole = Landscape.of(model.objective, model.terms, axes)
