@@ -8,6 +8,7 @@ import pytest
 from formulaic import model_matrix
 from numpy.testing import assert_allclose
 from oracles import REFERENCE
+from scipy import stats
 
 import plumbfit
 from plumbfit import InputError, PlumbfitWarning, UnavailableError, fit, select
@@ -247,3 +248,18 @@ def test_the_chosen_model_withholds_p_values_everywhere(tmp_path):
 def test_bad_requests_to_select(formula, options, message):
     with pytest.raises(InputError, match=message):
         select(formula, mixed(0, rows=20), **options)
+
+
+def test_prediction_intervals_pay_for_the_columns_that_were_tried(rng, tmp_path):
+    X = rng.standard_normal((40, 12))
+    table = pd.DataFrame(X).add_prefix("x").assign(y=X[:, 0] + rng.standard_normal(40))
+    found = select("y ~ .", table, "forward")
+    plain = fit(found.formula, table)
+    design, spare = plain.design(table).to_numpy(), 40 - 13
+    rss, leverage = np.sum(plain.residuals(table) ** 2), np.diag(design @ np.linalg.pinv(design))
+    half = stats.t.ppf(0.975, spare) * np.sqrt(rss / spare + rss / plain.df_resid * leverage)
+    found.model.save(tmp_path / "model.json")
+    for model in (found.model, plumbfit.load(tmp_path / "model.json")):
+        assert_allclose(model.interval(table)["upper"], plain.predict(table) + half)
+    with pytest.raises(UnavailableError, match="were selected"):
+        select("y ~ .", table[:12], "forward", "cv").model.interval(table)

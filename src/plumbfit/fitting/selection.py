@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias, cast, get_args
 
 import numpy as np
 import polars as pl
@@ -14,11 +14,12 @@ from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.projection import Projection
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.formula_table import FormulaTable
-from plumbfit.design.narrowing import name_of, narrowed, parts_of
+from plumbfit.design.narrowing import narrowed, parts_of
 from plumbfit.design.roles import Role, Roles, Timing
 from plumbfit.errors import InputError, warn
 from plumbfit.fitting.folds import Folding, Folds, pooled
 from plumbfit.fitting.from_formula import formula_problem
+from plumbfit.formula.terms import name_of
 from plumbfit.model import Model, estimate_of
 from plumbfit.output import printable
 from plumbfit.solvers import subsets
@@ -44,13 +45,18 @@ class Selection:
     table: pl.DataFrame
     model: Model
 
+    @property
+    def formula(self) -> str:
+        """The chosen one, to fit to other rows."""
+        return cast(FormulaInputs, estimate_of(self.model).inputs).design.formula.text
+
     def summary(self) -> Text:
         criterion, rows = self.table.columns[-1], self.table.rows()
         figures = [[str(size), f"{rss:.7g}", f"{value:.7g}"] for size, _, rss, value in rows]
         terms = ["terms", *(printable(", ".join(row[1])) for row in rows)]
         lines = zip(aligned([["size", "rss", criterion], *figures]), terms, strict=True)
-        title = printable(estimate_of(self.model).inputs.title)
-        return Text("\n".join([*map("  ".join, lines), "", f"Chosen by {criterion}: {title}"]))
+        verdict = f"Chosen by {criterion}: {printable(self.formula)}"
+        return Text("\n".join([*map("  ".join, lines), "", verdict]))
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -78,7 +84,7 @@ def select(
 
     A category moves whole, and an interaction needs its parts. All the subsets are fitted to the
     same rows, those that are complete in every term. The chosen model withholds its standard
-    errors and tests, as the choice has biased them.
+    errors and tests, as the choice has biased them. Its prediction intervals allow for the choice.
 
     Args:
         formula: With every term that may be chosen, such as "price ~ .".
@@ -139,7 +145,9 @@ def select(
         "rss": [subset.unexplained * total for subset in path[1:]],
         criterion: values[1:],
     }
-    return Selection(pl.DataFrame(columns), Model(replace(estimate_of(model), selected=True)))
+    passed_over = int(objective.factor.rank - model.rank)
+    estimate = replace(estimate_of(model), selected=True, passed_over=passed_over)
+    return Selection(pl.DataFrame(columns), Model(estimate))
 
 
 def _require_few_terms(count: int, method: Method) -> None:

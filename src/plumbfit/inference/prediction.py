@@ -146,8 +146,12 @@ class Interval:
         estimate.refuse_effects("An interval")
         if kind == "prediction":
             estimate.refuse_instruments("A prediction interval")
-        reach = t_quantile(level, math.nan if estimate.refusal else estimate.df_errors)
-        projection = estimate.require("An interval", errors=True)
+        # A new row's noise can be told after selection, if every column that was tried is paid for.
+        spare = max(estimate.df_resid - estimate.passed_over, 0) if estimate.selected else 0
+        is_paid_for = kind == "prediction" and spare > 0
+        df = math.nan if estimate.refusal else spare or estimate.df_errors
+        reach = t_quantile(level, df)
+        projection = estimate.require("An interval", errors=not is_paid_for)
         whitening = projection.whitening
         unsupported = list(estimate.covariance.unsupported)
         sigma, spread, classical = 0.0, None, None
@@ -156,6 +160,8 @@ class Interval:
             if noise == "auto" and (estimate.covariance.is_robust or estimate.noise.uneven):
                 spread = estimate.noise.spread
                 sigma = spread.sigma_given(sigma) if spread else sigma
+            if is_paid_for:
+                sigma *= math.sqrt(estimate.df_resid / spare)
             if unsupported:  # the noise is most of such an interval, and is known
                 classical = whitening.mixed(math.sqrt(estimate.mean_square))
         errors = whitening.mixed(estimate.whitened_root)

@@ -248,6 +248,7 @@ def _refit(
         provenance=provenance,
         timing=sides[0].timing.merged(sides[-1].timing),
         selected=any(side.selected for side in sides),
+        passed_over=max(side.passed_over for side in sides),
     )
 
 
