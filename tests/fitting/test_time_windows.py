@@ -13,6 +13,7 @@ import plumbfit
 from plumbfit import InputError, fit, fit_rolling
 
 TERMS = ["Intercept", "x", "z"]
+ERRORS = [f"se_{term}" for term in TERMS]
 DROPPED = "Dropped"
 
 
@@ -76,6 +77,14 @@ def test_a_window_ends_to_the_nanosecond_and_with_the_month():
     assert fit_rolling("y ~ 1", table, "1mo", order="t")["fit_n"].to_list() == [1, 2, 3, 3]
 
 
+def fading_errors(X, y, faded, weights):
+    """The estimate is `shares` @ y, and a row's noise has variance σ²·faded/weights."""
+    shares = np.linalg.solve(X.T @ (X * weights[:, None]), X.T * weights)
+    freedom = faded @ (1 - np.einsum("ij,ji->i", X, shares))
+    variance = weights @ np.square(y - X @ (shares @ y)) / freedom
+    return np.sqrt(variance * np.square(shares) @ (faded / weights))
+
+
 @pytest.mark.parametrize("half_life", [12.5, "10d"])
 @pytest.mark.parametrize("weights", [None, "w"])
 def test_half_life(rng, half_life, weights):
@@ -95,16 +104,41 @@ def test_half_life(rng, half_life, weights):
         assert_allclose(fits[TERMS].row(k), coef, rtol=1e-10)
     with quietly(DROPPED):
         model = fit("y ~ x + z", rows, weights=all_weights)
-    faded = faded[rows["y"].is_not_nan()]
-    effective = faded.sum() ** 2 / np.square(faded).sum()
-    assert_allclose(fits["se_x"][-1], model.se[1] * np.sqrt(model.df_resid / (effective - 3)))
+    known = rows["y"].is_not_nan().to_numpy()
+    X = np.c_[np.ones(len(rows)), rows["x", "z"]][known]
+    errors = fading_errors(X, rows["y"].to_numpy()[known], faded[known], all_weights[known])
+    assert_allclose(fits[ERRORS].row(-1), errors, rtol=1e-10)
     assert_allclose(fits["fit_r2"][-1], model.r2)
 
 
 def test_errors_with_a_half_life_are_the_size_of_the_estimates_scatter(rng):
-    x, y = rng.standard_normal((2, 100_000))
-    fits = fit_rolling("y ~ x", {"x": x, "y": y}, half_life=30, se=True)[500:]
-    assert fits["se_x"].mean() == pytest.approx(fits["x"].std(), rel=0.06)
+    g, t = np.divmod(np.arange(1_000_000), 100)
+    table = {"g": g, "t": t, "new": t > 96, "old": t < 40, "y": rng.standard_normal(len(t))}
+    fits = fit_rolling("y ~ t + I(new * 1) + I(old * 1)", table, half_life=8, by="g", se=True)
+    coef, errors = np.split(fits[99::100, 3:].to_numpy(), 2, axis=1)
+    assert_allclose(np.sqrt(np.square(errors).mean(axis=0)), coef.std(axis=0), rtol=0.03)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ 0 + x + z", "y ~ x + I(2 * x) + z"])
+def test_errors_with_a_half_life_in_any_units_and_with_any_past(rng, formula):
+    x, z, y = rng.standard_normal((3, 4000))
+    x[5], z[:900] = 1e100, z[:900] * 1e-90
+    x[2000:] += 50
+    table = {"x": x * 1e100, "z": z * 1e-100, "y": y}
+    fits = fit_rolling(formula, table, half_life=3, se=True)
+    X, faded = np.c_[np.ones(4000), x, z], 0.5 ** (np.arange(500)[::-1] / 3)
+    first = int("0" in formula)
+    for stop in 3000, 4000:
+        rows = slice(stop - 500, stop)
+        errors = fading_errors(X[rows, first:], y[rows], faded, faded) * [1, 1e-100, 1e100][first:]
+        assert_allclose(fits[ERRORS[first:]].row(stop - 1), errors, rtol=1e-10)
+
+
+def test_errors_that_never_fade_are_those_of_a_fresh_fit(rng):
+    table = series(rng).drop_nans()
+    fits = fit_rolling("y ~ x + z", table, half_life=1e300, weights="w", se=True)
+    assert_allclose(fits[ERRORS].row(-1), fit("y ~ x + z", table, weights="w").se, rtol=1e-12)
+    assert fits["se_x"][:3].is_nan().all()
 
 
 @pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ 0 + x + z"])
@@ -131,7 +165,11 @@ def test_a_long_series_leaves_no_trace_of_its_past(rng, formula):
 def test_a_column_that_has_faded_is_right_or_left_out(rng):
     x, y = rng.standard_normal((2, 6000))
     z = (np.arange(6000) == 5) * 1.0
-    fits = fit_rolling("y ~ x + z", {"x": x, "y": y, "z": z}, half_life=3)[10:]
+    fits = fit_rolling("y ~ x + z", {"x": x, "y": y, "z": z}, half_life=3, se=True)[10:]
+    # One row fixes z's coefficient, however faded, so its error is at least the noise.
+    assert fits["se_z"][:1000].is_finite().all()
+    assert (fits["se_z"].fill_nan(np.inf) > fits["se_Intercept"])[:2000].all()
+    assert fits["se_x"].is_finite().all()
     expected = y[5] - fits["Intercept"] - fits["x"] * x[5]
     assert_allclose(fits["z"][:2000], expected[:2000], rtol=1e-9)
     assert ((fits["z"] - expected).abs().fill_nan(0) < 1e-9).all()

@@ -63,9 +63,11 @@ def solve_fading(
     def solve(span: slice) -> None:
         part = windows._replace(starts=windows.starts[span], stops=windows.stops[span])
         squares, extremes = (np.empty((len(part.starts), width)) for width in (size, 2))
-        sums, lanes = _new_sums(size, 1), new_lanes(wanted.intercept, tolerances_of(size, float32))
-        work = sums, sums.frame.copy(), lanes
-        decay.solve_fading(part, half_lives, squares, extremes, *work, fits, span.start)
+        sums, tolerances = _new_sums(size, 1), tolerances_of(size, float32)
+        lanes = new_lanes(wanted.intercept, tolerances, sandwich=wanted.errors)
+        meat = sums.head if wanted.errors else sums.head[:0]
+        work = decay.Work(sums.frame.copy(), meat, sums.frame.copy())
+        decay.solve_fading(part, half_lives, squares, extremes, sums, work, lanes, fits, span.start)
         few = np.flatnonzero(squares[:, 0] < size * extremes[:, 1])  # rows that have much weight
         few = few[may_be_uneven(*extremes[few].T)]
         frames = np.ones((len(few), HIGH + 1, 1))

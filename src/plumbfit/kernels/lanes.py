@@ -26,6 +26,10 @@ WIDTH = _REGISTERS * LANES
 # The rows of `Lanes.columns`, after SHIFT and SCALE. The first three are as in `kernels.factor`.
 _PIVOT, _ROUNDING, _BOUND, _PROBE, _VARIANCE = range(2, 7)
 _LARGEST = sys.float_info.max
+_LEAST_FREEDOM = 1e-6  # any less may be the rounding of a difference
+
+FORGOTTEN = 2.0**-800
+"""A sum of squares whose products are about to underflow."""
 
 OUT_OF_RANGE = -2
 """In place of the rank of a fit with a coefficient that float64 cannot hold."""
@@ -64,6 +68,7 @@ class Lanes(NamedTuple):
     scaled: bool  # whether any scale may be other than one
     tolerances: Floats
     matrix: Floats  # the upper triangle of the sums, which becomes D and Lᵀ
+    meat: Floats  # that of a sandwich, likewise; or empty, for classical errors
     columns: Floats  # here the shifts are in scaled units
     fit: Floats  # one double-double row
     counts: Floats  # of each fit's rows
@@ -71,14 +76,19 @@ class Lanes(NamedTuple):
 
 
 def new_lanes(
-    intercept: bool, tolerances: Floats, scaled: bool = True, unrolled: Unrolled = ()
+    intercept: bool,
+    tolerances: Floats,
+    scaled: bool = True,
+    unrolled: Unrolled = (),
+    sandwich: bool = False,
 ) -> Lanes:
     size = len(tolerances)
     matrix = aligned_zeros(2 * size, size * WIDTH).reshape(2, size, -1)
+    meat = aligned_zeros(2 * size, size * WIDTH).reshape(2, size, -1) if sandwich else matrix[:0]
     columns = aligned_zeros(_VARIANCE + 1, size * WIDTH)
     fit = aligned_zeros(2, size * WIDTH).reshape(2, 1, -1)
     counts, spare = np.zeros((2, WIDTH))
-    return Lanes(unrolled, intercept, scaled, tolerances, matrix, columns, fit, counts, spare)
+    return Lanes(unrolled, intercept, scaled, tolerances, matrix, meat, columns, fit, counts, spare)
 
 
 @inlined
@@ -139,6 +149,16 @@ def enter(lanes: Lanes, lane: int, sums: Floats, frame: Floats, rows: float) -> 
         columns[SHIFT, place] = frame[SHIFT, j] * frame[SCALE, j]
         columns[SCALE, place] = frame[SCALE, j]
     lanes.counts[lane] = rows
+
+
+@inlined
+def enter_meat(lanes: Lanes, lane: int, sums: Floats) -> None:
+    """In the frame that `enter` is given."""
+    meat = lanes.meat
+    for j in range(_target(lanes)):
+        place = np.uint64(j * WIDTH + lane)
+        for k in range(j + 1):
+            meat[0, k, place], meat[1, k, place] = sums[0, j, k], sums[1, j, k]
 
 
 @inlined
@@ -249,6 +269,43 @@ def _invert(lanes: Lanes) -> None:
 
 
 @inlined
+def _over_pivot(columns: Floats, j: int, values: Vector) -> Vector:
+    pivot = _get(columns, _PIVOT, j)
+    return if_above(pivot, 0.0, values / pivot, 0.0)
+
+
+@routine
+def _sandwich(lanes: Lanes) -> None:
+    """Fill _VARIANCE with the diagonal of A⁻¹·meat·A⁻¹, and take trace(A⁻¹·meat) off the counts."""
+    meat, columns, features = lanes.meat, lanes.columns, _target(lanes)
+    zero, freedom = full(0.0, _REGISTERS), load(at(lanes.counts, 0), _REGISTERS)
+    for j in range(features):  # the meat becomes that of the orthogonal columns
+        for k in range(j):
+            ratio = _entry(lanes.matrix, k, j)
+            _subtract(meat, j, j, _entry(meat, k, j), ratio)
+            for i in range(features):  # the diagonal comes after row k, so it has its second part
+                _subtract(meat, min(i, j), max(i, j), _entry(meat, min(i, k), max(i, k)), ratio)
+        freedom = freedom - _over_pivot(columns, j, _entry(meat, j, j)[0])
+    store(at(lanes.counts, 0), freedom)
+    for j in range(1, features):  # below the diagonal, row j gets its share in each coefficient
+        _regress_unshifted(lanes, j)
+        for k in range(j):
+            _set(meat, j, k, (_over_pivot(columns, j, _entry(lanes.fit, 0, k)[0] * -1.0), zero))
+    for i in range(features):
+        own = reach = _over_pivot(columns, i, zero + 1.0)
+        variance = own * _entry(meat, i, i)[0] * own
+        for j in range(i + 1, features):
+            share = _entry(meat, j, i)[0]
+            along = own * _entry(meat, i, j)[0]
+            for k in range(i + 1, j):
+                along = along + _entry(meat, k, i)[0] * _entry(meat, k, j)[0]
+            variance = variance + share * (2.0 * along + share * _entry(meat, j, j)[0])
+            reach = reach + _size(share)
+        unknown = reach * FORGOTTEN * reach  # what meat that has underflowed might have added
+        _put(columns, _VARIANCE, i, if_above(variance, unknown, variance, math.nan))
+
+
+@inlined
 def _reported(lanes: Lanes, j: int, values: Vector) -> Vector:
     """A coefficient or its error in the user's units, or NaN for a dependent feature."""
     columns = lanes.columns
@@ -311,9 +368,13 @@ def solve(lanes: Lanes, fits: Fits, first: int, count: int) -> None:
     for lane in range(count):
         fits.ranks[first + lane] = lanes.spare[lane]
     if len(fits.errors):
-        _invert(lanes)
-        freedom = load(at(lanes.counts, 0), _REGISTERS) - rank
-        sigma = root(if_above(freedom, 0.0, residual / freedom, math.nan))
+        if len(lanes.meat):
+            _sandwich(lanes)
+        else:
+            _invert(lanes)
+            store(at(lanes.counts, 0), load(at(lanes.counts, 0), _REGISTERS) - rank)
+        freedom = load(at(lanes.counts, 0), _REGISTERS)
+        sigma = root(if_above(freedom, _LEAST_FREEDOM, residual / freedom, math.nan))
         for j in range(features):
             error = _reported(lanes, j, root(_get(lanes.columns, _VARIANCE, j)) * sigma)
             _give(lanes, fits.errors, j, first, error, count)
