@@ -47,11 +47,13 @@ def recorded(call):
 
 def assert_as_alone(formulas, source, **options):
     models, told = recorded(lambda: fit_many(formulas, source(), **options))
-    expected, due = recorded(lambda: [fit(formula, source(), **options) for formula in formulas])
-    assert told == due
-    for model, alone in zip(models, expected, strict=True):
+    due = []
+    for model, formula in zip(models, formulas, strict=True):
+        alone, own = recorded(lambda formula=formula: fit(formula, source(), **options))
+        due += [(f"{message} (In {formula!r}.)", *rest) for message, *rest in own]
         assert_allclose(model.coef, alone.coef, rtol=1e-12)
         assert model.summary() == alone.summary()
+    assert told == due
 
 
 @pytest.mark.parametrize("kind", ["pandas", "lazy", "csv", "parquet", "iterator", "dask"])

@@ -51,9 +51,9 @@ def fit_many(formulas: Iterable[str], data: Data, **options: Unpack[FitOptions])
         results = [run(data) for run in runs]
     else:
         results = share(data, runs)
-    for _, warnings in results:
+    for formula, (_, warnings) in zip(listed, results, strict=True):
         for message, category in warnings:
-            warn(message, category)
+            warn(f"{message} (In {formula!r:.200}.)", category)
     return [model for model, _ in results]
 
 

@@ -7,6 +7,7 @@ insist on that, and as Ctrl-C arrives there.
 """
 
 import contextvars
+import inspect
 import threading
 import traceback
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -92,7 +93,7 @@ class _Job(Opener, Generic[Result]):
 
         Not inside a cached_property, which in Python 3.11 holds one lock for all its instances.
         """
-        frames = (frame.f_code for frame, _ in traceback.walk_stack(None))
+        frames = (frame.f_code for frame, _ in traceback.walk_stack(inspect.currentframe()))
         is_locked = cached_property.__get__.__code__ in frames
         return threading.current_thread() is self._thread and not is_locked
 
