@@ -100,3 +100,24 @@ def test_a_refused_batch_changes_nothing(rng, columns, eta0):
         with pytest.raises(plumbfit.InputError, match="diverged"):
             upset.partial_fit(X * 100, y)
     assert_allclose(upset.partial_fit(X, y).coef_, clean.partial_fit(X, y).coef_, rtol=0)
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("columns", [3, 101])
+def test_it_goes_on_from_coefficients_that_came_from_elsewhere(rng, columns, store):
+    X = store(rng.normal(size=(1000, columns)))
+    y, moved = X @ np.ones(columns), X @ np.full(columns, 9)
+    edited, preset = ours.SGDRegressor().partial_fit(X, y), ours.SGDRegressor()
+    edited.coef_[:], preset.coef_ = 9, np.full(columns, 9.0)
+    stepped = ours.SGDRegressor(eta0=0.005, random_state=0).fit(X, moved).set_params(eta0=None)
+    for model in (edited, preset, stepped):
+        assert_allclose(fed(model, X[:40], moved[:40], 20).coef_, 9, rtol=0.02)
+
+
+def test_no_wild_fit_when_the_rows_first_match_the_terms(rng):
+    X, y = rng.normal(size=(400, 20)) * 100, rng.normal(size=400)
+    model = ours.SGDRegressor(random_state=0)
+    errors = [
+        np.mean((model.partial_fit(X[[k]], y[[k]]).predict(X) - y) ** 2) for k in range(10, 70)
+    ]
+    assert max(errors[10:]) < 4

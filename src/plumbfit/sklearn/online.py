@@ -35,6 +35,11 @@ class Stream:
     def of(cls, moments: Moments) -> Self:
         return cls(moments, moments, moments.n)
 
+    @property
+    def is_determined(self) -> bool:
+        """With about as many rows as terms, the exact fit follows their noise, and is wild."""
+        return self.steady.n >= 2 * (self.steady.size - 1)
+
     def with_rows(self, moments: Moments, power: float) -> Self:
         """The half-life grows as the count of rows to this power, as SGD's memory does."""
         half_life = max(70, 7 * moments.size) * (self.steady.n + moments.n) ** power

@@ -83,7 +83,9 @@ class SGDRegressor(LinearModel):
         "max_iter": [Interval(Integral, 1, None, closed="left"), None],
     }
     _several_targets = False
-    _memory: Stream | Scaling | None  # for a partial_fit that tunes itself
+    _stream: Stream | None  # this and the next two serve a partial_fit that tunes itself
+    _streamed: Floats | None  # the coefficients that the last call left
+    _scaling: Scaling | None
     _average: _Average | None
 
     def __init__(
@@ -152,15 +154,15 @@ class SGDRegressor(LinearModel):
         most = self.max_iter or (1000 if self.tol is None or self.eta0 else None)
         with self._reading(X, y, sample_weight) as data:
             self._refuse_unsupported()
-            self.t_, self._memory, self._average = 1.0, None, None
+            self._forget()
             problem = data.problems.objective(self._penalty(data))
             solver = self._solver(data, self._start(coef_init, intercept_init))
             solution = self._run(data, problem, replace(solver, max_epochs=most, tol=self.tol))
             data.warn_of_dependence(problem)
-            if data.problems.width <= MOST_COLUMNS_FOR_MOMENTS:
-                self._memory = Stream.of(data.problems.moments)
-            elif not self.eta0:
-                self._memory = Scaling.of(problem, _stored(data), None)
+            if not self.eta0:
+                self._scaling = Scaling.of(problem, _stored(data), None)
+                if data.problems.width <= MOST_COLUMNS_FOR_MOMENTS:
+                    self._stream, self._streamed = Stream.of(data.problems.moments), self._coef()
         if self.tol is not None:
             accepted(solution)
         return self
@@ -168,7 +170,7 @@ class SGDRegressor(LinearModel):
     def partial_fit(
         self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Learn from more rows. Unless `average` is set, the fit follows a change in them.
+        """Go on from `coef_`, with more rows. Unless `average` is set, it follows a change.
 
         Args:
             X: Rows × columns: dense, sparse, or a table.
@@ -181,23 +183,35 @@ class SGDRegressor(LinearModel):
         with self._reading(X, y, sample_weight, reset=not started) as data:
             self._refuse_unsupported()
             if not started:
-                self.t_, self._memory, self._average = 1.0, None, None
-            if self.eta0 or data.problems.width > MOST_COLUMNS_FOR_MOMENTS:
-                self._step_through(data)
+                self._forget()
+            stream = self._stream_with(data)
+            if stream and stream.is_determined:
+                stream = self._solve(data, stream)
             else:
-                self._add_moments(data)
+                self._step_through(data)
+        self._stream, self._streamed = stream, self._coef()
         return self
 
-    def _add_moments(self, data: Data) -> None:
-        moments, earlier = data.problems.moments, self._memory
-        if isinstance(earlier, Stream):
-            stream = earlier.with_rows(moments, self._power)
-        else:
-            stream = Stream.of(moments)
-        follow = not 0 < self.average <= self.t_
-        self._memory, coef = stream.fitted(data.problems.intercept, self._alpha, follow)
+    def _forget(self) -> None:
+        self.t_, self._stream, self._scaling, self._average = 1.0, None, None, None
+
+    def _stream_with(self, data: Data) -> Stream | None:
+        """None if steps are asked for, or must go on from coefficients that came from elsewhere."""
+        if self.eta0 or data.problems.width > MOST_COLUMNS_FOR_MOMENTS:
+            return None
+        if (coef := self._coef()) is None:
+            return Stream.of(data.problems.moments)
+        if self._stream and coef.tolist() == np.asarray(self._streamed).tolist():
+            return self._stream.with_rows(data.problems.moments, self._power)
+        return None
+
+    def _solve(self, data: Data, stream: Stream) -> Stream:
+        follow, problem = not 0 < self.average <= self.t_, data.objective(self._penalty(data), 0)
+        stream, coef = stream.fitted(problem.intercept, self._alpha, follow)
+        self._scaling = Scaling.of(problem, _stored(data), self._scaling)
         self.t_, self._average = self.t_ + len(data.y), None
         self._finish(coef, 1)
+        return stream
 
     def _step_through(self, data: Data) -> None:
         """One epoch, which costs no moments."""
@@ -206,19 +220,17 @@ class SGDRegressor(LinearModel):
         solver = replace(self._solver(data, start), max_epochs=1, tol=None)
         if self.eta0:
             self._run(data, problem, solver)
-            self._memory = None
             return
-        earlier = self._memory if isinstance(self._memory, Scaling) else None
-        scaling, intercept = Scaling.of(problem, _stored(data), earlier), problem.intercept
+        scaling, intercept = Scaling.of(problem, _stored(data), self._scaling), problem.intercept
         if start is None:
             start = np.zeros(problem.size)
             start[:intercept] = problem.column_spreads.offset
-        elif earlier:
-            start = scaling.carried(start, earlier, intercept)
+        elif self._scaling:
+            start = scaling.carried(start, self._scaling, intercept)
         schedule = lambda epochs: scaling.pace(self.t_ + epochs * len(data.y), self._power)  # noqa: E731
         solver = replace(solver, start=start, schedule=schedule, average=bool(self.average))
         self._run(data, problem, solver, scaling.coordinates(intercept, not data.block.sparse))
-        self._memory = scaling
+        self._scaling = scaling
 
     @property
     def _alpha(self) -> float:
