@@ -303,3 +303,10 @@ def test_equal_rows_with_vast_opposite_targets(rng, columns, alpha):
     apart = y + np.r_[2e10, -1e10, np.zeros(18)]
     got, expected = (table(ours.Ridge(alpha).fit(X, target, w)) for target in (apart, y))
     assert scaled_digits(got, expected, 1.0) >= 12
+
+
+def test_a_target_far_from_zero_costs_the_slopes_nothing(rng):
+    X = np.eye(500)[np.arange(3000) % 500]
+    y, w = 1e7 + 1e-6 * rng.normal(size=3000), 10 ** rng.uniform(-4, 4, 3000)
+    expected = ours.Ridge().partial_fit(X, y - 1e7, w).coef_
+    assert_allclose(ours.Ridge().fit(X, y, w).coef_, expected, 0, 1e-12 * np.abs(expected).max())

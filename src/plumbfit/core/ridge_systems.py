@@ -15,10 +15,7 @@ from plumbfit.arrays import Array, Flags, Floats
 from plumbfit.core.blas import pieces, serial_blas
 from plumbfit.core.matrices import with_targets
 from plumbfit.core.moments import Moments, tolerances_of
-from plumbfit.core.precision import (
-    Cholesky,
-    centred_factor,
-)
+from plumbfit.core.precision import Cholesky, centred_factor
 from plumbfit.core.refinement import true_products
 from plumbfit.core.rows import Block
 from plumbfit.core.threads import fold
@@ -257,7 +254,9 @@ class ExactingSystem(ColumnSystem):
         reach = 1 + np.abs(self.origin / factor.lengths).sum() * np.sqrt(self.weight)
         sizes = self._lengths[targets] + np.abs(self.offsets[targets]) * np.sqrt(self.weight)
         sizes += reach * _sizes(unknowns, factor)
-        return np.asarray(16 * ROUNDING**2 * factor.amplification * reach * sizes)
+        # The constant is rounded too, and each step passes a part of that on to the slopes.
+        share = 16 * ROUNDING * factor.amplification * reach + factor.error
+        return np.asarray(ROUNDING * share * sizes)
 
 
 class MomentSystem(ColumnSystem):
