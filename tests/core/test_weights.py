@@ -106,3 +106,12 @@ def test_a_kernel_with_a_repeated_column(rng):
     with quietly(DEPENDENT):
         model = fit_arrays(np.column_stack([x, 2 * x]), y, weights)
     assert_allclose(model.coef[:2], exact_fit(x, y, weights)[0], rtol=1e-13)
+
+
+def test_a_dependent_column_is_not_blamed_on_uneven_weights(rng):
+    levels, y = np.arange(60) % 20, rng.normal(size=60)
+    weights = 10.0 ** np.append(6, rng.uniform(-6, 0, 59))
+    with pytest.warns(match="depend"):
+        model = plumbfit.fit_arrays(np.eye(20)[levels], y, weights)
+    means = np.bincount(levels, weights * y) / np.bincount(levels, weights)
+    assert_allclose(model.predict(np.eye(20)), means, rtol=1e-12)

@@ -17,6 +17,7 @@ _LEAST_SUM = 2.0**-1000  # of squares, beside which underflow costs no digit of 
 _LARGEST_SQUARE = 2.0**256  # of a value in its frame
 _RESOLVED = 1e-20  # a pivot, beside its sum of squares, that keeps eight digits
 _EVEN = 1e-6  # the least weight, or their geometric mean, beside the largest
+_HEARD = 1e-15  # the least weight beside the largest; above it, a lost pivot is a dependent column
 
 
 def require_sound_weights(
@@ -67,7 +68,8 @@ def are_uneven(frames: Floats, counts: Array | int, log_weights: Floats | float)
     """Whether most weights are negligible beside the largest, for one fit or a stack."""
     with np.errstate(invalid="ignore", divide="ignore"):  # a fit may have no rows
         typical = np.divide(log_weights, counts) - np.log(frames[..., HIGH, -1])
-    return np.asarray(typical < np.log(_EVEN))
+    is_wide = frames[..., LOW, -1] < _HEARD * frames[..., HIGH, -1]
+    return np.asarray(is_wide & (typical < np.log(_EVEN)))
 
 
 def are_drowned(squares: Floats, pivots: Floats, frames: Floats, counts: Array | int) -> Flags:
