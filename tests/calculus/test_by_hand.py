@@ -4,14 +4,17 @@ import pickle
 
 import dask.array
 import numpy as np
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from oracles import DEPENDENT, DROPPED, quietly
 from scipy import sparse
+from typer.testing import CliRunner
 
 import plumbfit
 from plumbfit import InputError, UnavailableError, fit_arrays
 from plumbfit.calculus import Quadratic, check_gradient
+from plumbfit.cli.main import app
 from plumbfit.solvers import SGD, GradientDescent
 
 X, Y = np.array([[2.0, -1], [0, 2], [-3, -2], [1, 3]]), np.array([0.0, -1, 0, 2])
@@ -40,10 +43,39 @@ def test_a_column_of_ones_is_the_intercept(arrays, place, tmp_path):
         assert_allclose(predicted, expected.predict(plain))
     assert_allclose(model.interval(rows)["upper"], expected.interval(plain)["upper"])
     for options in ({"l2": 0.5}, {"l1": 0.1}, {"solver": "sgd"}):
-        assert_allclose(*(fit_arrays(part, y, **options).coef for part in (rows, plain)))
+        coef = fit_arrays(plain, y, **options).coef
+        if place and "solver" not in options:  # a feature, perhaps, which keeps its place
+            coef = np.insert(coef, place + 1, 0)
+        assert_allclose(fit_arrays(rows, y, **options).coef, coef)
+    assert (
+        plumbfit.cross_validate(rows, y, strengths=3).model.terms == fit_arrays(rows, y, l1=1).terms
+    )
     rows[7, 3] = np.inf
     with pytest.raises(InputError, match=r"X\[7, 3\]"):
         model.predict(rows)
+    with pytest.raises(InputError, match=r"X\[7, 3\]"):
+        fit_arrays(rows, y)
+
+
+def test_rows_without_the_one_are_not_predicted(arrays, tmp_path):
+    plain, y = arrays
+    model, expected = fit_arrays(np.insert(plain, 1, 1.0, axis=1), y), fit_arrays(plain, y)
+    new = np.insert(plain[:5], 1, [1, 0, np.nan, 1, 1], axis=1)
+    kept = new[:, 1] == 1
+    wanted = np.where(kept, expected.predict(plain[:5]), np.nan)
+    table = pl.DataFrame(new, ["x0", "x1", "x2", "x3", "x4"], orient="row")
+    table.write_parquet(tmp_path / "new.parquet")
+    model.save(tmp_path / "model.json")
+    for store in (np.asarray, sparse.csr_array, dask.array.from_array):
+        with pytest.warns(match="Column 1 of X was 1"):
+            assert_allclose(np.asarray(model.predict(store(new))), wanted)
+        assert model.score(store(new), y[:5]) == pytest.approx(
+            expected.score(plain[:5][kept], y[:5][kept])
+        )
+    assert_allclose(table.select(model.to_polars()).to_series().to_numpy(), wanted)
+    saved, source, out = (str(tmp_path / name) for name in ("model.json", "new.parquet", "out.csv"))
+    CliRunner().invoke(app, ["predict", saved, source, "-o", out])
+    assert_allclose(pl.read_csv(out)["predicted_y"].to_numpy(), wanted)
 
 
 def test_a_column_that_was_ones_by_chance_comes_back(arrays):

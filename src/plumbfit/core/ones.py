@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from plumbfit.arrays import Array
 from plumbfit.core.moments import Moments
 from plumbfit.core.rows import Block
 from plumbfit.kernels.frames import HIGH, LOW
@@ -23,6 +24,13 @@ def column_of_ones(block: Block) -> int | None:
                     return int(before + j)
         before += part.shape[1]
     return None
+
+
+def values_in(block: Block, column: int) -> Array:
+    for first, part in block.dense_parts() if block.places is None else ():
+        if 0 <= (j := column + 1 - first) < part.shape[1]:
+            return part[:, j]
+    return np.asarray(block.matrix([column + 1])[0])
 
 
 def without_column(block: Block, column: int) -> Block:

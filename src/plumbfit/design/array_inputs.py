@@ -36,14 +36,13 @@ class ArrayInputs:
 
     @cached_property
     def terms(self) -> list[str]:
-        names = list(self.names or (f"x{j}" for j in range(self._given_width)))
-        if self.ones is not None:
-            del names[self.ones]
+        names = [name for j, name in enumerate(self.given_names) if j != self.ones]
         return ["Intercept", *names] if self.intercept else names
 
-    @property
-    def _given_width(self) -> int:
-        return self.width + (self.ones is not None)
+    @cached_property
+    def given_names(self) -> list[str]:
+        """Of the columns of X, with any ones."""
+        return list(self.names or (f"x{j}" for j in range(self.width + (self.ones is not None))))
 
     @property
     def owners(self) -> list[str]:
@@ -76,22 +75,16 @@ class ArrayInputs:
             raise InputError("This model is weighted, so pass weights= for these rows as well.")
         X = by_name(data, self.names) if self.names else data
         rows = array_rows(X, y if target else None, roles)
-        if rows.width != (width := self._given_width):
+        if rows.width != (width := len(self.given_names)):
             hint = " For one row, pass [row]." if rows.width == 1 else ""
             raise InputError(
                 f"X has {_columns(rows.width)}, but the model was fitted on {width:,}.{hint}"
             )
-        if self.ones is not None:
-            if not isinstance(rows, ArrayRows):
-                kept = [j for j in range(width) if j != self.ones]
-                lazy: Foreign = getattr(X, "iloc", X)
-                rows = array_rows(lazy[:, kept], y if target else None, roles)
-            else:
-                rows = rows.without(self.ones)
-        return replace(rows, ranges=self.ranges)
+        rows = replace(rows, ranges=self.ranges)
+        return rows if self.ones is None else rows.without_ones(self.ones)
 
     def all_columns(self, moments: Moments) -> tuple[Sequence[Hashable], Moments]:
-        return [*range(self._given_width + 1), None], self._as_given(moments)[1]
+        return [*range(len(self.given_names) + 1), None], self._as_given(moments)[1]
 
     def _as_given(self, moments: Moments) -> tuple[Self, Moments]:
         """With any column of ones as a term, for rows in which it is something else."""
@@ -114,6 +107,8 @@ class ArrayInputs:
             rows = inputs.rows(data, y, Purpose.FITTED, Roles(weights))
             added = rows.fold(moments_of, Moments.__add__)
             if added.n and (added.feature_ranges[:, self.ones] != 1).any():
+                if "Intercept" in self.given_names:
+                    raise InputError("The column Intercept must be 1 in every row. Correct it.")
                 return inputs.updated(whole, data, y, weights, na)
         rows = self.rows(data, y, Purpose.FITTED, Roles(weights))
         both = replace(self, weighted=self.weighted or weights is not None)

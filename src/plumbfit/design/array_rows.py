@@ -14,14 +14,14 @@ from plumbfit.core.doubles import may_hold_rounded_integers
 from plumbfit.core.labels import Labels
 from plumbfit.core.matrices import Features, beyond, block_of, first_bad_cell, shape_of
 from plumbfit.core.moments import BadValueError, Moments
-from plumbfit.core.ones import without_column
+from plumbfit.core.ones import values_in, without_column
 from plumbfit.core.rows import Block, InMemory, RowSource
 from plumbfit.core.sampling import Sample, sample_of
 from plumbfit.core.times import Times
 from plumbfit.design.inputs import widened
 from plumbfit.design.named_columns import Foreign, as_table, columns_of, labels_of, whole_matrix
 from plumbfit.design.roles import NO_ROLES, Role, Roles
-from plumbfit.errors import InputError
+from plumbfit.errors import InputError, warn
 from plumbfit.kernels.packing import readable
 
 Result = TypeVar("Result")
@@ -39,18 +39,40 @@ MatrixLike: TypeAlias = ArrayLike | Sparse | Mapping[str, ArrayLike] | Sequence[
 class ArrayRows(InMemory):
     width: int = 0
     ranges: Floats | None = None  # those that were fitted
-    given: Block | None = None  # with X as the user gave it, where a column is left out
+    ones: tuple[Block, int] | None = None  # X as it was given, and the column that is left out
 
-    def without(self, column: int) -> "ArrayRows":
-        return ArrayRows(without_column(self.block, column), self.width - 1, given=self.block)
+    def without_ones(self, column: int) -> "ArrayRows":
+        block = without_column(self.block, column)
+        return ArrayRows(block, self.width - 1, self.ranges, (self.block, column))
+
+    def require_good_cells(self, allow_missing: bool = False) -> None:
+        given = (self.ones[0], self.width + 1) if self.ones else (self.block, self.width)
+        _require_good_cells(*given, allow_missing)
+
+    def fold(
+        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        return task(self.determined())
+
+    def determined(self) -> Block:
+        """Without the rows in which the column of ones is something else."""
+        if self.ones and not (kept := values_in(*self.ones) == 1).all():
+            return self.block.take(kept)
+        return self.block
 
     def map(self, task: Callable[[Block], Floats], outside: bool = False) -> Floats:
         block = self.block
         _require_good_weights(block.weights)
         results = task(block)
+        if self.ones and ((values := values_in(*self.ones)) != 1).any():
+            results = np.where(values == 1, results, np.nan)
+            if np.isfinite(values[values != 1]).any():
+                warn(
+                    f"Column {self.ones[1]} of X was 1 in every fitted row, so the fit cannot "
+                    "determine rows where it is not, and they get NaN. Fit on rows that vary it."
+                )
         if not np.isfinite(results[0]).all():
-            given = self.given or block
-            _require_good_cells(given, self.width + given.size - block.size, allow_missing=True)
+            self.require_good_cells(allow_missing=True)
         if not outside:
             return results
         flags = (

@@ -30,6 +30,7 @@ class DaskArrayRows:
     lengths: tuple[float, ...] | None  # NaN where unknown; None: not yet counted
     width: int
     ranges: Floats | None = None
+    ones: int | None = None  # a column that is left out, but counts in `width`
 
     @classmethod
     def of(cls, X: Foreign, y: Foreign, roles: Roles) -> Self:
@@ -56,17 +57,20 @@ class DaskArrayRows:
                 part[name] = run
         return cls(parts, lengths, width)
 
+    def without_ones(self, column: int) -> Self:
+        return replace(self, ones=column)
+
     def blocks(self) -> Iterator[Block]:
         raise cluster.not_on_a_cluster("SGD")
 
     def fold(
         self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
-        return cluster.fold(partial(_apply, task), self.parts, merge, None)
+        return cluster.fold(partial(_apply, task, self.ones), self.parts, merge, None)
 
     def map(self, task: Callable[[Block], Floats], outside: bool = False) -> Foreign:
         """A lazy array."""
-        work = partial(_per_row, task, outside, self.ranges)
+        work = partial(_per_row, task, outside, self.ranges, self.ones)
         nothing = {name: np.empty(0) for name in self.parts[0]} | {"X": np.empty((0, self.width))}
         results, lengths = cluster.on_each(work, self.parts), self.lengths or _lengths(self.parts)
         return cluster.end_to_end(results, len(work(0, nothing)), lengths)
@@ -182,19 +186,21 @@ def _aligned(name: str, values: Foreign, lengths: tuple[float, ...]) -> list[For
     return [array[start:stop] for start, stop in pairwise(np.cumsum([0, *lengths]))]
 
 
-def _local(part: Part) -> ArrayRows:
-    return local_rows(part["X"], part.get("y"), roles_named(part))
+def _local(part: Part, ones: int | None) -> ArrayRows:
+    rows = local_rows(part["X"], part.get("y"), roles_named(part))
+    return rows if ones is None else rows.without_ones(ones)
 
 
-def _apply(task: Callable[[Block], Result], _position: int, part: Part) -> Result:
-    return task(_local(part).block)
+def _apply(task: Callable[[Block], Result], ones: int | None, _position: int, part: Part) -> Result:
+    return task(_local(part, ones).determined())
 
 
 def _per_row(
     task: Callable[[Block], Floats],
     outside: bool,
     ranges: Floats | None,
+    ones: int | None,
     _position: int,
     part: Part,
 ) -> Floats:
-    return replace(_local(part), ranges=ranges).map(task, outside)
+    return replace(_local(part, ones), ranges=ranges).map(task, outside)

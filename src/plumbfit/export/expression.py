@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Floats
+from plumbfit.design.array_inputs import ArrayInputs
 from plumbfit.design.effects import UNCONNECTED_ABOVE, Effects
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.errors import InputError
@@ -198,9 +199,12 @@ class Writer(ABC):
         return score
 
     def _constraints(self) -> list[Expr]:
+        inputs, tests = self._estimate.inputs, []
+        if isinstance(inputs, ArrayInputs) and inputs.ones is not None:
+            ones = self.as_float(self.column(inputs.given_names[inputs.ones]))
+            tests.append(self.operator("==", ones, 1.0))
         if not (held := self._estimate.sums.constraints):
-            return []
-        tests = []
+            return tests
         for k, (column, relation) in enumerate(zip(held.columns, held.relations, strict=True)):
             gap, size = (
                 self._linear(row * held.scale, held.shift)

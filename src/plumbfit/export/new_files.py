@@ -8,6 +8,7 @@ import numpy as np
 
 from plumbfit.arrays import Floats
 from plumbfit.core.rows import Block
+from plumbfit.design.array_inputs import ArrayInputs
 from plumbfit.design.encoder import Encoder
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.inputs import Inputs
@@ -33,7 +34,8 @@ def open_files(
     if isinstance(inputs, FormulaInputs):
         reader, columns = inputs.read(files, purpose, roles, na, stored=stored)
         return reader, partial(_on_table, inputs.encoder(columns, purpose.has_target, roles.unseen))
-    names = inputs.terms[inputs.intercept :] + ([] if stored else [inputs.target])
+    assert isinstance(inputs, ArrayInputs)
+    names = inputs.given_names + ([] if stored else [inputs.target])
     names += [roles.weights] if isinstance(roles.weights, str) else []
     uses = [Use(name, Need.NUMBER) for name in names]
     known = dict.fromkeys(uses, Reading(Kind.NUMBER))
@@ -49,11 +51,11 @@ def _on_table(encoder: Encoder, task: Task, outside: bool, batch: Batch) -> tupl
 
 
 def _on_arrays(
-    inputs: Inputs, purpose: Purpose, uses: list[Use], task: Task, outside: bool, batch: Batch
+    inputs: ArrayInputs, purpose: Purpose, uses: list[Use], task: Task, outside: bool, batch: Batch
 ) -> tuple[Floats, int]:
     """`uses` are the features, and then any target and any weights."""
     columns = [high_part(batch.numbers(use)) for use in uses]
-    width = len(inputs.terms) - inputs.intercept
+    width = len(inputs.given_names)
     X = np.array(columns[:width], float).reshape(width, batch.rows).T
     y, weights = [*columns[width:], None, None][:2]
     rows = inputs.rows(X, y, purpose, Roles(weights))

@@ -190,7 +190,7 @@ def _array_folds(
         raise InputError("Arrays have no files. Give folds as a count, or as one id a row.")
     if folding.count and not folding.in_time:
         roles = replace(roles, groups=(np.arange(np.size(y)) % folding.count,))
-    problem = array_problem(X, y, roles, intercept, Penalty())
+    problem = array_problem(X, y, roles, intercept, Penalty(), penalised_later=True)
     (block,) = problem.rows.blocks()
     if folding.in_time and block.times is not None:
         times = block.times.high

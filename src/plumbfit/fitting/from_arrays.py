@@ -2,6 +2,7 @@
 
 from numpy.typing import ArrayLike
 
+from plumbfit.core.moments import BadValueError
 from plumbfit.core.objective import Penalty
 from plumbfit.core.ones import column_of_ones
 from plumbfit.design.array_inputs import ArrayInputs, array_rows
@@ -38,7 +39,7 @@ def fit_arrays(
         y: One value a row.
         weights: One value a row, each zero or more.
         intercept: Whether to fit one. It comes first, and the penalties' w leaves it out. A
-            column of ones in a dense X is taken as it.
+            column of ones in a dense X is taken as it; with a penalty, only if it comes first.
         solver: A name, or an instance from `plumbfit.solvers`.
         l2: The ridge penalty.
         l1: The lasso penalty.
@@ -64,6 +65,7 @@ def array_problem(
     intercept: bool,
     penalty: Penalty,
     one_solve: bool = False,
+    penalised_later: bool = False,
 ) -> Problem:
     """With `one_solve`, only the closed form at this penalty is wanted, which can be quicker."""
     if y is None:
@@ -71,13 +73,11 @@ def array_problem(
     rows, names = array_rows(X, y, roles), column_names(X)
     if not (rows.width or intercept):
         raise InputError("X has no columns and there is no intercept, so there is nothing to fit.")
-    ones = None
-    if (
-        intercept
-        and isinstance(rows, ArrayRows)
-        and (ones := column_of_ones(rows.block)) is not None
-    ):
-        rows = rows.without(ones)
+    ones = column_of_ones(rows.block) if intercept and isinstance(rows, ArrayRows) else None
+    if ones and (penalty or penalised_later):
+        ones = None  # the penalty makes it zero, and coef keeps in step with the columns
+    if ones is not None:
+        rows = rows.without_ones(ones)
     if names:
         others = [name for j, name in enumerate(names) if j != ones]
         if len(set(names)) < len(names) or (intercept and "Intercept" in others):
@@ -85,10 +85,14 @@ def array_problem(
                 "X has two columns with one name, or one named Intercept. Rename them."
             )
     problems = ArrayProblems.of(rows, rows.width, intercept)
-    if one_solve:
-        problems.expect_one_solve(penalty.l2)
-    sample = problems.sample()
-    objective = problems.objective(penalty)
+    try:
+        if one_solve:
+            problems.expect_one_solve(penalty.l2)
+        sample, objective = problems.sample(), problems.objective(penalty)
+    except BadValueError:
+        if isinstance(rows, ArrayRows) and rows.ones:
+            rows.require_good_cells()  # which counts the columns as the user does
+        raise
     ranges = None if problems.wide else problems.moments.feature_ranges
     inputs = ArrayInputs(rows.width, intercept, roles.weights is not None, names, ranges, ones)
     return Problem(inputs, objective, rows, sample)
