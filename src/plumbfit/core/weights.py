@@ -16,7 +16,7 @@ from plumbfit.kernels.frames import HIGH, LOW, SCALE, SHIFT
 _LEAST_SUM = 2.0**-1000  # of squares, beside which underflow costs no digit of a float64
 _LARGEST_SQUARE = 2.0**256  # of a value in its frame
 _RESOLVED = 1e-20  # a pivot, beside its sum of squares, that keeps eight digits
-_EVEN = 1e-6  # the least weight, or their geometric mean, beside the largest
+_EVEN = 1e-6  # the weights' geometric mean, beside the largest
 _HEARD = 1e-15  # the least weight beside the largest; above it, a lost pivot is a dependent column
 
 
@@ -41,7 +41,7 @@ def require_sound_weights(
 
 def may_be_uneven(least: Floats | float, largest: Floats | float) -> Flags:
     """Where this is false, the weights pass every check."""
-    return np.asarray(least < largest * _EVEN)
+    return np.asarray(least < largest * _HEARD)
 
 
 def require_no_underflow(squares: Floats, frames: Floats) -> None:
@@ -68,7 +68,7 @@ def are_uneven(frames: Floats, counts: Array | int, log_weights: Floats | float)
     """Whether most weights are negligible beside the largest, for one fit or a stack."""
     with np.errstate(invalid="ignore", divide="ignore"):  # a fit may have no rows
         typical = np.divide(log_weights, counts) - np.log(frames[..., HIGH, -1])
-    is_wide = frames[..., LOW, -1] < _HEARD * frames[..., HIGH, -1]
+    is_wide = may_be_uneven(frames[..., LOW, -1], frames[..., HIGH, -1])
     return np.asarray(is_wide & (typical < np.log(_EVEN)))
 
 
