@@ -166,6 +166,8 @@ def test_parameters_and_statements(pg, lite):
         Query("select * from sales where id < ?", lite, [50]),
         Query("select * from sales where id < %(most)s", pg.url, {"most": 50}),
         Query(statement, engine(pg.url)),
+        Query(statement, engine(pg.url, isolation_level="AUTOCOMMIT")),
+        Query(statement, sqlalchemy.make_url(pg.url)),
         Query(text, Session(engine(sqlalchemy.URL.create("sqlite", database=lite))), {"most": 50}),
     ):
         assert fit("y ~ id", query).params == pytest.approx(fit("y ~ id", TABLE[:50]).params)
@@ -190,6 +192,44 @@ def test_postgresqls_types(connection):
         fit("y ~ twice", query)
 
 
+@pytest.mark.parametrize(
+    "connection", ["psycopg in a transaction", "psycopg2", "engine's connection"], indirect=True
+)
+def test_transactions_are_left_as_they_were(connection):
+    is_alchemy = isinstance(connection, sqlalchemy.Connection)
+    driver = connection.connection.dbapi_connection if is_alchemy else connection
+    with pytest.raises(InputError, match="nowhere"):
+        fit("y ~ 1", Query("select * from nowhere", connection))
+    assert fit("y ~ 1", Query(SELECT, connection)).n == 400
+    assert driver.info.transaction_status == 0
+    execute = connection.exec_driver_sql if is_alchemy else connection.cursor().execute
+    execute("delete from sales where id < 100")
+    assert [fit("y ~ 1", Query(SELECT, connection)).n for _ in range(2)] == [300, 300]
+    connection.rollback()
+    assert fit("y ~ 1", Query(SELECT, connection)).n == 400
+
+
+@pytest.mark.parametrize("connection", ["psycopg", "ADBC"], indirect=True)
+def test_types_that_drivers_give_in_their_own_ways(connection):
+    sql = "select k as y, {} as v from generate_series(1, 6) as k".format
+    terms = fit("y ~ v", Query(sql("md5((k % 2)::text)::uuid"), connection)).terms
+    assert terms[1] == "v[T.cfcd2084-95d5-65ef-66e7-dff9f98764da]"
+    for end in ("date 'infinity'", "timestamp '-infinity'"):
+        with pytest.raises(InputError, match="infinit"):
+            fit("y ~ v", Query(sql(f"case k when 3 then {end} else current_date end"), connection))
+    if "adbc" in type(connection).__module__:
+        with pytest.raises(InputError, match="Cast it to numeric"):
+            fit("y ~ v", Query(sql("k::money"), connection))
+
+
+def test_duckdbs_extremes():
+    sql = "select k as y, {} as v from range(6) as t(k)".format
+    huge = duckdb.sql(sql(f"{2**127 - 2}::hugeint + k % 2"))
+    assert fit("y ~ C(v)", huge).terms[1] == f"C(v)[T.{2**127 - 1}]"
+    with pytest.raises(InputError, match="infinite date"):
+        fit("y ~ v", duckdb.sql(sql("if(k = 3, date 'infinity', date '2024-01-01')")))
+
+
 def test_a_column_whose_type_changes_late(lite):
     late = "case id when 399 then {} when 398 then '' else id end"
     table = TABLE.with_columns(v=pl.Series([*range(398), None, 0.5], dtype=pl.Float64))
@@ -205,6 +245,10 @@ def test_a_column_whose_type_changes_late(lite):
         "select id, avg(y) as y from sales group by id",
         "select distinct id, y from sales -- order by id",
         "select a.id, a.y from sales a, sales b where a.id = b.id",
+        "select id, y from (select * from sales) a, (select 1) b",
+        "with t as (select id, y from sales union select id, y from sales) select * from t",
+        "select id, y, coalesce(lag(y) over (order by y), 0) from sales",
+        "select id, y from sales where id in (select id from sales order by y)",
         "select id, y, 'order by' from sales join (select id from sales order by id) using (id)",
     ],
 )
@@ -215,6 +259,31 @@ def test_a_result_for_each_row_needs_an_order(lite, sql):
     with pytest.raises(InputError, match="ORDER BY"):
         fit("y ~ id", Query(sql, lite), weights=np.ones(400))
     assert_allclose(model.predict(Query(f"{sql}\norder by 1", lite)), model.predict(TABLE))
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select id, y as sample, g as over from sales as sample",
+        "select id from sales limit 0, 400",
+        "select g is distinct from 'a', id, (select count(distinct g) from sales) from sales",
+        "select id from sales where id < 9 union all select id from sales where id >= 9",
+        "select id from (select id from sales group by id order by id) where id < 400",
+    ],
+)
+def test_what_only_looks_like_shuffling(lite, sql):
+    model = fit("y ~ id", TABLE)
+    assert_allclose(model.predict(Query(sql, lite)), model.predict(TABLE))
+
+
+def test_a_picture_needs_no_order(lite):
+    from plumbfit.views.sample import Sample
+
+    query = Query("select a.id, a.y from sales a join sales b using (id)", lite)
+    model = fit("y ~ id", query)
+    assert_allclose(np.sort(Sample.of(model, query).residuals), np.sort(model.residuals(TABLE)))
+    with pytest.raises(InputError, match="ORDER BY"):
+        Sample.of(model, query, weights=np.ones(400))
 
 
 def test_a_plain_scan_keeps_its_order_except_on_a_server(lite, pg):
@@ -306,3 +375,19 @@ def test_the_commands_slips(lite, arguments, problem):
     )
     assert (result.exit_code, problem in result.stderr) == (2, True)
     assert "HUNTER2" not in result.stderr
+
+
+@pytest.mark.parametrize("before", [[], ["show", "m.json"]])
+def test_a_stray_url_is_not_echoed(before):
+    done = run(*before, "postgresql://me:HUNTER2@/db")
+    assert (done.returncode, "me:***@" in done.stderr, "HUNTER2" in done.stderr) == (2, True, False)
+
+
+def test_a_signal_stops_a_query_of_sqlites(lite):
+    endless = "with recursive t(y) as (select 1 union all select y from t) select sum(y) y from t"
+    program = f"""import signal, plumbfit, plumbfit.sources.streams.database as database
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.setitimer(signal.ITIMER_REAL, 0.2)
+database.QueryPart(plumbfit.Query({endless!r}, {lite!r}))"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120)
+    assert b"interrupt" in done.stderr.lower()

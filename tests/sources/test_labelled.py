@@ -129,3 +129,21 @@ def test_a_file_that_is_cut_short(frame, suffix, kept):
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(InputError, match=f"Cannot read cut{suffix}"):
         fit("y ~ x", path)
+
+
+@pytest.mark.parametrize("version", [114, 117, 118])
+def test_accents_in_each_of_statas_formats(frame, version):
+    towns = np.array(["Zürich 1", "Zürich 2", "Bogotá", "", "éééééééé"])[np.arange(300) % 5]
+    frame = frame.assign(town=towns, mark=np.where(frame.x > 0, "é", "e"))
+    frame = frame.astype({"educ": "int8", "age": "int16", "x": "float32"})
+    long = {"convert_strl": ["note"]} if version > 114 else {}
+    frame.assign(note="n").to_stata("towns.dta", version=version, **long)
+    right = fit("y ~ age + town + mark", frame[frame.town != ""])
+    assert fit("y ~ age + town + mark", "towns.dta").params == pytest.approx(right.params)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_labels_in_only_some_files(file, frame, step):
+    frame.to_parquet("bare.parquet")
+    right = fit("y ~ C(educ)", frame).coef
+    assert_allclose(fit("y ~ C(educ)", [file, "bare.parquet"][::step]).coef, right)

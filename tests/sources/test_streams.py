@@ -237,3 +237,33 @@ def test_the_index_of_a_dask_frame(table):
     dask = pytest.importorskip("dask.dataframe")
     frame = dask.from_pandas(table.to_pandas().set_index("k"), npartitions=3)
     assert fit("y ~ x + k", frame).params == pytest.approx(fit("y ~ x + k", table).params)
+
+
+@pytest.mark.filterwarnings("ignore:Dropped")
+@pytest.mark.parametrize(
+    ("term", "values"),
+    [
+        ("v", [1, 2, 3] * 100 + ["1", "2", "3"] * 100),
+        ("v", [0.25, 2.5, float("nan")] * 100 + ["", 1.5] * 100),
+        ("C(v)", [True, False] * 100 + ["unknown"] * 100),
+        ("C(v)", [float("nan")] + [2**60, 2**60 + 1] * 100),
+    ],
+)
+def test_where_batches_end_changes_no_reading(term, values, monkeypatch):
+    monkeypatch.setattr(records, "_CELLS", 1)
+    rows = [{"y": k % 7, "v": value} for k, value in enumerate(values)]
+    assert fit(f"y ~ {term}", iter(rows)).params == pytest.approx(fit(f"y ~ {term}", rows).params)
+
+
+def test_half_an_emoji_in_json():
+    rows = [{"y": k, "note": "ab"[k % 2] + "\ud83d"} for k in range(4)]
+    Path("rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert fit("y ~ note", "rows.jsonl").coef == pytest.approx([1, 1])
+
+
+@pytest.mark.parametrize("form", [list, iter])
+def test_rows_that_each_bring_a_name(form):
+    rows = [{"y": k, f"seen {k}": 1} for k in range(1020)]
+    assert fit("y ~ 1", form(rows[:-1])).coef == pytest.approx([509])
+    with pytest.raises(InputError, match="1,021 names"):
+        fit("y ~ 1", form(rows))

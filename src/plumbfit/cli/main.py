@@ -12,10 +12,11 @@ import typer
 
 import plumbfit
 from plumbfit.cli import conclusions, fitting, lab, saved, tables
-from plumbfit.cli.options import Command, with_file_options
+from plumbfit.cli.options import Command, Group, with_file_options
 from plumbfit.cli.terminal import speaking, terminate
 
 app = typer.Typer(
+    cls=Group,
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
-from typer.core import TyperCommand, TyperOption
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from plumbfit.cli.terminal import refuse
 from plumbfit.errors import InputError, import_extra
+from plumbfit.output import without_passwords
 from plumbfit.sources.options import Files, HeldQuery
 
 if TYPE_CHECKING:
@@ -137,6 +138,18 @@ class Command(TyperCommand):
                 names = " or ".join([*option.opts, *option.secondary_opts])
                 refuse(f"{names} is given {times} times. Give it once.")
         return super().parse_args(ctx, args)
+
+
+class Group(TyperGroup):
+    """Typer's errors quote a stray argument, which may be a database's URL."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if hasattr(error, "message"):
+                error.message = without_passwords(error.message)
+            raise
 
 
 def with_file_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -51,6 +51,7 @@ def speaking(command: Callable[Options, None]) -> Callable[Options, None]:
                 _abandon_stdout()
             refuse(str(error) or "Out of memory. Use fewer terms, or a larger machine.")
         except KeyboardInterrupt as stop:
+            sys.unraisablehook = lambda _: None  # a driver that was cut off fails as it tidies up
             _say("stopped", "Interrupted. No file was left half written.")
             raise typer.Exit(_TERMINATED if type(stop) is Terminated else _INTERRUPTED) from None
         for message in dict.fromkeys(str(warning.message) for warning in caught):

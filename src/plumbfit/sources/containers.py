@@ -96,13 +96,26 @@ def _of_stored_periods(name: str, values: pl.Series, dtype: pl.BaseExtension) ->
 def _of_arrow(name: str, values: Any, listed: bool) -> Cells:
     ordered = getattr(getattr(values, "type", None), "ordered", None)
     if ordered is None:
-        return _of_polars(name, pl.Series(values))
+        return _of_polars(name, _without_infinity(name, pl.Series(values)))
     if hasattr(values, "combine_chunks"):
         values = values.combine_chunks()
     codes = pl.Series(values.indices).cast(pl.Int64).fill_null(-1).to_numpy()
     # Otherwise a dictionary is only an encoding, in the order in which values first appear.
     category = Category.ORDERED if ordered else Category.LISTED if listed else Category.UNLISTED
     return coded_cells(name, codes, cells_of(name, values.dictionary), category)
+
+
+def _without_infinity(name: str, values: pl.Series) -> pl.Series:
+    """Databases give an infinite date as the furthest that its type can hold."""
+    is_date = values.dtype == pl.Date
+    if is_date or (isinstance(values.dtype, pl.Datetime) and values.dtype.time_unit != "ns"):
+        furthest = 2**30 if is_date else 2**62
+        if not values.to_physical().is_between(-furthest, furthest).all():
+            raise InputError(
+                f"Column {name!r} has an infinite date. Make it missing, as with "
+                "NULLIF(day, 'infinity'), or leave its row out of the query."
+            )
+    return values
 
 
 def _of_pandas(name: str, values: Any) -> Cells:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,14 @@ _PERIODS = {
     "h": ("half year", 2),
 }
 _DAYS_TO_1970 = 3653
+_STATA_BYTES = {
+    "Numeric(Byte)": 1,
+    "Numeric(Int)": 2,
+    "Numeric(Long)": 4,
+    "Numeric(Float)": 4,
+    "Numeric(Double)": 8,
+    "StrL": 8,
+}
 _RECORD = 80  # bytes, of which a SAS transport file has a whole number
 
 
@@ -49,7 +58,9 @@ class LabelledFile(LazyPart):
                 if (unit := re.match(r"%-?t([^cCd])", str(variable.get("format"))))
             }
             dates = (_date(name, unit, file.schema[name]) for name, unit in self._units.items())
-            super().__init__(file.df.with_columns(dates), origin)
+            is_old_stata = path.suffix.lower() == ".dta" and file.metadata["version"] < 118
+            rows = _with_whole_texts(file.df, path, file.metadata) if is_old_stata else file.df
+            super().__init__(rows.with_columns(dates), origin)
 
     def _column(self, name: str, values: pl.Series) -> Cells:
         if period := _PERIODS.get(self._units.get(values.name, "")):
@@ -67,6 +78,29 @@ def _catalog(path: Path) -> Path | None:
     beside = (path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat"))
     is_sas = path.suffix.lower() in (".sas7bdat", ".xpt")
     return next(filter(Path.is_file, beside), None) if is_sas else None
+
+
+def _with_whole_texts(rows: pl.LazyFrame, path: Path, metadata: Mapping[str, Any]) -> pl.LazyFrame:
+    """Before Stata 14, text is not UTF-8, and polars-readstat cuts a letter for each accent."""
+    kinds = {variable["name"]: variable["type"] for variable in metadata["variables"]}
+    widths = {name: kind[4:-1] for name, kind in kinds.items() if kind.startswith("Str(")}
+    if not (widths and metadata["row_count"]):
+        return rows
+    record = [(n, f"S{widths.get(n) or _STATA_BYTES[kind]}") for n, kind in kinds.items()]
+    start = metadata["data_offset"] + (len("<data>") if metadata["version"] == 117 else 0)
+    stored = np.memmap(path, np.dtype(record), "r", start, metadata["row_count"])
+
+    def texts(name: str, numbers: pl.Series) -> pl.Series:
+        distinct, codes = np.unique(stored[name][numbers.to_numpy()], return_inverse=True)
+        words = (cell.partition(b"\0")[0].rstrip(b" ") for cell in distinct.tolist())
+        decoded = [word.decode(metadata["encoding"], "backslashreplace") or None for word in words]
+        return pl.Series(decoded, dtype=pl.String)[codes]
+
+    number = pl.col("row number")  # no name of Stata's has a space
+    columns = {
+        n: number.map_batches(partial(texts, n), pl.String, is_elementwise=True) for n in widths
+    }
+    return rows.with_row_index("row number").with_columns(**columns).drop("row number")
 
 
 def _date(name: str, unit: str, dtype: pl.DataType) -> pl.Expr:

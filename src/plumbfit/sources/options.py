@@ -114,6 +114,10 @@ class Query:
     connection: object
     parameters: Sequence[object] | Mapping[str, object] | None = None
 
+    def __post_init__(self) -> None:
+        if spell := getattr(type(self.connection), "render_as_string", None):  # SQLAlchemy's URL
+            self.connection = spell(self.connection, hide_password=False)
+
     def __repr__(self) -> str:
         return f"Query({without_passwords(str(self.sql))!r}, ...)"
 

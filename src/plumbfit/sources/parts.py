@@ -83,6 +83,7 @@ class Part(ABC):
     header: Header
     rows: int | None = None  # where it is known without reading
     index: object = None  # a pandas index, which values passed beside the table must share
+    is_copy = False  # if so, every pass has the same order, whatever that is
 
     @abstractmethod
     def chunks(self, request: Request) -> Iterator[Chunk]:

@@ -48,6 +48,7 @@ class Reader:
             list(names), wanted.aliases, wanted.na, wanted.most_rows, wanted.stored
         )
         self._told: tuple[str, ...] = ()
+        self._any_order = False
         self._survey = self._first_look(source.first)
         rows = source.first.rows if source.rereadable else None
         self._plan = self._planned(
@@ -72,7 +73,13 @@ class Reader:
         self.source.require_rereadable(purpose)
 
     def require_fixed_order(self, purpose: str) -> None:
-        _require_fixed_order(self.source.first, purpose)
+        if not self._any_order:
+            _require_fixed_order(self.source.first, purpose)
+
+    def accept_any_order(self) -> None:
+        """For results that need line up only with each other, and not with the user's rows."""
+        table = self.source.first
+        self._any_order = isinstance(table, LocalTable) and table.is_copy
 
     def derive(self, learn: "Callable[[Reader], Callable[[Batch], Batch]]") -> None:
         """`learn` reads all the rows, whatever `where` says. Its result then extends each batch."""

@@ -70,6 +70,7 @@ class LocalTable(Table):
 
     def __init__(self, pieces: list[Part | Location], wanted: Collection[str]) -> None:
         self.pieces, self._wanted = pieces, wanted
+        self.is_copy = all(isinstance(piece, Part) and piece.is_copy for piece in pieces)
         if len(pieces) == 1 and isinstance(pieces[0], Part):
             self.rows, self.index = pieces[0].rows, pieces[0].index
 

@@ -55,6 +55,7 @@ class Sample:
         rows = estimate.inputs.rows(data, y, Purpose.FITTED, Roles(weights))
         if isinstance(rows, FormulaRows):
             rows.batches.require_rereadable("A picture")
+            rows.batches.accept_any_order()
         inference = not estimate.refusal and estimate.df_resid > 1 and estimate.mean_square > 0
         inference = inference and not estimate.structure
         task = (

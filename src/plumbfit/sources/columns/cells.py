@@ -85,7 +85,9 @@ class Cells:
             return replace(self, values=labels.levels, codes=labels.codes)
         if self.kind in (Kind.TEXT, None) or values.dtype in (pl.Decimal, pl.Int128, pl.UInt128):
             codes, texts = _coded_text(values.cast(pl.String))
-            exact = texts if self.kind in (Kind.TEXT, None) else texts.cast(values.dtype)
+            # DuckDB gives a HUGEINT as a decimal, though it may have a digit too many for one.
+            dtype = pl.Int128 if getattr(values.dtype, "scale", None) == 0 else values.dtype
+            exact = texts if self.kind in (Kind.TEXT, None) else texts.cast(dtype)
             return replace(self, values=exact, codes=codes)
         physical = values.to_physical()
         labels = Labels.of((physical.drop_nulls() if values.has_nulls() else physical).to_numpy())

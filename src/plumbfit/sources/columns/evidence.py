@@ -93,6 +93,11 @@ class Evidence:
     def is_written(self) -> bool:
         return bool(self.counts[Look.WRITTEN])
 
+    @property
+    def is_labelled(self) -> bool:
+        """Where some files have the bare codes, only the codes mean the same in all."""
+        return bool(self.counts[Look.LABELLED]) and not NUMBERS.types <= self.types
+
     def only(self, look: Look) -> bool:
         return 0 < self.counts[look] == self.counts[Look.TEXT]
 
@@ -106,6 +111,7 @@ class Evidence:
 
 NO_EVIDENCE = Evidence(is_shared=True)
 NUMBERS = Evidence(types=frozenset([(Kind.NUMBER, None)]), orders=frozenset([None]), is_shared=True)
+_CODES = frozenset([(Kind.NUMBER, pl.Float64())])  # told from NUMBERS, as only some files may label
 
 
 @dataclass
@@ -158,7 +164,7 @@ def _of_codes(cells: Cells, labels: pl.Series, na: tuple[str, ...] | None) -> Ev
     unlabelled = np.asarray(cells.values)[(cells.counts > 0) & _flags(labels.is_null())]
     is_whole = np.isin(unlabelled, missing_codes(na or ())).all()
     orders = frozenset([() if is_whole else None])
-    return Evidence(Counter([Look.LABELLED]), types=NUMBERS.types, orders=orders)
+    return Evidence(Counter([Look.LABELLED]), types=_CODES, orders=orders)
 
 
 def _of_typed(cells: Cells) -> Evidence:

@@ -126,7 +126,7 @@ def _reading(
 
 def _decided(use: Use, evidence: Evidence, survey: Survey, computed_on: bool) -> Reading:
     need, typed = use.need, _typed_kind(use, evidence)
-    if evidence.counts[Look.LABELLED]:
+    if evidence.is_labelled:
         named = need is Need.LABEL or (need is Need.TERM and None not in evidence.orders)
         return Reading(Kind.TEXT, category=True) if named else _NUMBER
     if need is Need.TIME and evidence.orders and None not in evidence.orders:

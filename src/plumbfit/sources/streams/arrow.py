@@ -80,9 +80,16 @@ def _even(batches: Iterable[Any], schema: Any) -> Iterator[Columns]:
 
 
 def _usable(field: Any, values: Any) -> Any:
-    """Two types that databases give. ADBC's NUMERIC is text, which could pass for codes."""
-    if (field.metadata or {}).get(b"ADBC:postgresql:typname") == b"numeric":
-        return decimals_of(pl.Series(getattr(values, "storage", values)))
+    """Types that databases give, as the other drivers would give them."""
+    notes, stored = field.metadata or {}, getattr(values, "storage", values)
+    declared = notes.get(b"POSTGRESQL:type") or notes.get(b"ADBC:postgresql:typname")
+    if declared == b"numeric":  # as text, which could pass for codes
+        return decimals_of(pl.Series(stored))
+    if declared == b"money":  # in its smallest unit, whose size only the server's locale knows
+        raise InputError(f"Column {field.name!r} has the type money. Cast it to numeric.")
+    if declared == b"uuid" or str(field.type) == "extension<arrow.uuid>":
+        digits = pl.Series(stored).bin.encode("hex")
+        return digits.str.replace("(.{8})(.{4})(.{4})(.{4})", "${1}-${2}-${3}-${4}-")
     if str(field.type) != "month_day_nano_interval":
         return values
     spans = np.frombuffer(values.buffers()[1] or b"", "i4,i4,i8", len(values))

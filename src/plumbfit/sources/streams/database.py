@@ -3,8 +3,8 @@
 import re
 import secrets
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +18,14 @@ from plumbfit.sources.streams.spool import Columns, SpooledPart
 
 _QUOTED_OR_COMMENT = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?\*/""", re.DOTALL)
 _SHUFFLING = re.compile(
-    r"\b(join|group\s+by|distinct|union|intersect|except|over|pivot|(table)?sample)\b"
-    r"|\bfrom\s+[\w.]+(\s+\w+){0,2}\s*,|\b(in|exists)\s*\(\s*select\b"
+    r"\b(join|group\s+by|select\s+distinct|union(?!\s+all\b)|intersect|pivot|tablesample)\b"
+    r"|\busing\s+sample\b|\bexcept\s+(all|distinct|select|subquery)\b"
+    r"|\b(in|exists)\s+subquery\b|\b(brackets|subquery)\s+over\b"
+    r"|(?<!distinct )\bfrom\s+[\w.]+(\s+(?!limit\b)\w+){0,2}\s*,"
 )
+_SORTING = re.compile(r"\border\s+by\b")
 _IN_PROCESS = ("sqlite3", "adbc_driver_sqlite", "duckdb", "_duckdb")  # which scan a table in order
+_PSYCOPG, _IDLE = {"psycopg", "psycopg2"}, 0
 _FIRST_ROWS = 1000
 
 
@@ -47,14 +51,17 @@ class QueryPart(SpooledPart):
         raise kind(without_passwords(problem, address))
 
     def _fetched(self, query: Query, stack: ExitStack) -> Iterator[Columns]:
-        connection = _connected(query, stack)
+        connection = outer = _connected(query, stack)
         arguments = (query.sql,) if query.parameters is None else (query.sql, query.parameters)
         if "sqlalchemy" in _libraries(connection):
+            driver = connection.connection.dbapi_connection
             if not isinstance(query.sql, str):
                 self._in_process = connection.dialect.name in ("sqlite", "duckdb")
-                result = connection.execute(*arguments, execution_options={"stream_results": True})
+                # SQLAlchemy's cursor on a PostgreSQL server can live only in a transaction.
+                options = {"stream_results": getattr(driver, "autocommit", False) is not True}
+                result = connection.execute(*arguments, execution_options=options)
                 return _tuples(stack.enter_context(result))
-            connection = connection.connection.dbapi_connection
+            connection = driver
         elif not isinstance(query.sql, str):
             raise InputError(
                 f"sql must be text, not a {type(query.sql).__name__}: Query(sql, connection)."
@@ -65,8 +72,13 @@ class QueryPart(SpooledPart):
         if libraries & {"duckdb", "_duckdb"}:
             relation = connection.sql(query.sql, params=query.parameters)
             return arrow_batches(_require_rows(relation))
+        if libraries & _PSYCOPG and connection.info.transaction_status == _IDLE:
+            # The query's own transaction would keep its locks or, if it fails, block the next.
+            stack.callback(_quietly, connection.rollback)
         cursor = _cursor(connection, libraries)
-        stack.callback(_close, cursor)
+        stack.callback(_quietly, cursor.close)
+        if isinstance(query.connection, str) and outer is not connection:
+            stack.enter_context(_hanging_up(outer))
         cursor.execute(*arguments)
         if "adbc_driver_manager" in libraries:
             import_extra("pyarrow", "database")  # Polars cannot tell NUMERIC from text
@@ -97,12 +109,12 @@ class RelationPart(SpooledPart):
 
 def _has_fixed_order(sql: str, in_process: bool) -> bool:
     """It warns of a plain scan on a server, which as a rule keeps its order, but need not."""
-    outer = words = _QUOTED_OR_COMMENT.sub(" name ", sql).lower()
-    while outer != (shorter := re.sub(r"\([^()]*\)", " ", outer)):
+    outer = _QUOTED_OR_COMMENT.sub(_stand_in, sql).lower()
+    while outer != (shorter := re.sub(r"\(([^()]*)\)", _summary, outer)):
         outer = shorter
-    if re.search(r"\border\s+by\b", outer):
+    if _SORTING.search(outer):
         return True
-    if _SHUFFLING.search(words):
+    if _SHUFFLING.search(outer):
         return False
     if not in_process:
         warn(
@@ -110,6 +122,17 @@ def _has_fixed_order(sql: str, in_process: bool) -> bool:
             "them in another order each time. Sort them by a unique key."
         )
     return True
+
+
+def _stand_in(quoted_or_comment: re.Match[str]) -> str:
+    return " " if quoted_or_comment[0][0] in "-/" else " name "
+
+
+def _summary(brackets: re.Match[str]) -> str:
+    """What innermost brackets hold, in words that `_SHUFFLING` knows."""
+    inner = brackets[1]
+    word = " subquery " if re.search(r"\b(select|subquery)\b", inner) else " brackets "
+    return f"{word} join " if _SHUFFLING.search(inner) and not _SORTING.search(inner) else word
 
 
 def _libraries(value: object) -> set[str]:
@@ -138,7 +161,12 @@ def _connected(query: Query, stack: ExitStack) -> Any:
             return stack.enter_context(connection.connect())
         if isinstance(connection, PoolProxiedConnection):
             return connection.dbapi_connection
-        return connection if isinstance(connection, Connection) else connection.connection()
+        if isinstance(connection, Connection):
+            if not connection.in_transaction():  # or it would not know of the one that we begin
+                stack.callback(_quietly, connection.begin().rollback)
+            return connection
+        if callable(getattr(connection, "connection", None)):  # a session
+            return connection.connection()
     if not hasattr(connection, "cursor"):
         raise InputError(
             "connection must be a DB-API, SQLAlchemy or ADBC connection, a URL, or the path of "
@@ -160,12 +188,14 @@ def _opened(path: Path) -> Any:
         return import_extra("duckdb", "database").connect(str(path), read_only=True)
     import sqlite3
 
-    return sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
+    connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
+    connection.set_progress_handler(lambda: None, 1_000_000)  # so that Python can hear a signal
+    return connection
 
 
 def _cursor(connection: Any, libraries: set[str]) -> Any:
     """These drivers' usual cursors fetch the whole result before they give a row."""
-    if libraries & {"psycopg", "psycopg2"}:
+    if libraries & _PSYCOPG:
         name = f"plumbfit_{secrets.token_hex(6)}"
         return connection.cursor(name, withhold=connection.autocommit)
     for library in libraries & {"pymysql", "MySQLdb"}:
@@ -173,9 +203,19 @@ def _cursor(connection: Any, libraries: set[str]) -> Any:
     return connection.cursor()
 
 
-def _close(cursor: Any) -> None:
+@contextmanager
+def _hanging_up(connection: Any) -> Iterator[None]:
+    """When interrupted, as closing a cursor of MySQL's would first read all its rows."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        connection.invalidate()
+        raise
+
+
+def _quietly(tidy: Callable[[], object]) -> None:
     with suppress(Exception):  # after a failed query this may fail too, and would hide the cause
-        cursor.close()
+        tidy()
 
 
 def _require_rows(result: Any) -> Any:

@@ -17,6 +17,7 @@ from plumbfit.sources.memory import InMemoryPart, as_record
 from plumbfit.sources.streams.spool import Columns, SpooledPart
 
 _CELLS = 1 << 19  # as Python objects, at a time
+_MOST_NAMES, _MOST_NAMES_A_CELL = 1000, 10
 _PLAIN = (float, int, bool, str, dt.date, dt.timedelta, dt.time)
 
 
@@ -26,7 +27,7 @@ def rows_at_once(columns: int) -> int:
 
 def records_in_memory(rows: Sequence[object]) -> InMemoryPart:
     records = list(map(_record, rows))
-    names = dict.fromkeys(chain.from_iterable(records))
+    names = _with_names_of(records, {})
     return InMemoryPart({name: [record.get(name) for record in records] for name in names})
 
 
@@ -50,10 +51,22 @@ def of_records(runs: Iterable[Sequence[Mapping[Any, Any]]]) -> Iterator[Columns]
     """A name that a record lacks is a missing cell."""
     names: dict[Any, None] = {}
     for records in runs:
-        if not set().union(*records) <= names.keys():
-            names |= dict.fromkeys(chain.from_iterable(records))
+        names = _with_names_of(records, names)
         values = [_series([record.get(name) for record in records]) for name in names]
         yield Columns(list(map(str, names)), values, len(records))
+
+
+def _with_names_of(records: Sequence[Mapping[Any, Any]], names: dict[Any, None]) -> dict[Any, None]:
+    if set().union(*records) <= names.keys():
+        return names
+    names = names | dict.fromkeys(chain.from_iterable(records))
+    # If each row brought its own names, the table would grow as the square of the rows.
+    if len(names) > _MOST_NAMES + _MOST_NAMES_A_CELL * max(map(len, records)):
+        raise InputError(
+            f"The rows have {len(names):,} names among them, but few each. Give every row the "
+            "same names, and make what varies a value."
+        )
+    return names
 
 
 def of_tuples(names: Sequence[str], rows: Sequence[Any]) -> Columns:
@@ -67,17 +80,21 @@ def of_tuples(names: Sequence[str], rows: Sequence[Any]) -> Columns:
 
 def _series(values: list[Any]) -> pl.Series:
     """Read as a list in a table would be. A column that no model could use becomes text."""
-    kind: type = type(next((value for value in values if value is not None), 0.0))
+    first = next((value for value in values if value is not None), 0.0)
+    kind: type = type(first)
+    if kind in (bytes, memoryview):  # as PostgreSQL spells them
+        values = [rf"\x{v.hex()}" if isinstance(v, kind) else v for v in values]
     # Quicker ways for values of one type, each of which fails on another.
     with suppress(TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
-        if kind in _PLAIN or (kind is dt.datetime and _have_one_zone(values)):
+        is_plain = kind in _PLAIN and first == first  # a NaN would make floats of long IDs
+        if is_plain or (kind is dt.datetime and _have_one_zone(values)):
             return pl.Series(values)
         if kind is Decimal:
             spelt = Decimal.__format__
             return decimals_of(pl.Series([v if v is None else spelt(v, "f") for v in values]))
     try:
         cells = cells_of("", values)
-    except InputError:
+    except (InputError, UnicodeError):
         return pl.Series([None if value is None else _text(value) for value in values])
     distinct = pl.Series(cells.values)
     if cells.codes is None:
@@ -93,4 +110,5 @@ def _have_one_zone(values: list[Any]) -> bool:
 
 def _text(value: object) -> str:
     is_nested = isinstance(value, list | dict)
-    return json.dumps(value, ensure_ascii=False, default=str) if is_nested else str(value)
+    text = json.dumps(value, ensure_ascii=False, default=str) if is_nested else str(value)
+    return text.encode(errors="backslashreplace").decode()  # JSON may hold half of an emoji

@@ -55,6 +55,17 @@ class BatchedPart(Part):
         return {name: cells[:SAMPLE_ROWS] for name, cells in first.items()}
 
 
+def _is_text(values: object) -> bool:
+    return isinstance(values, pl.Series) and values.dtype == pl.String
+
+
+def _as_text(values: pl.Series) -> pl.Series:
+    if values.dtype.is_temporal():  # which are read alike either way
+        return values
+    texts = (values.fill_nan(None) if values.dtype.is_float() else values).cast(pl.String)
+    return texts.str.to_titlecase() if values.dtype == pl.Boolean else texts
+
+
 def _frame(columns: dict[int, Any], run: slice) -> pl.DataFrame:
     return pl.DataFrame({str(k): pl.Series(values[run]) for k, values in columns.items()})
 
@@ -65,14 +76,17 @@ class SpooledPart(BatchedPart):
     Its file has no name, so nothing is left of it however the process ends.
     """
 
+    is_copy = True
+
     def __init__(self, batches: Iterable[Columns], origin: Origin | None = None) -> None:
         require_working_polars()
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._lock, self._starts = threading.Lock(), list[tuple[int, list[int]]]()
-        last = Columns([], [], 0)
+        last, self._with_text = Columns([], [], 0), set[int]()
         for last in batches:
             self._starts.append((last.rows, list(map(self._keep, last.values))))
+            self._with_text |= {k for k, values in enumerate(last.values) if _is_text(values)}
         super().__init__(last, origin)
 
     def _keep(self, values: object) -> int:
@@ -86,15 +100,17 @@ class SpooledPart(BatchedPart):
             ) from error
         return start
 
-    def _fetch(self, start: int) -> object:
+    def _fetch(self, starts: list[int], position: int) -> object:
         with self._lock:
-            self._file.seek(start)
-            return pickle.load(self._file)
+            self._file.seek(starts[position])
+            values = pickle.load(self._file)
+        # Values among text are text, as in a list, wherever the batches happen to end.
+        return _as_text(values) if position in self._with_text else values
 
     def _batches(self, positions: Collection[int]) -> Iterator[tuple[int, dict[int, Any]]]:
         for rows, starts in self._starts or [(0, [])]:
             absent = pl.Series().extend_constant(None, rows)
             yield (
                 rows,
-                {k: self._fetch(starts[k]) if k < len(starts) else absent for k in positions},
+                {k: self._fetch(starts, k) if k < len(starts) else absent for k in positions},
             )
