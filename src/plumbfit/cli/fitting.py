@@ -241,7 +241,7 @@ def fit(
     if save:
         (model.with_smearing(files) if smearing else model).save(save, moments)
     if write_report:
-        write_report(model, files, report)
+        write_report(path if cv else model, files, report)
     return print_model(model, as_json)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from plumbfit.arrays import Array, Floats, Integers
-from plumbfit.errors import InputError, UnavailableError, warn
+from plumbfit.errors import InputError, UnavailableError
 from plumbfit.inference.combinations import Combinations, Statistics, report_gaps
 from plumbfit.inference.dependencies import margins
 from plumbfit.inference.distributions import f_tail, ratio
@@ -66,8 +66,6 @@ def wald(estimate: Estimate, restrictions: Restrictions) -> FTest:
             "can tell apart (as with few clusters). Test fewer."
         )
     df = len(tested.rows) - len(given)
-    if cause := p_withheld(estimate, df):
-        warn(f"This test has no p-value, as {cause}. Test fewer terms at once.")
     return FTest.of(statistic / df, df, estimate)
 
 

@@ -43,7 +43,7 @@ class Original:
     @classmethod
     def of(cls, estimate: Estimate) -> "Original":
         inputs = estimate.inputs
-        if not (undoing := _undoing(inputs)):
+        if not (undoing := undoing_of(inputs)):
             raise UnavailableError(
                 f'scale="original" undoes a logarithm, log1p or a square root, and {inputs.target} '
                 "is none of those. Leave it out."
@@ -149,7 +149,8 @@ def _peeled(transform: Transform) -> tuple[Transform, float, float]:
     return core, further * slope, further * constant + added
 
 
-def _undoing(inputs: Inputs) -> Original | None:
+def undoing_of(inputs: Inputs) -> Original | None:
+    """With no allowance for noise. None if the target cannot be undone."""
     if not isinstance(inputs, FormulaInputs):
         return None
     core, slope, constant = _peeled(inputs.design.formula.target.transform)
@@ -173,7 +174,7 @@ def _undoing(inputs: Inputs) -> Original | None:
 
 def _unit_of(inputs: Inputs) -> float | None:
     """What turns residuals into natural logarithms, if the target is a logarithm."""
-    undoing = _undoing(inputs)
+    undoing = undoing_of(inputs)
     return undoing.inner[0] if undoing and undoing.function == "exp" else None
 
 

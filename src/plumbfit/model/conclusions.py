@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 from numpy.typing import ArrayLike
 
 from plumbfit.design.roles import Purpose, Role, Roles
+from plumbfit.errors import warn
 from plumbfit.inference import hypotheses, noise
 from plumbfit.inference import restrictions as restriction_reader
 from plumbfit.inference.prediction import Scale, original_of
@@ -35,7 +36,10 @@ class Conclusions(Holder):
             values: For a matrix, one a row. Zeros by default.
         """
         stated = restriction_reader.read(self._estimate.inputs, restrictions, values)
-        return hypotheses.wald(self._estimate, stated)
+        test = hypotheses.wald(self._estimate, stated)
+        if cause := hypotheses.p_withheld(self._estimate, test.df):
+            warn(f"This test has no p-value, as {cause}. Test fewer terms at once.")
+        return test
 
     def estimate(self, quantities: str | Sequence[str], *, level: float = 0.95) -> "pl.DataFrame":
         """quantity, estimate, se, t, p, lower and upper, by the delta method where not linear.

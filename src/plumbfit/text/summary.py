@@ -10,8 +10,10 @@ from plumbfit.output import printable
 from plumbfit.text.display import Text, aligned
 from plumbfit.text.figures import coefficients
 
+MOST_TERMS = 1000
+
 _UNEVEN_BELOW = 0.01  # the p-value at which uneven variance is worth a mention
-_MOST_TERMS, _MOST_NAMED = 1000, 8
+_MOST_NAMED = 8
 _DIGITS = {"coef": 7, "se": 5, "t": 4, "p": 3, "lower": 5, "upper": 5}
 _HEADINGS = {"lower": "2.5%", "upper": "97.5%"}
 
@@ -26,18 +28,16 @@ def summarise(estimate: Estimate) -> Text:
     return Text("\n".join(lines))
 
 
-def coefficient_rows(estimate: Estimate) -> list[list[str]]:
+def coefficient_rows(estimate: Estimate, most: int = MOST_TERMS) -> list[list[str]]:
     """The coefficient table as text, its header first."""
-    columns = {"term": estimate.inputs.terms[:_MOST_TERMS]}
+    columns = {"term": estimate.inputs.terms[:most]}
     for name, values in list(coefficients(estimate, 0.95).items())[1:]:
-        cells = [
-            f"{value:.{_DIGITS[name]}g}".replace("nan", "NaN") for value in values[:_MOST_TERMS]
-        ]
+        cells = [f"{value:.{_DIGITS[name]}g}".replace("nan", "NaN") for value in values[:most]]
         if name == "p":
-            cells = [_p_text(0) if cell == "0" else cell for cell in cells]
+            cells = [p_text(0) if cell == "0" else cell for cell in cells]
         columns[_HEADINGS.get(name, name)] = cells
     rows = [list(columns), *map(list, zip(*columns.values(), strict=True))]
-    if (more := len(estimate.coef) - _MOST_TERMS) > 0:
+    if (more := len(estimate.coef) - most) > 0:
         rows.append([f"… and {more:,} more"] + [""] * (len(columns) - 1))
     return rows
 
@@ -69,7 +69,7 @@ def _likelihood_line(estimate: Estimate) -> str:
     if not estimate.df_model or estimate.errors_withheld or hypotheses.overall_withheld(estimate):
         return line
     test, df = hypotheses.overall(estimate), estimate.covariance.df or estimate.df_resid
-    p = "" if hypotheses.p_withheld(estimate, test.df) else f", p {_p_text(test.p)}"
+    p = "" if hypotheses.p_withheld(estimate, test.df) else f", p {p_text(test.p)}"
     return f"F {test.f:.5g} on {test.df:,} and {df:,}{p}; {line}".removesuffix("; ")
 
 
@@ -98,7 +98,7 @@ def _instrument_lines(estimate: Estimate) -> list[str]:
 
 def _test_text(test: Test) -> str:
     df = f"{test.df:,}" if test.df_resid is None else f"{test.df:,} and {test.df_resid:,.0f}"
-    return f"{test.statistic:.5g} on {df}, p {_p_text(test.p)}"
+    return f"{test.statistic:.5g} on {df}, p {p_text(test.p)}"
 
 
 def _effect_notes(estimate: Estimate) -> list[str]:
@@ -126,7 +126,7 @@ def _method_line(estimate: Estimate) -> str:
     return line
 
 
-def _p_text(p: float) -> str:
+def p_text(p: float) -> str:
     return f"{p:.3g}" if p else "<1e-300"
 
 
@@ -169,7 +169,7 @@ def findings(estimate: Estimate) -> list[str]:
     elif (test := estimate.variance_test) and test.p < _UNEVEN_BELOW:
         sample = f" on a sample of {test.n:,} rows" if test.n < estimate.n else ""
         notes.append(
-            f"The residuals have uneven variance (Breusch-Pagan p {_p_text(test.p)}{sample}), so "
+            f"The residuals have uneven variance (Breusch-Pagan p {p_text(test.p)}{sample}), so "
             'these standard errors may mislead. Use cov="HC3" (--cov HC3).'
         )
     return notes

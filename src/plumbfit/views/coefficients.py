@@ -15,8 +15,9 @@ from plumbfit.views import style
 from plumbfit.views.sample import require_model
 from plumbfit.views.style import BLUE, Chart, label
 from plumbfit.views.terms import positions_of, spreads_of
+from plumbfit.views.wording import number
 
-_MOST_TERMS = 40
+MOST_TERMS = 40
 
 
 def coefficients(
@@ -41,14 +42,14 @@ def coefficient_chart(
     chosen = list(range(estimate.inputs.intercept and len(names) > 1, len(names)))
     if terms is not None:
         chosen = positions_of(terms, names)
-    elif len(chosen) > _MOST_TERMS:
+    elif len(chosen) > MOST_TERMS:
         sizes = np.nan_to_num(np.abs(model.coef * spreads))
-        notes.append(f"Showing the {_MOST_TERMS} strongest of {len(chosen):,} terms.")
-        chosen = sorted(sorted(chosen, key=lambda j: -sizes[j])[:_MOST_TERMS])
+        notes.append(f"Showing the {MOST_TERMS} strongest of {len(chosen):,} terms.")
+        chosen = sorted(sorted(chosen, key=lambda j: -sizes[j])[:MOST_TERMS])
     units = spreads[chosen] if scaled else 1.0
     values = model.coef[chosen] * units
 
-    figure = style.blank("coefficient × its column's SD" if scaled else "coefficient")
+    figure = style.blank("coefficient × column SD" if scaled else "coefficient")
     figure.add_scatter(
         x=values,
         y=np.arange(len(chosen)),
@@ -70,19 +71,24 @@ def coefficient_chart(
     if scaled:
         notes.append("Each is scaled by its column's standard deviation, so that sizes compare.")
     # Beside a large coefficient a small one looks like zero, so each is written out as well.
+    written = []
     for row, value in enumerate(values):
-        text = "dependent" if np.isnan(value) else f"{value:.4g}".replace("-", "−")
-        place = {"x": 1, "xref": "paper", "xanchor": "left", "y": row}
-        figure.add_annotation(text=text, showarrow=False, font={"color": style.GREY}, **place)
-    figure.update_xaxes(zeroline=True, zerolinecolor=style.GREY, rangemode="tozero")
-    ticks = style.named_ticks([names[j] for j in chosen])
-    figure.update_yaxes(range=[len(chosen) - 0.5, -0.5], ticks="", showline=False, **ticks)
-    figure.update_layout(height=90 + 24 * len(chosen), margin_r=100, showlegend=False)
+        text = "dependent" if np.isnan(value) else number(value, 4)
+        place = {"x": np.nan_to_num(value), "y": row, "yshift": 12, "showarrow": False}
+        place |= {"bgcolor": "white", "borderpad": 0}
+        written.append({"text": text, "font": {"color": style.GREY, "size": 11}, **place})
+    figure.update_xaxes(zeroline=True, zerolinecolor=style.GREY, autorangeoptions_include=0)
+    style.name_rows(figure, [names[j] for j in chosen], pitch=32)
+    figure.update_layout(annotations=written, showlegend=False)
     return Chart(figure, f"Coefficients for {model.target}", notes)
 
 
 def penalty_path(path: PenaltyPath) -> go.Figure:
     """The coefficients and the held-out error at each strength that `cross_validate` tried."""
+    return path_chart(path).titled()
+
+
+def path_chart(path: PenaltyPath) -> Chart:
     if not isinstance(path, PenaltyPath):
         raise InputError(
             f"This needs what plumbfit.cross_validate returns, not a {type(path).__name__}."
@@ -91,7 +97,7 @@ def penalty_path(path: PenaltyPath) -> go.Figure:
     scaled = path.coef * spreads_of(path.model.objective)
     by_size = intercept + np.argsort(-np.abs(scaled[:, intercept:]).max(axis=0), kind="stable")
     figure = style.blank().set_subplots(2, 1, shared_xaxes=True, vertical_spacing=0.05)
-    for rank, j in enumerate(by_size[:_MOST_TERMS].tolist()):
+    for rank, j in enumerate(by_size[:MOST_TERMS].tolist()):
         named = rank < len(style.COLOURS)
         line: dict[str, Any] = {"color": style.tinted(style.GREY, 0.45), "width": 1}
         if named:
@@ -101,7 +107,7 @@ def penalty_path(path: PenaltyPath) -> go.Figure:
             y=scaled[:, j],
             mode="lines",
             line=line,
-            name=label(path.terms[j], 36),
+            name=style.wrapped(path.terms[j], 32),
             showlegend=named,
             hovertemplate=f"{label(path.terms[j])}<br>%{{y:.5~g}}<extra></extra>",
         )
@@ -111,15 +117,17 @@ def penalty_path(path: PenaltyPath) -> go.Figure:
         figure.update_xaxes(type="log", dtick=1 if 1e2 < x.max() / x.min() < 1e10 else None)
     figure.add_vline(path.best, line={"color": style.INK, "width": 1, "dash": "dot"})
     figure.update_xaxes(title_text=f"strength of the {path.penalty} penalty", row=2)
-    figure.update_yaxes(title_text="coefficient × its column's SD", row=1)
-    figure.update_yaxes(title_text="held-out MSE", row=2).update_layout(height=600)
+    figure.update_yaxes(title_text="coefficient × column SD", row=1)
+    figure.update_yaxes(title_text="held-out MSE", row=2)
+    legend = [trace.name for trace in figure.data if trace.showlegend]
+    figure.update_layout(height=620 + 18 * sum(2 * name.count("<br>") + 1 for name in legend))
     notes = [
         f"The dotted line is the best {path.penalty} over {len(path.fold_mse)} folds, "
         f"{path.best:.4g}. The band is one standard error."
     ]
-    if len(by_size) > _MOST_TERMS:
-        notes.append(f"Showing the {_MOST_TERMS} strongest of {len(by_size):,} terms.")
-    return Chart(figure, f"Penalty path for {path.model.target}", notes).titled()
+    if len(by_size) > MOST_TERMS:
+        notes.append(f"Showing the {MOST_TERMS} strongest of {len(by_size):,} terms.")
+    return Chart(figure, f"Penalty path for {path.model.target}", notes)
 
 
 def _held_out(x: Floats, mse: Floats, se: Floats) -> list[go.Scatter]:

@@ -39,8 +39,10 @@ def beside_fit(guess: Chart, best: Chart, sample: Sample, model: Model) -> Chart
     """From a chart of the guess and one of the fit. Each has the rows first and its line last."""
     figure, fitted = guess.figure, best.figure.data[-1]
     rows, line, solid = figure.data[0], figure.data[-1], fitted.type == "surface"
-    height, gap = "z" if solid else "y", np.full(len(sample.shown), np.nan)
-    ends = {axis: np.repeat(rows[axis], 3) for axis in ("xy" if solid else "x")}
+    axes = "xyz" if solid else "yx" if line.orientation == "h" else "xy"
+    others, height = axes[:-1], axes[-1]
+    gap = np.full(len(sample.shown), np.nan)
+    ends = {axis: np.repeat(rows[axis], 3) for axis in others}
     feet = rows[height] - sample.residuals[sample.shown]
     ends[height] = np.column_stack([rows[height], feet, gap]).ravel()
     look = {"color": tinted(VERMILION, 0.7 if len(gap) <= 50 else 0.3), "width": 3 if solid else 1}
@@ -49,9 +51,9 @@ def beside_fit(guess: Chart, best: Chart, sample: Sample, model: Model) -> Chart
         line.update(colorscale=[VERMILION, VERMILION], showlegend=True)
         fitted.update(opacity=0.2, showlegend=True)
     else:
-        line.update(line_color=VERMILION, marker_color=VERMILION)
-        fitted.update(line={"color": INK, "width": 2, "dash": "dash"}, error_y=None)
-    line.name = "guess"
+        line.update(line_color=VERMILION, marker_color=VERMILION, zorder=1)
+        fitted.update(line={"color": INK, "width": 2, "dash": "dash"}, error_x=None, error_y=None)
+    line.name, figure.layout.showlegend = "guess", True
     figure.add_trace(fitted.update(name="fit"))
     mse = np.average(sample.residuals**2, weights=sample.weights)
     guess.notes.append(f"The guess has an MSE of {mse:.6g}, and the fit {model.mse:.6g}.")

@@ -10,6 +10,7 @@ import numpy as np
 from plumbfit.arrays import Flags, Floats, Integers
 from plumbfit.core.rows import Block
 from plumbfit.design.encoder import FormulaRows
+from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.inputs import Rows
 from plumbfit.design.roles import Purpose, Roles
 from plumbfit.errors import InputError
@@ -67,7 +68,8 @@ class Sample:
         positions = np.flatnonzero(np.isfinite(results[2]) & (results[1] > 0))
         if not positions.size:
             raise InputError("There are no complete rows to draw. Pass the rows that were fitted.")
-        results = results[:, positions]
+        if len(positions) < results.shape[1]:
+            results = results.take(positions, axis=1)
         # Leverage and its kin have a meaning only for the rows that were fitted.
         influence = results[3:6] if inference and len(positions) == model.n else None
         return cls(model, rows, positions, results[0], results[1], results[2], influence, most)
@@ -82,14 +84,25 @@ class Sample:
         offset = self.estimate.inputs.offset
         return f"{self.model.target} less {offset}" if offset else self.model.target
 
+    @property
+    def weighting(self) -> str:
+        """Such as "weighted by sales". Empty without weights."""
+        inputs = self.estimate.inputs
+        if isinstance(inputs, FormulaInputs) and inputs.settings.weights:
+            return f"weighted by {inputs.settings.weights}"
+        return "weighted" if inputs.weighted else ""
+
     def __len__(self) -> int:
         return len(self.positions)
 
     @cached_property
     def scaled_residuals(self) -> Floats:
-        """Studentized or, failing that, over their root mean square. NaN at a leverage of one."""
+        """Studentized or, failing that, over their root mean square.
+
+        NaN at a leverage of one, and infinite where all the other rows fit exactly.
+        """
         if self.influence is not None:
-            return np.where(np.isinf(self.influence[0]), np.nan, self.influence[0])
+            return np.asarray(self.influence[0])
         weighted: Floats = self.residuals * np.sqrt(self.weights)
         weighted /= np.abs(weighted).max() or 1.0
         return weighted / (weighted @ weighted / len(self) or 1.0) ** 0.5
@@ -110,7 +123,7 @@ class Sample:
         ranked = dict.fromkeys(np.concatenate([*kept, self.typical]).tolist())
         return np.sort(list(ranked)[: self.most])
 
-    @property
+    @cached_property
     def kept(self) -> Flags:
         """Which of the shown rows are there for being extreme, and not by chance."""
         return ~np.isin(self.shown, self.typical)

@@ -1,9 +1,12 @@
 """What all figures share: colours, layout, and labels that are safe for users' text."""
 
 import html
+import re
 import textwrap
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,10 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 SYMBOLS = ("circle", "diamond", "triangle-up", "square", "x", "cross", "triangle-down")
 BLUE, VERMILION = COLOURS[:2]
 INK, GREY, RULE = "#1f2933", "#66727f", "#e4e8ec"
+
+_MOST_LETTERS = 120  # of a name that is shown whole
+_LINE = 16  # pixels
+_CROSS = 4  # Plotly's number for "x". It checks an array of numbers far faster than one of names
 
 _AXIS = {
     "automargin": True,
@@ -47,22 +54,28 @@ _TEMPLATE = go.layout.Template(
             "yref": "container",
             "yanchor": "bottom",
         },
-        "xaxis": _AXIS,
+        "xaxis": _AXIS | {"autotickangles": [0, 90]},
         "yaxis": _AXIS,
         "scene": dict.fromkeys(("xaxis", "yaxis", "zaxis"), _SCENE_AXIS),
     }
 )
 
 
-def label(text: object, most: int = 60) -> str:
+def label(text: object, most: int = _MOST_LETTERS) -> str:
     """Text that Plotly shows as it is: not as tags, a %{template} or $mathematics$."""
     escaped = html.escape(_shortened(text, most), quote=False)
     return escaped.replace("%", "&#37;").replace("$", "&#36;")
 
 
-def _wrapped(text: str, width: int) -> list[str]:
-    """Lines of a label that are short enough for a phone, as Plotly breaks none itself."""
-    return [label(line, width) for line in textwrap.wrap(text, width, drop_whitespace=False)]
+def _lines(text: str, width: int) -> list[str]:
+    """They break at a space, a separator or a bracket, where there is one."""
+    pattern = rf".{{1,{width}}}$|.{{{width // 3},{width - 1}}}(?:[\s_:,/(-]|(?=\[))|.{{{width}}}"
+    return [label(line) for line in re.findall(pattern, printable(text))]
+
+
+def wrapped(name: object, width: int) -> str:
+    """A label on lines that are short enough for a phone, as Plotly breaks none itself."""
+    return "<br>".join(_lines(_shortened(name, _MOST_LETTERS), width))
 
 
 def _scene_label(text: str) -> str:
@@ -71,9 +84,11 @@ def _scene_label(text: str) -> str:
 
 
 def _shortened(text: object, most: int) -> str:
-    """The middle goes, as the end of a term's name is what tells it from its neighbours."""
-    plain = printable(str(text))
-    return plain if len(plain) <= most else f"{plain[: most // 2]}…{plain[-(most // 2) :]}"
+    """The middle gives way to a checksum, so that names stay distinct."""
+    plain, side = printable(str(text)), most // 2 - 3
+    if len(plain) <= most:
+        return plain
+    return f"{plain[:side]}…{zlib.crc32(plain.encode()) & 0xFFFF:04x}…{plain[-side:]}"
 
 
 def tinted(colour: str, opacity: float) -> str:
@@ -97,7 +112,7 @@ def dots(kept: Flags) -> dict[str, Any]:
     if not kept.any():
         return marker
     return marker | {
-        "symbol": np.where(kept, "x", "circle").tolist(),
+        "symbol": np.where(kept, _CROSS, 0).astype(np.int8),
         "color": kept.astype(np.int8),
         "colorscale": [GREY, "#a85a00"],
         "size": np.where(kept, 6, round(size)).astype(np.int8),
@@ -109,11 +124,7 @@ def blank(*axes: str) -> go.Figure:
     """An empty figure with these titles on its two or three axes."""
     titles = {
         f"{letter}axis": {
-            "title": {
-                "text": _scene_label(title)
-                if len(axes) == 3
-                else "<br>".join(_wrapped(_shortened(title, 60), 24))
-            }
+            "title": {"text": _scene_label(title) if len(axes) == 3 else wrapped(title, 24)}
         }
         for letter, title in zip("xyz", axes, strict=False)
     }
@@ -128,7 +139,16 @@ def blank(*axes: str) -> go.Figure:
 
 def named_ticks(names: Sequence[object]) -> dict[str, Any]:
     """An axis with names at 0, 1, 2… Plotly's own categories would read some as numbers."""
-    return {"tickvals": list(range(len(names))), "ticktext": [label(name, 36) for name in names]}
+    return {"tickvals": list(range(len(names))), "ticktext": [wrapped(n, 21) for n in names]}
+
+
+def name_rows(figure: go.Figure, names: Sequence[object], pitch: int = 22) -> None:
+    """Names at 0, 1, 2… down the figure, which grows to give each at least `pitch` pixels."""
+    ticks = named_ticks(names)
+    lines = [1 + text.count("<br>") for text in ticks["ticktext"]]
+    pitch = max(pitch, 4 + max(map(sum, pairwise([1, *lines]))) * (_LINE + 2) // 2)
+    figure.update_yaxes(ticks, range=[len(names) - 0.5, -0.8], ticks="", showline=False)
+    figure.update_layout(height=130 + pitch * len(names))
 
 
 def guide(x: Any, y: Any, **options: Any) -> go.Scatter:
@@ -152,14 +172,19 @@ class Chart:
     title: str
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def height(self) -> int:
+        """Zero if any will do."""
+        return int(self.figure.layout.height or 0)
+
     def titled(self, room: int = 0) -> go.Figure:
         """The figure with the words above it, and `room` more pixels between them."""
-        heading = textwrap.wrap(_shortened(self.title, 76), 36)
-        lines = textwrap.wrap(printable(" ".join(self.notes)), 52)
-        top = room + 36 + 22 * len(heading) + (16 * len(lines) + 8 if lines else 0)
-        notes = {"text": "<br>".join(map(label, lines)), "font": {"size": 12, "color": GREY}}
+        heading = _lines(_shortened(self.title, 2 * _MOST_LETTERS), 36)
+        lines = list(map(label, textwrap.wrap(printable(" ".join(self.notes)), 52)))
+        top = room + 36 + 22 * len(heading) + (_LINE * len(lines) + 8 if lines else 0)
+        notes = {"text": "<br>".join(lines), "font": {"size": 12, "color": GREY}}
         title = {
-            "text": "<br>".join(map(label, heading)),
+            "text": "<br>".join(heading),
             "subtitle": notes,
             "font": {"size": 17},
             "x": 0,
@@ -167,5 +192,5 @@ class Chart:
             "yanchor": "top",
             "pad": {"l": 16, "t": 28 if len(heading + lines) > 1 else 16},
         }
-        height = (self.figure.layout.height or 440) + top
+        height = (self.height or 440) + top
         return self.figure.update_layout(title=title, margin_t=top, height=height)

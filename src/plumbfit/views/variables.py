@@ -8,25 +8,29 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from plumbfit.arrays import Floats, Integers
-from plumbfit.core.labels import Labels
+from plumbfit.arrays import Array, Floats, Integers
+from plumbfit.core.labels import Labels, objects
 from plumbfit.core.rows import Block
 from plumbfit.design.encoder import FormulaRows
 from plumbfit.design.formula_inputs import FormulaInputs
-from plumbfit.inference.margins.averages import COUNT, MeanRows, Plain, Totals, gathered
+from plumbfit.inference.margins.averages import COUNT, MeanRows, Plain, Totals, cases_of, gathered
 from plumbfit.inference.margins.cases import Cases, families_of
+from plumbfit.inference.margins.settings import Settable
 from plumbfit.sources.batch import Batch
 from plumbfit.sources.columns.conversion import Column, high_part
 from plumbfit.sources.columns.kinds import Kind, Use
+from plumbfit.views.codes import Ends
 from plumbfit.views.sample import Sample
 
-_FIRST_DRAWN = 8  # columns whose averages share the pass that finds the shown rows
+MOST_DESCRIBED = 40
+"""Columns whose averages and extremes share the pass that finds the shown rows."""
 
 
 class Variables(ABC):
     """`terms` lists, for each column of the user's, the features that are made from it."""
 
     terms: dict[str, list[int]]
+    ends: dict[str, Ends]  # of the target's columns and the first others that are numbers
 
     def __init__(self, sample: Sample) -> None:
         self.sample = sample
@@ -42,8 +46,16 @@ class Variables(ABC):
     def levels(self, name: str) -> list[Any] | None:
         return None
 
+    def baseline(self, name: str) -> int:
+        """The position in `levels` of the one that the others are compared with."""
+        return 0
+
     def is_date(self, name: str) -> bool:
         return False
+
+    def on_axis(self, name: str, values: Floats) -> Array:
+        is_date = self.is_date(name)
+        return np.round(values * 86_400_000).astype("datetime64[ms]") if is_date else values
 
     @abstractmethod
     def averages(self, settings: dict[str, Floats]) -> Floats:
@@ -54,9 +66,15 @@ def _picked(runs: Iterable[Block], positions: Integers) -> Iterator[Block]:
     start = 0
     for run in runs:
         first, last = np.searchsorted(positions, [start, start + run.rows])
-        if first < last:
+        if last - first == run.rows:
+            yield run
+        elif first < last:
             yield run.take(positions[first:last] - start)
         start += run.rows
+
+
+def _slices(blocks: Iterable[Block]) -> Iterator[Block]:
+    return (part for block in blocks for part in block.slices(1 + (1 << 22) // block.size))
 
 
 def _matrix_of(block: Block) -> Any:
@@ -77,6 +95,18 @@ class _Matrix(Variables):
         self.terms = {name: [j] for j, name in enumerate(inputs.terms[inputs.intercept :], 1)}
         blocks = _picked(sample.rows.blocks(), sample.positions[sample.shown])
         self._matrix = sparse.vstack(list(map(_matrix_of, blocks)), format="csr")[:, :-1]
+
+    @cached_property
+    def ends(self) -> dict[str, Ends]:  # type: ignore[override]
+        names, sample = list(self.terms)[:MOST_DESCRIBED], self.sample
+        ends, done = dict.fromkeys(names, Ends()), 0
+        for block in _picked(_slices(sample.rows.blocks()), sample.positions):
+            rows, done = sample.positions[done : done + block.rows], done + block.rows
+            for name, values in zip(
+                names, block.matrix([self.terms[n][0] for n in names]), strict=True
+            ):
+                ends[name] = ends[name].with_rows(values, rows)
+        return {sample.target_name: Ends().with_rows(sample.target, sample.positions), **ends}
 
     def values(self, name: str) -> Floats:
         return np.asarray(self._matrix[:, self.terms[name]].toarray()[:, 0])
@@ -106,25 +136,38 @@ class _Table(Variables):
         assert isinstance(inputs, FormulaInputs)
         assert isinstance(rows, FormulaRows)
         self._inputs, self._rows, self._families = inputs, rows, families_of(inputs)
-        self.terms, formula = {}, inputs.design.formula
+        self.terms, formula, self._settable = {}, inputs.design.formula, Settable(inputs)
         for feature, column in enumerate(inputs.columns, 1):
             for factor, _ in (*column.key.numbers, *column.key.levels):
                 for name in dict(formula.factors[factor].transform.row_uses()):
                     self.terms.setdefault(name, []).append(feature)
         batches, shown = list[Batch](), sample.positions[sample.shown]
         uses, sums, totals = inputs.design.feature_row_uses, [COUNT], Totals([], [])
-        for name in list(self.terms)[:_FIRST_DRAWN]:
+        for name in list(self.terms)[:MOST_DESCRIBED]:
             asked = self._asked({use: np.empty(0) for use in uses if use.column == name}, 0)
             sums += [each for each in asked.sums if isinstance(each, Plain)]
         sums = list(dict.fromkeys(sums))
+        watched = [*formula.target.transform.row_uses(), *uses][: MOST_DESCRIBED + 1]
+        self.ends = {}
         for batch in rows.batches:
-            totals += Totals.of_batch(sums, rows.encoder, batch)
-            batches.append(
-                batch.take(np.flatnonzero(np.isin(batch.rows_before + batch.input_rows(), shown)))
-            )
+            cases = cases_of(rows.encoder, batch)
+            totals += Totals.of(sums, cases)
+            self._watch(cases.batch, watched)
+            places = batch.rows_before + batch.input_rows()
+            batches.append(batch.take(np.flatnonzero(np.isin(places, shown, kind="table"))))
         self._sums = totals.means(sums)
         columns = {use: _joined([b.columns[use] for b in batches]) for use in uses}
         self._batch = Batch(columns, batches[0].readings, len(shown), header=batches[0].header)
+
+    def _watch(self, batch: Batch, uses: list[Use]) -> None:
+        positions = batch.rows_before + batch.input_rows()
+        numbers = {
+            use.column: high_part(batch.numbers(use)).astype(float, copy=False)
+            for use in uses
+            if batch.readings[use].kind is Kind.NUMBER and not batch.readings[use].category
+        }
+        for name, values in numbers.items():
+            self.ends[name] = self.ends.get(name, Ends()).with_rows(values, positions)
 
     def _uses(self, name: str) -> list[Use]:
         """A column's, with any as a number first."""
@@ -132,7 +175,7 @@ class _Table(Variables):
         return sorted(uses, key=lambda use: self._batch.readings[use].category)
 
     def _labels(self, name: str) -> Labels | None:
-        """The column as a category, with the levels that are shown in the model's order."""
+        """The column as a category, with its levels in the model's order."""
         use, design = self._uses(name)[0], self._inputs.design
         column, reading = self._batch.columns[use], self._batch.readings[use]
         if not (reading.category or reading.kind is Kind.FLAG):
@@ -140,6 +183,10 @@ class _Table(Variables):
         labels = (
             column.used() if isinstance(column, Labels) else Labels.of(self._batch.numbers(use))
         )
+        own, spelt = self._settable.levels.get(name, ()), set(map(str, labels.levels.tolist()))
+        if isinstance(column, Labels) and spelt < set(map(str, own)):  # the sample lacks some
+            absent = [level for level in own if str(level) not in spelt]
+            labels = Labels(labels.codes, objects([*labels.levels.tolist(), *absent]))
         known = [
             str(level)
             for factor, levels in self._inputs.levels.items()
@@ -168,6 +215,12 @@ class _Table(Variables):
         if self._kind(name) is Kind.FLAG:
             return list(map(bool, labels.levels))
         return [f"{v:.15g}" if isinstance(v, float) else v for v in labels.levels.tolist()]
+
+    def baseline(self, name: str) -> int:
+        baselines = self._inputs.design.baselines(self._inputs.levels)
+        own, labels = baselines.get(self._settable.factor_of.get(name, "")), self._labels(name)
+        levels = [] if labels is None else labels.levels.tolist()
+        return levels.index(own) if own in levels else 0
 
     def is_date(self, name: str) -> bool:
         return self._kind(name) in (Kind.DATE, Kind.PERIOD) and self._labels(name) is None

@@ -1,0 +1,196 @@
+"""What each column does to the prediction, in words. They describe the fit, and claim no cause."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from plumbfit.arrays import Floats
+from plumbfit.design.formula_inputs import FormulaInputs
+from plumbfit.inference.combinations import Combinations, Statistics
+from plumbfit.inference.original_scale import undoing_of
+from plumbfit.views.effects import Effect, rounded
+from plumbfit.views.sample import Sample
+
+MOST_LISTED = 8
+"""A category with more levels than this is a long one."""
+
+_YEAR = 365.25
+
+
+def number(value: float, digits: int = 10) -> str:
+    """With commas from 10,000, so that years have none."""
+    value = float(f"{value:.{digits}g}") + 0.0
+    return format(value, ",.15g" if abs(value) >= 1e4 else ".15g").replace("-", "−")
+
+
+def series(names: list[str], most: int = 4) -> str:
+    shown = names if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+@dataclass(frozen=True)
+class Target:
+    """Differences in its own units or, where it is a column's logarithm, in percent of that."""
+
+    name: str
+    rate: float | None = None  # what turns a difference into one of natural logarithms
+    mean: float = math.nan
+
+    @classmethod
+    def of(cls, sample: Sample) -> "Target":
+        inputs = sample.estimate.inputs
+        if not isinstance(inputs, FormulaInputs):
+            return cls(sample.target_name)
+        formula, undoing = inputs.design.formula, undoing_of(inputs)
+        in_terms = {column for term in formula.terms for f in term for column in f.columns}
+        if formula.offset and in_terms.intersection(formula.offset.columns):
+            return cls(sample.target_name)
+        is_log = undoing and undoing.function == "exp" and undoing.outer[0] > 0
+        if not (undoing and undoing.name and is_log) or undoing.outer[1]:
+            return cls(inputs.target)
+        mean = (
+            math.nan
+            if formula.offset
+            else np.average(undoing.mean(sample.target), 0, sample.weights)
+        )
+        return cls(undoing.name, undoing.inner[0], float(mean))
+
+    def notes(self) -> list[str]:
+        if not self.mean > 0:
+            return []
+        return [f"For scale, 1% of the mean {self.name} is {number(self.mean / 100, 3)}."]
+
+    def difference(self, value: float, lower: float = math.nan, upper: float = math.nan) -> str:
+        """Such as "1450 lower (95% interval: 1380 to 1520)"."""
+        sizes, unit = np.array([value, lower, upper]), ""
+        if self.rate:
+            with np.errstate(over="ignore"):
+                sizes, unit = 100 * np.expm1(sizes * self.rate), "%"
+        (value, *ends), width = sizes.tolist(), abs(sizes[2] - sizes[1])
+        lower, upper = sorted(ends)
+        # Enough digits to tell the ends apart.
+        sharpness = abs(value) / width / 5 if 0 < width < math.inf else 1.0
+        digits = 3 + int(math.log10(min(max(sharpness, 1), 1e4)))
+
+        def size(of: float) -> str:
+            return f"{number(abs(of), digits)}{unit}"
+
+        text = f"{size(value)} {'lower' if value < 0 else 'higher'}" if value else "the same"
+        if not width > 0:
+            return text
+        if lower < 0 < upper:
+            reach = f"{size(lower)} lower to {size(upper)} higher"
+            return f"{text} (95% interval: {reach}, so the direction is uncertain)"
+        return f"{text} (95% interval: {' to '.join(map(size, sorted(ends, key=abs)))})"
+
+
+def described(effect: Effect, target: Target) -> list[str]:
+    """Sentences, each of which compares mean predictions."""
+    variables, name, rows = effect.variables, effect.name, effect.means.rows
+    features = variables.terms[name]
+    if len(effect.grid) < 2:
+        return ["It has one value in the rows drawn."]
+    if effect.means.estimate.penalty and not effect.means.estimate.line.coef[features].any():
+        return ["The penalty or constraint holds it at zero, so predictions do not depend on it."]
+    if not effect.means.estimable.any():
+        return ["Its effect is undetermined, as the rows never vary it apart from other columns."]
+    if effect.levels and len(effect.levels) > MOST_LISTED:
+        sentences = [_extent(effect, effect.levels, target)]
+    else:
+        leads, differences = zip(*_comparisons(effect, rows), strict=True)
+        found = Combinations(effect.means.estimate, np.array(differences), averages=True)
+        columns = Statistics.of(found).columns(0.95)
+        figures = np.array([columns[n] for n in ("estimate", "lower", "upper") if n in columns]).T
+        sentences = [
+            f"{lead}, the difference is undetermined."
+            if np.isnan(row[0])
+            else f"{lead}, predicted {target.name} is {target.difference(*row)}."
+            for lead, row in zip(leads, figures, strict=True)
+        ]
+        sentences += _turns(effect)
+    others = [n for n, own in variables.terms.items() if n != name and set(own) & set(features)]
+    if others:
+        sentences.append(
+            f"It shares a term with {series(others)}, so this is a mean over the rows."
+        )
+    return sentences
+
+
+def _comparisons(effect: Effect, rows: Floats) -> list[tuple[str, Floats]]:
+    """What is compared, and the difference that it makes to the design's mean row."""
+    variables, name, grid = effect.variables, effect.name, effect.grid
+    if levels := effect.levels:
+        base, known = variables.baseline(name), effect.means.estimable
+        base = base if known[base] else int(known.argmax())
+        return [
+            (f"For {_level(name, level)} against {levels[base]}", rows[k] - rows[base])
+            for k, level in enumerate(levels)
+            if k != base
+        ]
+    values, is_date = variables.values(name), variables.is_date(name)
+    if len(np.unique(values)) == 2:
+        return [(f"At {_at(effect, grid[-1])} against {_at(effect, grid[0])}", rows[-1] - rows[0])]
+    if (slope := _slope(grid, rows)) is not None:
+        step = 10.0 ** math.floor(math.log10(np.ptp(effect.landmarks) / 2))
+        step = max(step, 1.0) if (values % 1 == 0).all() else step
+        if not is_date:
+            return [(f"For each increase of {number(step)}", slope * step)]
+        step, period = (_YEAR, "year") if np.ptp(grid) > _YEAR else (step, f"{number(step)} days")
+        return [(f"For each {'day' if step == 1 else period} later", slope * step)]
+    if grid[0] > 0 and not is_date and (slope := _slope(np.log(grid), rows)) is not None:
+        return [("For each increase of 10%", slope * math.log(1.1))]
+    places = np.searchsorted(grid, effect.landmarks)
+    return [
+        (f"At {_at(effect, grid[b])} against {_at(effect, grid[a])}", rows[b] - rows[a])
+        for a, b in pairwise(places)
+    ]
+
+
+def _level(name: str, level: object) -> str:
+    """A bare number would read as an amount."""
+    return f"{name} {level}" if str(level).lstrip("-")[:1].isdigit() else str(level)
+
+
+def _slope(x: Floats, rows: Floats) -> Floats | None:
+    """Of the rows in x, if every feature is a straight line in it."""
+    slope = (rows[-1] - rows[0]) / (x[-1] - x[0])
+    bends = np.abs(rows - rows[0] - np.outer(x - x[0], slope)).max(axis=0)
+    is_straight = bends <= 1e-7 * np.ptp(rows, axis=0) + 1e-12 * np.abs(rows).max()
+    return slope if is_straight.all() else None
+
+
+def _at(effect: Effect, value: float) -> str:
+    if effect.variables.is_date(effect.name):
+        date = effect.variables.on_axis(effect.name, np.array(value))
+        return str(np.datetime_as_string(date, "D" if np.ptp(effect.grid) > 30 else "auto"))
+    return number(value, 4 + int(math.log10(max(abs(value) / np.ptp(effect.grid), 1))))
+
+
+def _turns(effect: Effect) -> list[str]:
+    """Where a curve peaks or dips well inside the rows' range, and not on a plateau."""
+    curve, turns = effect.curve, []
+    if effect.levels or np.isnan(curve).any():
+        return []
+    for word, heights in ("highest", curve), ("lowest", -curve):
+        first, *ties = np.flatnonzero(heights >= heights.max() - 1e-9 * np.ptp(curve))
+        if effect.landmarks[0] < effect.grid[first] < effect.landmarks[-1] and not ties:
+            place = rounded(effect.grid[[first]], np.ptp(effect.landmarks))[0]
+            turns.append(f"{word} near {_at(effect, place)}")
+    return [f"The fitted curve is {series(turns)}."] if turns else []
+
+
+def _extent(effect: Effect, levels: list[object], target: Target) -> str:
+    """With no interval, as the two levels are picked for being far apart."""
+    curve, count = effect.curve * math.copysign(1, target.rate or 1), f"its {len(levels):,} levels"
+    if (known := np.count_nonzero(effect.means.estimable)) < len(levels):
+        count = f"the {known:,} of {count} that are determined"
+    low, high = np.nanargmin(curve), np.nanargmax(curve)
+    if low == high:
+        return f"No difference among its {len(levels):,} levels is determined."
+    low_name, high_name = (_level(effect.name, levels[k]) for k in (low, high))
+    return (
+        f"Among {count}, predicted {target.name} is least for {low_name} and greatest for "
+        f"{high_name}, where it is {target.difference(effect.curve[high] - effect.curve[low])}."
+    )

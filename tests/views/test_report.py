@@ -1,0 +1,292 @@
+"""What the report says and draws, against the model's numbers."""
+
+import html
+import re
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from oracles import CARS, REFERENCE
+from test_pages import data_of
+from typer.testing import CliRunner
+
+import plumbfit
+from plumbfit import plot
+from plumbfit.cli.main import app
+from plumbfit.views.codes import Ends
+
+pytestmark = pytest.mark.filterwarnings("ignore::plumbfit.PlumbfitWarning")
+
+NUMBER = r"\d[\d,]*\.?\d*(?:e[-+]\d+)?"
+
+
+def text_of(markup):
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", markup)).split())
+
+
+def part(page, start, end):
+    return re.search(f"{start}(.*?){end}", page.html, re.S)[1]
+
+
+def findings(page):
+    return text_of(part(page, '<ul id="findings">', "</ul>"))
+
+
+def sentences(page, name):
+    return list(
+        map(text_of, part(page, f"<dt>{re.escape(name)}</dt>", "</dd></div>").split("</dd>"))
+    )
+
+
+def stated(sentence):
+    """A difference and the ends of any interval, with their signs."""
+    pairs = re.findall(
+        rf"({NUMBER})%? ?(lower|higher)?", sentence.split(" is ", 1)[1].replace("95% i", "")
+    )
+    signs = [-1 if (word or pairs[0][1]) == "lower" else 1 for _, word in pairs]
+    value, *ends = (
+        sign * float(size.replace(",", "")) for sign, (size, _) in zip(signs, pairs, strict=True)
+    )
+    return [value, *sorted(ends)]
+
+
+def figures(table):
+    return table.select(pl.col("^(estimate|lower|upper)$")).to_numpy()
+
+
+def cells(page, section):
+    rows = re.findall("<tr>(.*?)</tr>", part(page, f'<section id="{section}">', "</section>"), re.S)
+    rows = [list(map(text_of, re.findall("<t[hd].*?</t[hd]>", row))) for row in rows]
+    return {name: rest for name, *rest in rows if name != "term"}
+
+
+@pytest.fixture
+def panel(rng):
+    firm, year = np.divmod(np.arange(400), 10)
+    z, u, noise = rng.normal(size=(3, 400))
+    rows = {"firm": firm, "year": year, "z": z, "x": z + u, "g": rng.choice(list("abc"), 400)}
+    rows["w"] = rng.uniform(1, 9, 400)
+    return pl.DataFrame(rows | {"y": 2 * rows["x"] + (rows["g"] == "c") + firm / 9 + u + noise})
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x * C(g, contr.treatment('b'))", {}),
+        ("y ~ x + x:z + g", {"weights": "w", "cov": "HC3"}),
+        ("y ~ x * g | firm", {"cov": plumbfit.Cluster("firm")}),
+        ("y ~ g | x ~ z", {}),
+        ("y ~ x + lag(z) + g + offset(w)", {"panel": "firm", "order": "year"}),
+        ("y ~ x * g", {"l2": 0.1}),
+    ],
+)
+def test_words_are_the_effects_and_tests_are_the_models(panel, formula, options):
+    model = plumbfit.fit(formula, panel, **options)
+    page = plumbfit.report(model, panel)
+    expected = model.effects(panel, ["x", "g"], weights=options.get("weights"))
+    said = [sentences(page, "x")[0], *sentences(page, "g")[:2]]
+    assert said[0].startswith("For each increase of 1, predicted y is")
+    assert [sentence.split()[1] for sentence in said[1:]] == expected["level"][1:].to_list()
+    assert_allclose(list(map(stated, said)), figures(expected), rtol=0.005)
+    tests = cells(page, "tests")
+    assert bool(tests) == ("l2" not in options)
+    for term, row in tests.items():
+        test = model.test(term)
+        assert_allclose(list(map(float, row)), [test.df, test.f, test.p], rtol=0.005)
+
+
+def test_a_logarithm_is_told_in_percent_and_a_curve_by_contrasts(cars):
+    cars["new"] = (cars.age < 2) * 1
+    model = plumbfit.fit("log10(price) ~ log(mileage) + ns(age, df=3) + new", cars)
+    page = plumbfit.report(model, cars)
+    said = [*sentences(page, "age")[:2], *sentences(page, "new")]
+    pairs = [re.match(r"At (\S+) against (\S+),", s).groups()[::-1] for s in said]
+    asked = [*zip(["age", "age", "new"], pairs, strict=True), ("mileage", (1000, 1100))]
+    for sentence, (name, at) in zip(said + sentences(page, "mileage"), asked, strict=True):
+        change = figures(model.contrasts(name, cars, at=list(map(float, at))))[0]
+        assert "predicted price is" in sentence
+        assert_allclose(stated(sentence), 100 * (10**change - 1), rtol=0.005)
+    assert f"1% of the mean price is {cars.price.mean() / 100:.0f}." in page.html
+
+
+def test_a_peak_a_date_and_an_array(rng):
+    x, day = rng.uniform(0, 10, 200), np.arange(200) * 9
+    rows = {"x": x, "on": np.datetime64("2020-01-01") + day, "y": 2 * day - (x - 6) ** 2}
+    page = plumbfit.report(plumbfit.fit("y ~ poly(x, 2) + on", rows), rows)
+    assert sentences(page, "x")[-1] == "The fitted curve is highest near 6."
+    assert sentences(page, "on")[0].startswith("For each year later")
+    assert_allclose(stated(sentences(page, "on")[0])[0], 730.5, 0.005)
+
+    X = rng.normal(size=(200, 45))
+    X[[4, 9], 1] = -999
+    y = 3 * X[:, 44] + rng.normal(size=200)
+    model = plumbfit.fit_arrays(X, y)
+    page = plumbfit.report(model, X, y=y)
+    assert_allclose(stated(sentences(page, "x44")[0])[1:], model.conf_int(0.95)[-1], 0.005)
+    assert "Partial effect of x44" in page.html
+    assert "x1 is −999 in row 5 and row 10" in findings(page)
+
+
+def test_nothing_is_said_that_the_fit_withholds(cars):
+    cars = cars.assign(months=12 * cars.age, noise=np.sin(cars.index))
+    chosen = plumbfit.report(plumbfit.select("price ~ age + make + noise", cars).model, cars)
+    assert "95%" not in part(chosen, "<main>", "</main>")
+    assert "no tests, as the terms were selected" in chosen.html
+    page = plumbfit.report(plumbfit.fit("price ~ age + months + noise", cars), cars)
+    assert "<dt>months" not in page.html
+    assert "cannot be tested" in cells(page, "tests")["months"][0]
+    assert "the direction is uncertain" in sentences(page, "noise")[0]
+
+
+def test_levels_are_compared_where_an_empty_cell_allows(cars):
+    cars = cars[(cars.make != "Alder") | (cars.body != "saloon")]
+    model = plumbfit.fit("price ~ make * body", cars)
+    lacking, *said, _ = sentences(plumbfit.report(model, cars), "make")
+    assert lacking == "For Alder against Birch, the difference is undetermined."
+    expected = model.contrasts("make", cars, against="Birch", adjust="none")
+    assert_allclose(list(map(stated, said)), figures(expected)[1:], 0.005)
+
+
+def test_a_level_that_the_sample_misses_is_still_drawn(rng):
+    rows = {"g": np.repeat([f"g{k}" for k in range(200)], 2).tolist() + ["most"] * 20_000}
+    rows["y"] = rng.normal(size=20_400)
+    model = plumbfit.fit("y ~ g", rows)
+    figure, expected = plot.fit(model, rows), model.means("g", rows)
+    assert len(set(np.round(figure.data[0].y))) < 201
+    assert list(figure.layout.yaxis.ticktext) == expected["g"].to_list()
+    assert_allclose(figure.data[1].x + figure.data[1].error_x.array, expected["upper"])
+
+
+@pytest.mark.needs_reference
+def test_what_centring_would_change_has_no_number():
+    rows = REFERENCE / "real/cars93.csv"
+    page = plumbfit.report(plumbfit.fit("Price ~ Manufacturer + Horsepower * Origin", rows), rows)
+    for name in "Manufacturer", "Origin":
+        (sentence,) = sentences(page, name)
+        assert sentence.startswith("Its effect is undetermined")
+
+
+@pytest.mark.parametrize("formula", ["price ~ age + mileage", "price ~ age | make"])
+def test_a_price_ten_times_too_large_is_named(cars, formula):
+    row = int((cars.age - cars.age.mean()).abs().idxmin())
+    assert "further from the fit" not in findings(
+        plumbfit.report(plumbfit.fit(formula, cars), cars)
+    )
+    cars.loc[row, "price"] *= 10
+    model = plumbfit.fit(formula, cars)
+    found = findings(plumbfit.report(model, cars))
+    figures = re.search(
+        rf"row {row + 1} \(price is ({NUMBER}), and the fit gives ({NUMBER})", found
+    )
+    told = [float(text.replace(",", "")) for text in figures.groups()]
+    assert_allclose(told, [cars.price[row], model.predict(cars)[row]], 1e-4)
+    assert "No row is influential" not in found
+
+
+@pytest.mark.parametrize("column", ["age", "mileage", "price"])
+def test_a_repeated_code_is_named(cars, column):
+    cars.loc[5::8, column], cars.loc[5, "make"] = -999, None
+    batches = [cars[:20], cars[20:]]
+    model = plumbfit.fit("price ~ age + mileage + make", batches)
+    found = findings(plumbfit.report(model, batches))
+    assert f"{column} is −999 in row 14, row 22, row 30 and 26 more" in found
+    assert found.count("a code for a missing value") == 1
+    assert "No row is influential" not in found
+
+
+@pytest.mark.parametrize(
+    ("extra", "codes"),
+    [
+        ([], []),
+        ([39, 39], []),
+        ([41, 41], [41]),
+        ([41], []),
+        ([99], [99]),
+        ([-9], [-9]),
+        ([-99, -99, 999], [-99, 999]),
+        ([1000] * 30, []),
+    ],
+)
+def test_which_extremes_are_codes(extra, codes):
+    values = np.array([*extra, *range(11), *range(11)], float)
+    ends = Ends()
+    for rows in np.array_split(np.arange(len(values)), 30):
+        ends = ends.with_rows(values[rows], rows)
+    assert [code.value for code in ends.codes(len(values))] == codes
+
+
+@pytest.mark.parametrize("typo", [230, -230])
+def test_one_typo_among_exact_rows_is_at_the_edge(typo):
+    rows = {"x": np.arange(30.0), "y": 2 * np.arange(30.0) + 1}
+    rows["y"][11] = typo
+    figure = plot.diagnostics(plumbfit.fit("y ~ x", rows), rows)
+    for marks in [trace for trace in figure.data if trace.mode == "markers+text"][1:]:
+        low, high = figure.layout[marks.yaxis.replace("y", "yaxis")].range
+        is_up = typo > 0 or marks.yaxis == "y3"
+        assert (marks.text[0], marks.marker.symbol[0]) == (
+            "12",
+            f"triangle-{'up' if is_up else 'down'}",
+        )
+        assert np.isfinite(marks.x[0])
+        assert 0 < (high - marks.y[0] if is_up else marks.y[0] - low) < 0.05 * (high - low)
+
+
+@pytest.mark.needs_reference
+def test_the_equation_has_digits_enough_to_use():
+    rows = pl.read_csv(REFERENCE / "real/txhousing.csv")
+    model, year = plumbfit.fit("median ~ year + I(year**2)", rows), rows["year"].to_numpy()
+    equation = text_of(part(plumbfit.report(model, rows), '<p class="equation">', "</p>"))
+    pieces = re.findall(rf"(?:≈|([−+])) ({NUMBER})", equation)
+    coef = [float(size) * (-1 if sign == "−" else 1) for sign, size in pieces]
+    assert_allclose(np.polyval(coef[::-1], year), model.predict(rows), atol=1)
+
+
+def test_weights_are_named_and_weigh_the_trend(cars):
+    cars["sales"] = 1 + 50 * (cars.make == "Cedar")
+    model = plumbfit.fit("price ~ mileage", cars, weights="sales")
+    assert "weighted by sales" in findings(plumbfit.report(model, cars))
+    trend = next(trace for trace in plot.diagnostics(model, cars).data if trace.mode == "lines")
+    runs = np.array_split(np.argsort(model.predict(cars)), [27, 54])
+    expected = [np.average(model.residuals(cars)[r], weights=cars.sales[r]) for r in runs[:2]]
+    assert_allclose(trend.y[:2], expected)
+
+
+def test_a_cross_validated_penalty_is_explained(tmp_path):
+    formula, file = "price ~ age + mileage + make", tmp_path / "page.html"
+    result = CliRunner().invoke(
+        app, ["fit", formula, str(CARS), "--cv", "l2", "--report", str(file)]
+    )
+    assert result.exit_code == 0, result.output
+    path = plumbfit.cross_validate(formula, CARS, penalty="l2")
+    page = plumbfit.report(path, CARS)
+    assert file.read_text("utf-8") == page.html
+    assert f"a ridge penalty (l2 = {path.best:.6g})" in findings(page)
+    assert f"It misses those by {float(f'{path.mse.min() ** 0.5:.3g}'):g}." in findings(page)
+    assert data_of(page)[-1]["layout"]["shapes"][0]["x0"] == path.best
+
+
+@pytest.mark.needs_reference
+def test_long_categories_are_folded_after_the_pictures():
+    rows = pl.read_csv(REFERENCE / "real/txhousing.csv").drop_nulls("median")
+    model = plumbfit.fit("median ~ city * date", rows)
+    page = plumbfit.report(model, rows)
+    headings = re.findall("<h2>(.*?)</h2>", part(page, "<main>", "</main>"))
+    assert headings[:4] == [
+        "Findings",
+        "What each column does",
+        "A test for each term",
+        "The effects",
+    ]
+    table = cells(page, "coefficients")
+    assert_allclose([float(table[term][0]) for term in model.terms], model.coef, 1e-6)
+    in_view = re.sub(
+        "<details>.*?</details>", "", part(page, 'id="coefficients"', "</section>"), flags=re.S
+    )
+    assert re.findall('"row">(.*?)<', in_view) == ["Intercept", "date"]
+    means = model.means("city", rows).sort("estimate")
+    extent = sentences(page, "city")[0]
+    assert f"least for {means['city'][0]} and greatest for {means['city'][-1]}" in extent
+    assert_allclose(
+        stated(extent.partition("where")[2]), np.ptp(means["estimate"].to_numpy()), 0.01
+    )
