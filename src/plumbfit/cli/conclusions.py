@@ -81,9 +81,7 @@ def estimate(
     model: options.ModelPath,
     quantities: Annotated[
         list[str],
-        Argument(
-            help='Such as "a - b". Put -- before one that starts with -.', metavar="QUANTITY..."
-        ),
+        Argument(help='Such as "a - b". Put -- before one that starts with -.', metavar="QUANTITY"),
     ],
     level: _Level = 0.95,
     output: _Output = None,
@@ -152,7 +150,8 @@ def effects(
     model: options.ModelPath,
     files: Files,
     columns: Annotated[
-        list[str] | None, Option("--column", help="Only this column. Repeat for more.")
+        list[str] | None,
+        Option("--column", help="Only this column. Repeat for more.", metavar="COLUMN"),
     ] = None,
     by: _By = None,
     weights: _Weights = None,
@@ -171,7 +170,7 @@ def effects(
 
 def anova(
     models: Annotated[
-        list[Path], Argument(help="A saved model, or several nested ones.", metavar="MODEL...")
+        list[Path], Argument(help="A saved model, or several nested ones.", metavar="MODEL")
     ],
     kind: Annotated[
         int | None, Option("--type", help="For one model: 1 (the default), 2 or 3.")
@@ -179,7 +178,7 @@ def anova(
     output: _Output = None,
     as_json: options.Json = False,
 ) -> None:
-    """Test each term of a model, or nested models against each other."""
+    """Test each term of a model, or compare nested models."""
     first, *others = map(plumbfit.load, models)
     if others and kind is not None:
         raise InputError("--type goes with one model.")
@@ -215,11 +214,11 @@ def test(
     model: options.ModelPath,
     restrictions: Annotated[
         list[str],
-        Argument(help='A whole term, or an equation such as "a = b".', metavar="RESTRICTION..."),
+        Argument(help='A whole term, or an equation such as "a = b".', metavar="RESTRICTION"),
     ],
     as_json: options.Json = False,  # noqa: PT028 (a command, and no test of ours)
 ) -> None:
-    """Test terms or equations jointly, with a saved model's covariance."""
+    """Test a saved model's terms, or equations, jointly."""
     _print_test(plumbfit.load(model).test(restrictions), as_json)
 
 

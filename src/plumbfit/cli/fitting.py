@@ -105,7 +105,11 @@ def fit(
         str | None, Option(help="Choose this penalty, l1 or l2, by cross-validation.")
     ] = None,
     folds: Annotated[
-        str | None, Option(help="A count (by default 5; in time, with --order), a column, or file.")
+        str | None,
+        Option(
+            help="For --cv and --criterion cv: a count (by default 5; in time, with --order), "
+            "a column, or the word file."
+        ),
     ] = None,
     one_se: Annotated[
         bool,
@@ -144,7 +148,7 @@ def fit(
         bool, Option("--predictions", help="For windows: predict each row from earlier ones.")
     ] = False,
     se: Annotated[
-        bool, Option("--se", help="For --by and --window: add standard errors and R².")
+        bool, Option("--se", help="For groups and windows: add standard errors and R².")
     ] = False,
     scheduler: Annotated[
         str | None, Option(help="Read the files on this Dask cluster's workers.", metavar="ADDRESS")

@@ -27,7 +27,7 @@ Paths = Annotated[
     Argument(
         help="CSV, TSV, Parquet, Arrow, Excel, JSON Lines, Stata, SPSS or SAS files, globs or "
         "folders; - for standard input. Or use --query.",
-        metavar="[FILE...]",
+        metavar="FILE",
     ),
 ]
 ModelPath = Annotated[Path, Argument(help="A saved model.", metavar="MODEL")]
@@ -63,7 +63,9 @@ Scale = Annotated[
 Missing = Annotated[
     list[str] | None,
     Option(
-        "--na", help="A cell text that means missing, in place of the defaults. Repeat for more."
+        "--na",
+        help="A cell text that means missing, in place of the defaults. Repeat for more.",
+        metavar="TEXT",
     ),
 ]
 

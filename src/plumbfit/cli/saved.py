@@ -80,7 +80,7 @@ def score(
     weights: options.Weights = None,
     na: options.Missing = None,
 ) -> None:
-    """Say how well a saved model predicts files' rows, beside its training figures."""
+    """Say how well a saved model predicts files' rows."""
     from plumbfit.design.roles import Roles
     from plumbfit.export.assessment import assess
     from plumbfit.export.loading import read
@@ -115,7 +115,10 @@ def update(
     moments: options.Moments = None,
     na: options.Missing = None,
 ) -> None:
-    """Add rows to a saved model, and say how well it predicted them."""
+    """Add rows to a saved model.
+
+    It first says how well the model predicted them.
+    """
     from plumbfit.model import estimate_of
     from plumbfit.text.forecast import forecast_note
 
@@ -130,7 +133,7 @@ def update(
 
 
 def merge(
-    models: Annotated[list[Path], Argument(help="Two saved models or more.", metavar="MODEL...")],
+    models: Annotated[list[Path], Argument(help="Two saved models or more.", metavar="MODEL")],
     output: Annotated[
         Path | None, Option("--output", "--save", "-o", help="Write the merged model here.")
     ] = None,

@@ -13,7 +13,7 @@ _TERM = "Repeat for more. A category's name stands for all its levels."
 
 
 def table(
-    models: Annotated[list[Path], Argument(help="Saved models.", metavar="MODEL...")],
+    models: Annotated[list[Path], Argument(help="Saved models.", metavar="MODEL")],
     output: Annotated[
         Path | None,
         Option(

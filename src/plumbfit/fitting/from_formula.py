@@ -41,7 +41,7 @@ def fit(
         formula: Such as "log(price) ~ mileage + make". Absorbed effects follow a |, and so do
             instruments: "wage ~ union | worker + year | hours ~ children".
         data: A pandas, Polars, Arrow or Dask table, a dict of columns, a path, a glob, a folder,
-            `Files`, or a list or iterator of those.
+            `Files`, or a list or iterator of those; also rows, a `Query` or an Arrow stream.
         weights: What multiplies each squared error: a column's name, an expression such as
             "1 / se**2", or one value a row.
         where: The rows to fit, such as "year >= 2000 & region != 'West'".

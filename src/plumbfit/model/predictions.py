@@ -101,7 +101,10 @@ class Predictions(Holder):
         return to_sql(self._estimate, dialect, scale)
 
     def to_polars(self, *, scale: Scale = "target") -> "pl.Expr":
-        """An expression that scores a Polars table's rows, lazy or not, as `to_sql` does."""
+        """An expression that scores a Polars table's rows, lazy or not, as `to_sql` does.
+
+        `scale` is as for `predict`.
+        """
         from plumbfit.export.polars_expression import to_polars
 
         return to_polars(self._estimate, scale)
