@@ -3,6 +3,7 @@
 import polars as pl
 import pytest
 
+from plumbfit.core.labels import Labels, objects
 from plumbfit.sources.columns import evidence
 from plumbfit.sources.columns.cells import Cells
 
@@ -23,3 +24,24 @@ def test_runs_of_ids_are_coded_like_any_text(run):
     coded = Cells(pl.Series(ids)).coded
     assert [None if code < 0 else coded.words[code] for code in coded.codes] == ids
     assert sorted(coded.words) == sorted(set(ids) - {None})
+
+
+@pytest.mark.parametrize("run", [1, 3])
+def test_texts_that_differ_in_any_one_byte(run):
+    words = [
+        "a" * k + odd + "a" * (n - k) for n in range(36) for k in range(n + 1) for odd in "b\0é"
+    ]
+    words += ["a" * n for n in range(36)]
+    ids = [word for word in [*words, *words[::-1]] for _ in range(run)]
+    texts = pl.concat([pl.Series(ids[:900]), pl.Series(ids[900:])], rechunk=False)
+    for part, expected in ((texts, ids), (texts.rechunk()[7:-5], ids[7:-5])):
+        coded = Cells(part).coded
+        assert coded.words == list(dict.fromkeys(expected))
+        assert [coded.words[code] for code in coded.codes] == expected
+
+
+def test_levels_with_the_same_hash_stay_apart():
+    assert hash(-1) == hash(-2)
+    for other, codes in ((-2, [0, 1, 1, 2]), (-1, [0, 1, 1, 0])):
+        united = Labels.united([objects([-1, "a"]), objects(["a", other])])
+        assert united.codes.tolist() == codes

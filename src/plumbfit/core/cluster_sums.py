@@ -13,6 +13,8 @@ from plumbfit.arrays import Floats, Integers
 from plumbfit.core.rows import Block
 from plumbfit.core.whitening import Whitening
 from plumbfit.kernels import cluster_sums
+from plumbfit.kernels.packing import BLOCK, aligned_zeros, describe, new_panel
+from plumbfit.kernels.simd import LANES
 from plumbfit.kernels.sparse import Entries
 
 
@@ -40,6 +42,23 @@ class StoredRows(NamedTuple):
 def padded(matrix: Floats) -> Floats:
     extra = -matrix.shape[1] % cluster_sums.WIDTH_STEP
     return np.ascontiguousarray(np.hstack([matrix, np.zeros((len(matrix), extra))]))
+
+
+def whitened_sums(
+    block: Block, whitening: Whitening, matrix: Floats, codes: Integers, clusters: int
+) -> tuple[Floats, Floats]:
+    """Each cluster's sums, and each row's weighted squared residual, for a block that is dense.
+
+    The matrix begins with the whitening's rows, whose scores are summed. Its other rows give
+    combinations whose weighted squares are.
+    """
+    squares, weights, shift = whitening.residuals(block), whitening.weights(block), whitening.shift
+    block = block.with_low_parts(shift[block.stored_places()])
+    table = aligned_zeros(clusters, len(matrix) + -len(matrix) % LANES)
+    work = new_panel(block.lines + 2), new_panel(LANES), aligned_zeros(BLOCK, LANES)
+    rows = describe(block.dense), block.as_stored(matrix, shift, whitening.scale)
+    cluster_sums.add_narrow(*rows, whitening.rank, squares, weights, codes, table, work)
+    return table, squares
 
 
 class Storage:

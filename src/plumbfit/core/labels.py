@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from plumbfit.arrays import Array, Flags, Integers, Picks
-from plumbfit.kernels.ordering import count_codes, number_keys, sort_by_code, subtract_keys
+from plumbfit.kernels.ordering import count_codes, look_up, number_keys, sort_by_code, subtract_keys
 from plumbfit.kernels.packing import uniform
 
 
@@ -24,7 +24,7 @@ class Labels:
     def of(cls, values: Array) -> Self:
         if values.dtype.kind in "iu" and len(values):  # a short range of integers is its own code
             low, high = int(values.min()), int(values.max())
-            if high - low < len(values) // 8 and high < 2**63:
+            if high - low < len(values) and high < 2**63:
                 codes, seen = np.empty(len(values), np.int64), np.zeros(high - low + 1, bool)
                 subtract_keys(uniform(values, np.int64), low, codes, seen)
                 return cls(codes, np.arange(low, high + 1)).only(seen)
@@ -58,6 +58,10 @@ class Labels:
         unchanged = len(names.levels) == len(levels)
         codes = self.codes if unchanged else np.append(names.codes, -1)[self.codes]
         return Labels(codes, names.levels, self.ordered)
+
+    def write(self, numbers: Integers, table: Integers, column: int) -> None:
+        """table[i, column] = the number of row i's level, which it must have."""
+        look_up(_for_kernels(self.codes), uniform(numbers, np.int32), table, column)
 
     def counts(self) -> Integers:
         return count(self.codes, len(self.levels))[0]
@@ -101,11 +105,23 @@ class Labels:
         return Labels(np.where(known, np.cumsum(known) - 1, -1)[codes], levels)
 
     @staticmethod
+    def united(parts: Sequence[Array]) -> "Labels":
+        """Lists of levels, end to end."""
+        levels = _all_levels(parts)
+        if levels.dtype == object:  # few repeat, and a dict of them all would be far slower
+            hashes = np.fromiter(map(hash, levels), np.int64, len(levels))
+            codes, firsts = _numbered(hashes, np.arange(len(levels)))
+            repeats = np.flatnonzero(firsts[codes] != np.arange(len(levels)))
+            if (levels[repeats] == levels[firsts[codes[repeats]]]).all():
+                return Labels(codes, levels[firsts])
+        return Labels.of(levels)
+
+    @staticmethod
     def joined(parts: list["Labels"]) -> "Labels":
         """End to end."""
         if len(parts) == 1:
             return parts[0]
-        names = Labels.of(all_levels([part.levels for part in parts]))
+        names = Labels.united([part.levels for part in parts])
         starts = np.cumsum([0] + [len(part.levels) for part in parts])
         codes = [
             np.append(names.codes[start:stop], -1)[part.codes]
@@ -119,7 +135,7 @@ def objects(values: Sequence[object]) -> Array:
     return np.fromiter(values, object, len(values))
 
 
-def all_levels(parts: Sequence[Array]) -> Array:
+def _all_levels(parts: Sequence[Array]) -> Array:
     """End to end. NumPy's common type for integers and floats would merge long ids."""
     filled = [part for part in parts if len(part)] or list(parts[:1])
     return np.concatenate(filled, dtype=None if len({p.dtype for p in filled}) == 1 else object)

@@ -210,7 +210,7 @@ class Block:
         result = np.empty((len(matrix), self.rows)) if out is None else out
         lines, sources = self.lines, describe(self.dense)
         entries = self.sparse.entries(self.rows) if self.sparse else None
-        matrix, shift, scale = self._as_stored(matrix, shift, scale)
+        matrix, shift, scale = self.as_stored(matrix, shift, scale)
 
         def fill(span: tuple[int, int]) -> None:
             output = result.ctypes.data, (result.strides[0], result.strides[1])
@@ -241,9 +241,10 @@ class Block:
         """matrix @ the columns as they are."""
         return self.combine(matrix, np.zeros(self.size), np.ones(self.size), out)
 
-    def _as_stored(
+    def as_stored(
         self, matrix: Floats, shift: Floats, scale: Floats
     ) -> tuple[Floats, Floats, Floats]:
+        """The arguments of `combine`, for the stored columns."""
         if self.places is None and not self.sparse:
             return np.array(matrix, order="C"), shift.copy(), scale.copy()
         places = self.stored_places()

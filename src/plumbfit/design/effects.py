@@ -59,7 +59,7 @@ class Effects:
         lacking = np.zeros(len(codes), bool)
         for effect, name in enumerate(self.levels):
             numbers = self.numbers_of(name, labels[name].levels)
-            codes[:, effect] = numbers.take(labels[name].codes)
+            labels[name].write(numbers, codes, effect)
             if (empty := (numbers < 0) | (self.counts[numbers] == 0)).any():
                 lacking |= empty.take(labels[name].codes)
         rows = RowEffects(codes, self.values, self.gaps)

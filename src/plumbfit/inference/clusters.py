@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from plumbfit.arrays import Flags, Floats, Integers
-from plumbfit.core.cluster_sums import Storage, StoredRows, padded
+from plumbfit.core.cluster_sums import Storage, StoredRows, padded, whitened_sums
 from plumbfit.core.labels import Labels
 from plumbfit.core.rows import Block, RowSource
 from plumbfit.errors import InputError
@@ -20,8 +20,7 @@ from plumbfit.inference.confinement import Clusters, Way, confined
 from plumbfit.inference.covariance import Covariance
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.scores import NO_ROOM, Scores, Sweep
-from plumbfit.kernels.cluster_sums import add_narrow, add_squares
-from plumbfit.kernels.packing import aligned_zeros
+from plumbfit.kernels.cluster_sums import add_squares
 from plumbfit.kernels.simd import LANES
 
 _FEWEST_EFFECTIVE = 2.5  # below 3, so that three clusters of nearly one size are enough
@@ -41,12 +40,12 @@ def cluster_sums(sweep: Sweep, ways: Sequence[Labels]) -> list[ByCluster]:
     whitened columns and of the weights.
     """
     whitening, partialled = sweep.scorer.whitening, sweep.scorer.partialled
-    storage = Storage(sweep.block, whitening)
-    whiten = storage.matrix(whitening)
     cells = [Cells.of(chosen) for chosen in _subsets(ways)]
     is_narrow = len(partialled) <= LANES and not sweep.block.sparse
     if is_narrow and len(cells) == 1 and cells[0].size > whitening.rank:
-        return [ByCluster((_narrow_sums(sweep, cells[0], storage, whiten),))]
+        return [ByCluster((_narrow_sums(sweep, cells[0]),))]
+    storage = Storage(sweep.block, whitening)
+    whiten = storage.matrix(whitening)
     partial_out = padded(whiten @ partialled.T)
     sums = [_Sums(each, len(whiten), len(partialled), whitening.rank) for each in cells]
     done = 0
@@ -65,21 +64,13 @@ def cluster_sums(sweep: Sweep, ways: Sequence[Labels]) -> list[ByCluster]:
     return [ByCluster((each.tables(whiten),)) for each in sums]
 
 
-def _narrow_sums(sweep: Sweep, cells: Cells, storage: Storage, whiten: Floats) -> Tables:
+def _narrow_sums(sweep: Sweep, cells: Cells) -> Tables:
     """The same, where a row fits in a register, so that it is cheapest whitened as it comes."""
-    partialled, rank, done = sweep.scorer.partialled, whiten.shape[1], 0
-    table, matrix = aligned_zeros(cells.size, 2 * LANES), np.zeros((len(whiten), 2 * LANES))
-    squares = slice(LANES, LANES + len(partialled))
-    matrix[:, :rank], matrix[:, squares] = whiten, whiten @ partialled.T
-
-    def add(prepared: tuple[Floats, Floats, Floats]) -> None:
-        nonlocal done
-        dense, factors, weights = prepared
-        start, done = done, done + len(factors)
-        add_narrow(table, cells.codes[start:done], dense, matrix, factors, weights)
-
-    sweep.in_turn(lambda s: (storage.rows(s.block).dense, s.factors, s.weights), add)
-    return Tables(cells.keys, [table[:, :rank], table[:, squares]])
+    block, whitening, rank = sweep.block, sweep.scorer.whitening, sweep.scorer.whitening.rank
+    matrix = np.vstack([whitening.matrix, sweep.scorer.partialled @ whitening.matrix])
+    table, squares = whitened_sums(block, whitening, matrix, cells.codes, cells.size)
+    sweep.take_note(float(squares.sum()), squares <= sweep.scorer.tiny**2)
+    return Tables(cells.keys, [table[:, :rank], table[:, rank : len(matrix)]])
 
 
 class _Sums:

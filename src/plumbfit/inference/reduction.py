@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 import numpy as np
 
 from plumbfit.arrays import Floats, Integers
-from plumbfit.core.absorbing.absorption import Absorption
+from plumbfit.core.absorbing.absorption import Absorption, without_effects
 from plumbfit.core.absorbing.rows import RowEffects
 from plumbfit.core.blas import serial_blas
 from plumbfit.core.doubles import two_sum
@@ -29,9 +29,6 @@ from plumbfit.inference.noise import UNKNOWN
 from plumbfit.inference.provenance import Held
 from plumbfit.inference.sandwich import sandwich
 from plumbfit.inference.structure import Structure
-from plumbfit.kernels.levels import take_out
-from plumbfit.kernels.packing import BLOCK, aligned_zeros, new_panel
-from plumbfit.kernels.simd import LANES
 
 Result = TypeVar("Result")
 
@@ -155,9 +152,8 @@ def _spread(moments: Moments, centred: bool) -> float:
 
 def _within(values: Floats, weights: Floats, shift: Floats, scale: Floats, block: Block) -> Block:
     assert block.effects is not None
-    columns, codes = block.combine(np.eye(block.size)[1:], shift, scale), block.effects.codes
-    work = aligned_zeros(BLOCK, LANES), new_panel(LANES)
-    take_out(columns, np.ascontiguousarray(codes), values, *work)
+    codes = block.effects.codes
+    columns = without_effects(block, shift, scale, values)
     if (scale != 1).any():
         columns /= scale[1:, None]
     plain = replace(block, dense=(columns.T,), sparse=None, places=None, float32=frozenset())

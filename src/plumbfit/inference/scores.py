@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from plumbfit.arrays import Floats, Integers
+from plumbfit.arrays import Flags, Floats, Integers
 from plumbfit.core.rows import Block, RowSource
 from plumbfit.core.threads import fold
 from plumbfit.core.whitening import Whitening
@@ -124,9 +124,13 @@ class Sweep:
         result, total = fold(
             of_slice, starts, lambda a, b: (merge(a[0], b[0]), a[1] + b[1]), len(starts)
         )
-        shares = self.scorer.lone_shares(block, np.flatnonzero(suspects))
-        self.audit = Audit(block.rows, total, shares)
+        self.take_note(total, suspects)
         return result
+
+    def take_note(self, residual_sum: float, suspects: Flags) -> None:
+        """Make the `audit`, given which rows have next to no residual."""
+        shares = self.scorer.lone_shares(self.block, np.flatnonzero(suspects))
+        self.audit = Audit(self.block.rows, residual_sum, shares)
 
     def in_turn(self, task: Callable[[Scores], Result], use: Callable[[Result], None]) -> None:
         """Hand each slice's result to `use`, one at a time and in order."""

@@ -20,7 +20,7 @@ from plumbfit.kernels.double_double import (
     store_run,
 )
 from plumbfit.kernels.levels import add_to_level, cell_weight
-from plumbfit.kernels.memory import at, load, store
+from plumbfit.kernels.memory import at, load, prefetch, store
 from plumbfit.kernels.simd import LANES, Vector, fma, full
 
 Cells: TypeAlias = tuple[Integers, Floats, Integers]
@@ -52,63 +52,78 @@ def level_means(table: Floats, frame: Floats, start: int, stop: int, means: Floa
 
 
 @inlined
-def weight_of(weights: Floats, cell: int) -> float:
-    return weights[np.uint64(cell)] if len(weights) else 1.0
+def between(start: int, stop: int) -> range:
+    """Unsigned, which spares each subscript a test for counting from the end."""
+    return range(np.uint64(start), np.uint64(stop))
 
 
 @inlined
-def _of_cell(values: Floats, codes: Integers, cell: int, j: int, others: int) -> Vector:
-    total = run(values, codes[np.uint64(cell), 0], j)
+def weight_of(weights: Floats, cell: int) -> float:
+    return weights[cell] if len(weights) else 1.0
+
+
+@inlined
+def _of_cell(values: Floats, codes: Integers, cell: int, j: int, lead: int, others: int) -> Vector:
+    total = run(values, codes[cell, np.uint64(lead)], j)
     for effect in range(1, others):
-        total = total + run(values, codes[np.uint64(cell), effect], j)
+        total = total + run(values, codes[cell, np.uint64(lead + effect)], j)
     return total
 
 
 @inlined
 def _sweep(
-    cells: Cells, span: tuple[int, int], values: Floats, means: Floats, result: Floats, others: int
+    cells: Cells,
+    span: tuple[int, int],
+    values: Floats,
+    means: Floats,
+    result: Floats,
+    lead: int,
+    others: int,
 ) -> None:
     codes, weights, starts = cells
     for j in range(0, values.shape[1], LANES):
         for group in range(span[0], span[1]):
             total, weight, first, stop = full(0.0, 1), 0.0, starts[group], starts[group + 1]
-            for cell in range(first, stop):
-                own = weight_of(weights, cell)
-                total, weight = (
-                    fma(_of_cell(values, codes, cell, j, others), own, total),
-                    weight + own,
+            for cell in between(first, stop):
+                own, value = (
+                    weight_of(weights, cell),
+                    _of_cell(values, codes, cell, j, lead, others),
                 )
+                total, weight = fma(value, own, total), weight + own
+                if len(result):
+                    prefetch(at(result, (codes[cell, np.uint64(lead + others - 1)], j)))
             fit = total * (-1.0 / weight if weight > 0.0 else 0.0)
             if len(means):
                 fit = fit + run(means, group, j)
             if not len(result):
                 store(at(means, (group, j)), fit)
                 continue
-            for cell in range(first, stop):
-                fitted, own = (
-                    _of_cell(values, codes, cell, j, others) + fit,
+            for cell in between(first, stop):
+                own, value = (
                     weight_of(weights, cell),
+                    _of_cell(values, codes, cell, j, lead, others),
                 )
                 for effect in range(others):
-                    level = codes[np.uint64(cell), effect]
-                    store(at(result, (level, j)), fma(fitted, own, run(result, level, j)))
+                    place = at(result, (codes[cell, np.uint64(lead + effect)], j))
+                    store(place, fma(value + fit, own, load(place, 1)))
 
 
 @kernel
 def sweep(
-    cells: Cells, span: tuple[int, int], values: Floats, means: Floats, result: Floats
+    cells: Cells, span: tuple[int, int], values: Floats, means: Floats, result: Floats, lead: int
 ) -> None:
     """Fit some groups, given the rest's `values` and the groups' `means` (or none, for zeros).
 
     The rest's rows of G·A add to `result`. If that is empty, the fits replace the means instead.
+    The effects before `lead` are left out.
     """
-    others = cells[0].shape[1] - 1
+    others = cells[0].shape[1] - 1 - lead
     if others == 1:  # a constant unrolls the loops
-        _sweep(cells, span, values, means, result, 1)
+        _sweep(cells, span, values, means, result, lead, 1)
     elif others == 2:
-        _sweep(cells, span, values, means, result, 2)
+        _sweep(cells, span, values, means, result, lead, 2)
     else:
-        _sweep(cells, span, values, means, result, others)
+        _sweep(cells, span, values, means, result, lead, others)
 
 
 @kernel

@@ -1,13 +1,20 @@
 """Sums over each cluster's rows. A row is a column of `dense`, and then its sparse entries."""
 
+import numpy as np
+
 from plumbfit.arrays import Floats, Integers
 from plumbfit.kernels.compiler import kernel
-from plumbfit.kernels.memory import at, load, store
-from plumbfit.kernels.simd import LANES, fma, full
+from plumbfit.kernels.conditioning import shift_and_scale
+from plumbfit.kernels.memory import at, load, load_first, loader, scatter, store, store_first
+from plumbfit.kernels.packing import BLOCK, LINE_BYTES, pack
+from plumbfit.kernels.simd import LANES, fma, full, transposed
 from plumbfit.kernels.sparse import Entries, entry_value, first_entry
 
 _REGISTERS = 3
 WIDTH_STEP = _REGISTERS * LANES
+_RUN = 8  # registers of one column
+
+_load_square = loader(range(LANES))
 
 
 @kernel
@@ -64,18 +71,51 @@ def add_squares(table: Floats, codes: Integers, rows: Floats, factors: Floats) -
 
 @kernel
 def add_narrow(
-    table: Floats, codes: Integers, dense: Floats, matrix: Floats, factors: Floats, weights: Floats
+    sources: Integers,
+    stored: tuple[Floats, Floats, Floats],
+    plain: int,
+    residuals: Floats,
+    weights: Floats,
+    codes: Integers,
+    table: Floats,
+    work: tuple[Floats, Floats, Floats],
 ) -> None:
-    """With (a, b) = row i @ matrix, one register each: table[codes[i]] += (factor·a, weight·b²)."""
-    for i in range(len(codes)):
-        plain, squared = load(at(matrix, (0, 0)), 1), load(at(matrix, (0, LANES)), 1)  # the ones
-        for line in range(1, len(dense)):
-            value = dense[line, i]
-            plain = fma(load(at(matrix, (line, 0)), 1), value, plain)
-            squared = fma(load(at(matrix, (line, LANES)), 1), value, squared)
-        first, second = at(table, (codes[i], 0)), at(table, (codes[i], LANES))
-        store(first, fma(plain, factors[i], load(first, 1)))
-        store(second, fma(squared * weights[i], squared, load(second, 1)))
+    """With z = matrix @ row i, add w·e·z[:plain] and then w·z[plain:]² to table[codes[i]].
+
+    `stored` is the matrix, a shift and a scale, as for `combine`. Each residual e becomes w·e².
+    `work` is a panel with two lines more than a row has, one of LANES lines, and BLOCK registers.
+    """
+    (matrix, shift, scale), (panel, results, square) = stored, work
+    lines = len(shift)
+    for first in range(0, len(codes), BLOCK):
+        count = min(BLOCK, len(codes) - first)
+        pack(sources, first, count, panel, 1)
+        for line in range(1, lines):
+            shift_and_scale(panel, line, count, shift[line], scale[line])
+        for i in range(0, count, LANES):
+            weight = load_first(at(weights, first + i), count - i)
+            residual = load_first(at(residuals, first + i), count - i)
+            store(at(panel, (lines, i)), weight * residual)
+            store(at(panel, (lines + 1, i)), weight)
+            store_first(at(residuals, first + i), weight * residual * residual, count - i)
+        for j in range(0, len(matrix), LANES):
+            for k in range(j, min(j + LANES, len(matrix))):
+                for i in range(0, count, _RUN * LANES):
+                    z = full(matrix[k, 0], _RUN)
+                    for line in range(1, lines):
+                        z = fma(load(at(panel, (line, i)), _RUN), matrix[k, line], z)
+                    product = z * load(at(panel, (lines + (k >= plain), i)), _RUN)
+                    store(at(results, (k - j, i)), product if k < plain else product * z)
+            for i in range(0, count, LANES):
+                turned = transposed(_load_square(at(results, (0, i)), LINE_BYTES))
+                scatter(at(square, (i, 0)), 8 * LANES, turned, LANES)
+            last, total = -1, full(0.0, 1)
+            for i in range(count):
+                code = codes[np.uint64(first + i)]
+                if code != last:  # a run of one cluster need not wait for its own stores
+                    last, total = code, load(at(table, (code, j)), 1)
+                total = total + load(at(square, (i, 0)), 1)
+                store(at(table, (code, j)), total)
 
 
 @kernel

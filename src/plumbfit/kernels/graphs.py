@@ -3,91 +3,122 @@
 Lists of (neighbour, weight) are held end to end, with `starts` for where each begins.
 """
 
+import math
+from typing import TypeAlias
+
 import numpy as np
 
-from plumbfit.arrays import Floats, Integers
-from plumbfit.kernels.absorbing import run, weight_of
+from plumbfit.arrays import Array, Floats, Integers
+from plumbfit.kernels.absorbing import Cells, between, run, weight_of
 from plumbfit.kernels.compiler import inlined, kernel, routine
-from plumbfit.kernels.memory import at, store
+from plumbfit.kernels.memory import at, prefetch, store
 from plumbfit.kernels.simd import LANES, fma
+
+Members: TypeAlias = tuple[Integers, Floats, Integers]
+"""Each group's distinct levels in order, unless it has only one. With a level go its weight over
+the root of the group's, and how many of the group's members come later."""
+
+
+@routine
+def _sort(keys: Array, others: Array, start: int, stop: int) -> None:
+    """By key, as Shell does."""
+    gap = stop - start
+    while gap > 1:
+        gap = gap // 3 + 1 if gap > 12 else 1
+        for i in range(start + gap, stop):
+            key, other, k = keys[i], others[i], i
+            while k >= start + gap and keys[k - gap] > key:
+                keys[k], others[k], k = keys[k - gap], others[k - gap], k - gap
+            keys[k], others[k] = key, other
 
 
 @kernel
 def list_levels(
-    codes: Integers,
-    weights: Floats,
-    starts: Integers,
+    cells: Cells,
+    span: tuple[int, int],
     effect: int,
     places: Integers,
     counts: Integers,
-    result: tuple[Integers, Integers, Floats],
-) -> None:
-    """List each group's distinct levels of an effect, with weight/√(the group's weight).
+    members: Members,
+) -> tuple[int, int, int]:
+    """List these groups' members, from the place of their first cell.
 
-    A group with only one is left empty. `places` starts at −1, and `counts` gets each level's
-    groups.
+    Gives their end, their pairs, and the most that a group has. `places` starts at −1, and `counts`
+    gets each level's members that have later ones.
     """
-    firsts, levels, shares = result
-    used = firsts[0] = 0
-    for group in range(len(starts) - 1):
-        first, total = used, 0.0
-        for cell in range(starts[group], starts[group + 1]):
-            level, place = codes[cell, effect], places[codes[cell, effect]]
-            if not (first <= place < used and levels[place] == level):
-                place = places[level] = used
-                levels[place], shares[place], used = level, 0.0, used + 1
-            shares[place] += weight_of(weights, cell)
-            total += weight_of(weights, cell)
-        used = first if used == first + 1 else used
-        root = total**-0.5
-        for place in range(first, used):
-            shares[place] *= root
-            counts[levels[place]] += 1
-        firsts[group + 1] = used
+    (codes, weights, starts), (levels, shares, later) = cells, members
+    used, pairs, longest = starts[span[0]], 0, 0
+    for group in range(span[0], span[1]):
+        first, total, before, ascending = used, 0.0, -1, True
+        for cell in between(starts[group], starts[group + 1]):
+            level, weight = codes[cell, np.uint64(effect)], weight_of(weights, cell)
+            place, total = places[np.uint64(level)], total + weight
+            if first <= place < used and levels[np.uint64(place)] == level:
+                shares[np.uint64(place)] += weight
+            else:
+                levels[np.uint64(used)], shares[np.uint64(used)] = level, weight
+                places[np.uint64(level)], used = used, used + 1
+                before, ascending = level, ascending and level > before
+        if used <= first + 1:
+            used = first
+            continue
+        if not ascending:
+            _sort(levels, shares, first, used)
+        root, left, longest = 1.0 / math.sqrt(total), used - first, max(longest, used - first)
+        for member in between(first, used):
+            left -= 1
+            shares[member], later[member], pairs = shares[member] * root, left, pairs + left
+            counts[np.uint64(levels[member])] += left > 0
+    return used, pairs, longest
 
 
 @kernel
-def list_groups(
-    by_group: tuple[Integers, Integers, Floats], places: Integers, groups: Integers, own: Floats
+def list_by_level(
+    members: Members, start: int, stop: int, places: Integers, result: Integers
 ) -> None:
-    """The same lists by level. `places` has where each level's begins, and is used up."""
-    firsts, levels, shares = by_group
-    for group in range(len(firsts) - 1):
-        for entry in range(firsts[group], firsts[group + 1]):
-            place = places[levels[entry]]
-            groups[place], own[place], places[levels[entry]] = group, shares[entry], place + 1
+    """Those of these members that have later ones. `places` has where each level's next goes."""
+    levels, _, later = members
+    for member in between(start, stop):
+        if later[member]:
+            level = np.uint64(levels[member])
+            result[np.uint64(places[level])] = member
+            places[level] += 1
 
 
 @kernel
 def list_edges(
-    by_group: tuple[Integers, Integers, Floats],
-    by_level: tuple[Integers, Integers, Floats],
-    start: int,
-    stop: int,
+    members: Members,
+    starts: Integers,
+    by_level: Integers,
+    span: tuple[int, int],
     sums: Floats,
     touched: Integers,
     ends: Integers,
     weights: Floats,
 ) -> int:
     """The edges from these levels to later ones, and their number. `sums` starts as zeros."""
-    firsts, levels, shares = by_group
-    count = 0
-    for level in range(start, stop):
+    (levels, shares, later), count = members, 0
+    for level in range(span[0], span[1]):
         found = 0
-        for place in range(by_level[0][level], by_level[0][level + 1]):
-            group, own = by_level[1][place], by_level[2][place]
-            for entry in range(firsts[group], firsts[group + 1]):
-                other = np.uint64(levels[np.uint64(entry)])
+        for place in between(starts[level], starts[level + 1]):
+            first, coming = (
+                by_level[place],
+                by_level[min(int(np.int64(place)) + 12, len(by_level) - 1)],
+            )
+            prefetch(at(levels, coming))
+            prefetch(at(shares, coming))
+            prefetch(at(later, coming))
+            own = shares[first]
+            for member in between(first + 1, first + 1 + later[first]):
+                other = np.uint64(levels[member])
                 before = sums[other]
                 if before == 0.0:
                     touched[found], found, before = other, found + 1, 1e-300  # found only once
-                sums[other] = before + own * shares[np.uint64(entry)]
+                sums[other] = before + own * shares[member]
         for k in range(found):
             end = touched[k]
-            if end > level:
-                ends[count, 0], ends[count, 1], weights[count] = level, end, sums[end]
-                count += 1
-            sums[end] = 0.0
+            ends[count, 0], ends[count, 1], weights[count] = level, end, sums[end]
+            sums[end], count = 0.0, count + 1
     return count
 
 
@@ -112,19 +143,6 @@ def _file(links: Integers, heads: Integers, edge: int, one: int, other: int) -> 
     """Put an edge, between levels numbered by their turns, in the earlier one's list."""
     first = min(one, other)
     links[edge, 0], links[edge, 1], heads[first] = heads[first], max(one, other), edge
-
-
-@routine
-def _sort(neighbours: Integers, weights: Floats, start: int, stop: int) -> None:
-    """By weight, as Shell does."""
-    gap = stop - start
-    while gap > 1:
-        gap = gap // 3 + 1 if gap > 12 else 1
-        for i in range(start + gap, stop):
-            neighbour, weight, k = neighbours[i], weights[i], i
-            while k >= start + gap and weights[k - gap] > weight:
-                neighbours[k], weights[k], k = neighbours[k - gap], weights[k - gap], k - gap
-            neighbours[k], weights[k] = neighbour, weight
 
 
 @kernel
@@ -157,7 +175,7 @@ def eliminate(
                 places[other], neighbours[used], shares[used], used = used, other, 0.0, used + 1
             shares[places[other]] += weights[edge]
             edge = links[edge, 0]
-        _sort(neighbours, shares, first, used)
+        _sort(shares, neighbours, first, used)
         count, total = used - first, 0.0
         for k in range(count - 1, -1, -1):
             tails[k] = total = total + shares[first + k]
@@ -186,11 +204,11 @@ def substitute(
     for j in range(0, values.shape[1], LANES):
         for turn in range(len(order)):
             own = run(values, order[turn], j)
-            for k in range(starts[turn], starts[turn + 1]):
+            for k in between(starts[turn], starts[turn + 1]):
                 other = neighbours[k]
                 store(at(values, (other, j)), fma(own, shares[k], run(values, other, j)))
         for turn in range(len(order) - 1, -1, -1):
             own = run(values, order[turn], j) * inverses[turn]
-            for k in range(starts[turn], starts[turn + 1]):
+            for k in between(starts[turn], starts[turn + 1]):
                 own = fma(run(values, neighbours[k], j), shares[k], own)
             store(at(values, (order[turn], j)), own)

@@ -23,7 +23,6 @@ from plumbfit.kernels.double_double import (
 from plumbfit.kernels.memory import (
     at,
     load,
-    load_first,
     loader,
     prefetch,
     scatter,
@@ -71,6 +70,7 @@ def add_by_level(
         tidy, piece, offset = first % (_TIDY_EVERY * BLOCK) == 0, 0, 0
         for effect in range(codes.shape[1]):
             for j in range(0, width, LANES):
+                last, total = -1, (zero, zero)
                 for i in range(count):
                     if piece < len(pieces) and i % 2 == 0:  # the next block, a line at a time
                         prefetch(pieces[piece] + offset)
@@ -80,7 +80,11 @@ def add_by_level(
                     if len(weights):
                         weight = weights[np.uint64(first + i)]
                         high, low = high * weight, fms(high, weight, high * weight)
-                    add_to_level(table, codes[np.uint64(first + i), effect], j, (high, low), tidy)
+                    level = codes[np.uint64(first + i), effect]
+                    if level != last:  # a run of one level need not wait for its own stores
+                        last, total = level, load_run(table, level, j)
+                    total = add(total, (high, low)) if tidy else add_loosely(total, (high, low))
+                    store_run(table, level, j, total)
 
 
 @inlined
@@ -134,12 +138,13 @@ def find_starts(codes: Integers, first: int, starts: Integers) -> bool:
 @inlined
 def _move_cell(codes: Integers, totals: Floats, cell: int, place: int, effects: int) -> None:
     if place < cell:
+        to = np.uint64(place)
         for effect in range(effects):
-            codes[place, effect] = codes[cell, effect]
+            codes[to, effect] = codes[cell, effect]
         if totals.shape[1]:
-            totals[place, 0] = totals[cell, 0]
+            totals[to, 0] = totals[cell, 0]
         if totals.shape[1] > 1:
-            totals[place, 1], totals[place, 2] = totals[cell, 1], totals[cell, 2]
+            totals[to, 1], totals[to, 2] = totals[cell, 1], totals[cell, 2]
 
 
 @inlined
@@ -194,8 +199,9 @@ def peel(
     members, queue, waiting, taken = work[0], work[1], 0, 0
     effects = codes.shape[1] if len(codes) else 0
     for cell in range(len(codes)):  # with one row left, this sum is the number of its cell
-        for effect in range(codes.shape[1]):
-            members[codes[cell, effect]] += cell * int(totals[cell, 0]) if totals.shape[1] else cell
+        share = cell * int(totals[cell, 0]) if totals.shape[1] else cell
+        for effect in range(effects):
+            members[np.uint64(codes[cell, effect])] += share
     for level in range(len(counts)):
         if counts[level] == 1:
             queue[waiting], waiting = level, waiting + 1
@@ -261,14 +267,22 @@ def connect(codes: Integers, first: int, second: int, parts: int, parents: Integ
 
 @kernel
 def take_out(
-    columns: Floats, codes: Integers, values: Floats, square: Floats, lines: Floats
+    sources: Integers,
+    frame: Floats,
+    codes: Integers,
+    values: Floats,
+    columns: Floats,
+    work: tuple[Floats, Floats, Floats],
 ) -> None:
-    """columns[j, i] −= Σ values[level, j + 1], over the levels of row i.
+    """columns[j − 1, i] = (x[i, j] − shift)·scale − Σ values[level, j], over the levels of row i.
 
-    The rest is work space: BLOCK rows of one register, and a panel of LANES lines.
+    `frame` has the shifts and the scales, and column 0 is the ones. `work` is a panel, another of
+    LANES lines, and BLOCK registers.
     """
+    panel, lines, square = work
     for first in range(0, len(codes), BLOCK):
         count = min(BLOCK, len(codes) - first)
+        pack(sources, first, count, panel, 1)
         for j in range(0, len(columns) + 1, LANES):
             for effect in range(codes.shape[1]):
                 for i in range(count):
@@ -280,7 +294,8 @@ def take_out(
                 turned = transposed(_load_square(at(square, (i, 0)), 8 * LANES))
                 scatter(at(lines, (0, i)), LINE_BYTES, turned, LANES)
             for column in range(max(j, 1), min(j + LANES, len(columns) + 1)):
+                shift, scale = frame[0, column], frame[1, column]
                 for i in range(0, count, LANES):
-                    place = at(columns, (column - 1, first + i))
-                    left = load_first(place, count - i) - load(at(lines, (column - j, i)), 1)
-                    store_first(place, left, count - i)
+                    own = (load(at(panel, (column, i)), 1) - shift) * scale
+                    left = own - load(at(lines, (column - j, i)), 1)
+                    store_first(at(columns, (column - 1, first + i)), left, count - i)

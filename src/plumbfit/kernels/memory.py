@@ -83,6 +83,16 @@ def load(_: Any, address: Any, registers: Any) -> Signed:
 
 
 @intrinsic
+def load_word(_: Any, address: Any) -> Signed:
+    """Eight bytes, as an integer."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_pointer(builder, args[0], _WORD), align=1)
+
+    return types.int64(types.intp), emit
+
+
+@intrinsic
 def store(_: Any, address: Any, vector: Any) -> Signed:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(args[1], _pointer(builder, args[0], args[1].type), align=1)

@@ -1,5 +1,7 @@
 """Orders of rows: shuffled, or sorted by group."""
 
+import numpy as np
+
 from plumbfit.arrays import Flags, Floats, Integers
 from plumbfit.kernels.compiler import kernel
 from plumbfit.kernels.memory import at, gather, prefetch, store_first
@@ -33,7 +35,13 @@ def subtract_keys(keys: Integers, low: int, codes: Integers, seen: Flags) -> Non
     """codes = keys − low, each of which is marked as `seen`."""
     for i in range(len(keys)):
         codes[i] = keys[i] - low
-        seen[keys[i] - low] = True
+        seen[np.uint64(keys[i] - low)] = True
+
+
+@kernel
+def look_up(codes: Integers, numbers: Integers, table: Integers, column: int) -> None:
+    for i in range(len(codes)):
+        table[i, np.uint64(column)] = numbers[codes[i]]
 
 
 @kernel
@@ -44,6 +52,9 @@ def number_keys(keys: Integers, slots: Integers, firsts: Integers, codes: Intege
     """
     count, mask = 0, len(slots) - 1
     for i in range(len(keys)):
+        if i and keys[i] == keys[i - 1]:
+            codes[i] = codes[i - 1]
+            continue
         mixed = (keys[i] ^ keys[i] >> 32) * 0x2545F4914F6CDD1D
         slot = (mixed ^ mixed >> 29) & mask
         while slots[slot] and keys[firsts[slots[slot] - 1]] != keys[i]:

@@ -13,12 +13,14 @@ from plumbfit.core.absorbing.equations import Equations
 from plumbfit.core.absorbing.sums import LevelSums, new_table
 from plumbfit.core.blas import serial_blas_for
 from plumbfit.core.moments import MOMENT_ERROR, Moments
+from plumbfit.core.rows import Block
 from plumbfit.core.threads import fold, for_each
 from plumbfit.errors import InputError
 from plumbfit.kernels import absorbing
 from plumbfit.kernels import levels as kernels
 from plumbfit.kernels.frames import HIGH, LOW, SHIFT
-from plumbfit.kernels.packing import aligned_zeros
+from plumbfit.kernels.packing import BLOCK, aligned_zeros, describe, new_panel
+from plumbfit.kernels.simd import LANES
 
 # Squared errors of the effects, beside each column's sum of squares.
 _GOAL, _REFINED_GOAL = 1e-26, 1e-33
@@ -83,6 +85,20 @@ class Absorption:
         links, roots = _links(sums)
         known = sums.levels, sums.places, sums.counts, sums.table[0, :, 0].copy()
         return cls(*known, values, moments, within, links, roots, whole.n - moments.n)
+
+
+def without_effects(block: Block, shift: Floats, scale: Floats, values: Floats) -> Floats:
+    """The shifted and scaled columns but the ones, less their levels' values; columns × rows."""
+    assert block.effects is not None
+    columns, dense = np.empty((block.size - 1, block.rows)), block.dense
+    frame, stored = np.array([shift, scale]), block.stored_places()
+    if block.sparse or block.has_wide_type or not np.array_equal(stored, np.arange(block.size)):
+        dense = (block.combine(np.eye(block.size)[1:], shift, scale, columns).T,)
+        frame[0], frame[1] = 0.0, 1.0
+    work = new_panel(block.size), new_panel(LANES), aligned_zeros(BLOCK, LANES)
+    codes = np.ascontiguousarray(block.effects.codes)
+    kernels.take_out(describe(dense), frame, codes, values, columns, work)
+    return columns
 
 
 def _solved(

@@ -6,6 +6,7 @@ connected, and then with a factor of each effect's graph.
 """
 
 import operator
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -43,7 +44,7 @@ class Equations:
         self._totals = sums.table[0, : self.rest, :1].copy()
         self._jacobi = np.divide(1, self._totals, out=0 * self._totals, where=self._totals > 0)
         self._factors: list[GraphFactor] | None = None  # None: not yet needed
-        self._listed: tuple[Graph, Floats] | None = None
+        self._graph: Graph | None = None  # of the rest's largest effect, if the others are few
         work = starts + np.arange(len(starts))
         count = min(work[-1] // (_WORK_A_SPAN + 32 * self.rest) // 2 * 2, _MOST_SPANS) or 1
         edges = np.searchsorted(work, np.linspace(0, work[-1], count + 1))
@@ -63,7 +64,7 @@ class Equations:
         while (errors := self._iterate(values, left, goals)) is None:
             self._factorise()
         means[: self.rest] = values
-        for_each(lambda s: absorbing.sweep(self._cells, s, values, of_groups, _NONE), self.spans)
+        for_each(lambda s: absorbing.sweep(self._cells, s, values, of_groups, _NONE, 0), self.spans)
         return errors
 
     def _iterate(self, values: Floats, left: Floats, goals: Floats) -> Floats | None:
@@ -97,33 +98,41 @@ class Equations:
             "the weights too uneven. Absorb fewer effects, writing a small one as + C(column)."
         )
 
-    def _swept(self, values: Floats, means: Floats = _NONE) -> Floats:
+    def _swept(self, values: Floats, means: Floats = _NONE, lead: int = 0) -> Floats:
         def of_span(span: tuple[int, int]) -> Floats:
             result = aligned_zeros(*values.shape)
-            absorbing.sweep(self._cells, span, values, means, result)
+            absorbing.sweep(self._cells, span, values, means, result, lead)
             return result
 
         return fold(of_span, self.spans, operator.iadd, len(self.spans))
 
+    @cached_property
+    def _border(self) -> Floats | None:
+        """The equations' columns for all but the rest's largest effect. None if they are many."""
+        if (few := self._effects[-1].start) > _FEW_LEVELS:
+            return None
+        units = aligned_zeros(self.rest, padded(few))
+        units[:few, :few] = np.eye(few)
+        return self._swept(units)[:, :few].copy() if few else units
+
     def _times(self, values: Floats) -> Floats:
-        if not self._listed:
+        if (border := self._border) is None:
             return self._swept(values)
-        graph, border = self._listed
-        result, few = aligned_zeros(*values.shape), border.shape[1]
-        if few:
-            np.matmul(border[few:], values[:few], out=result[few:])
+        if self._graph:
+            self._graph.add_flows(values, result := aligned_zeros(*values.shape))
+        else:
+            result = self._swept(values, lead=len(self._effects) - 1)
+        if few := border.shape[1]:
+            result[few:] += border[few:] @ values[:few]
             np.matmul(border.T, values, out=result[:few])
-        graph.add_flows(values, result)
         return result
 
     def _factorise(self) -> None:
-        self._factors, graph = [], None
+        self._factors = []
         for effect, levels in enumerate(self._effects):
             if levels.stop <= _FEW_LEVELS and levels.stop < self.rest:
                 continue
-            if graph := Graph.of(*self._cells, effect, self.rest):
+            if graph := Graph.of(self._cells, self.spans, effect, self.rest):
                 self._factors.append(graph.factor(levels))
                 self._jacobi[levels] = 1.0
-        if graph and (few := self._effects[-1].start) <= _FEW_LEVELS:
-            units = np.eye(self.rest, padded(few)) * (np.arange(padded(few)) < few)
-            self._listed = graph, self._swept(units)[:, :few].copy() if few else units
+            self._graph = None if self._border is None else graph

@@ -8,11 +8,14 @@ import numpy as np
 
 from plumbfit.arrays import Floats, Integers
 from plumbfit.core.labels import inverse
-from plumbfit.core.threads import fold
+from plumbfit.core.threads import fold, for_each
 from plumbfit.kernels import graphs
+from plumbfit.kernels.absorbing import Cells
 
-_MOST_PAIRS_A_CELL, _FEW_PAIRS = 100, 1 << 26  # beyond both, the graph is too dense to list
+_MOST_PAIRS_A_CELL, _FEW_PAIRS = 50, 1 << 25  # beyond both, the graph is too dense to list
 _PAIRS_AT_ONCE = 1 << 21
+
+Span = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -23,32 +26,40 @@ class Graph:
     weights: Floats
 
     @classmethod
-    def of(
-        cls, codes: Integers, weights: Floats, starts: Integers, effect: int, size: int
-    ) -> Self | None:
-        """From cells that are sorted by group. No level's number reaches `size`."""
-        by_group = np.empty_like(starts), np.empty(len(codes), np.int32), np.empty(len(codes))
-        counts = np.zeros(size, np.int64)
-        graphs.list_levels(codes, weights, starts, effect, np.full(size, -1), counts, by_group)
-        sizes = np.diff(by_group[0])
-        if (pairs := int(sizes @ sizes)) > max(_MOST_PAIRS_A_CELL * len(codes), _FEW_PAIRS):
+    def of(cls, cells: Cells, spans: list[Span], effect: int, size: int) -> Self | None:
+        """The spans cover the groups. No level's number reaches `size`."""
+        room, tasks = len(cells[0]), list(range(len(spans)))
+        members = np.empty(room, np.int32), np.empty(room), np.empty(room, np.int32)
+        counts, found = np.zeros((len(spans), size), np.int64), np.empty((len(spans), 3), np.int64)
+
+        def list_levels(k: int) -> None:
+            places = np.full(size, -1)
+            found[k] = graphs.list_levels(cells, spans[k], effect, places, counts[k], members)
+
+        for_each(list_levels, tasks)
+        if (pairs := int(found[:, 1].sum())) > max(_MOST_PAIRS_A_CELL * room, _FEW_PAIRS):
             return None
-        firsts, entries = np.append(0, np.cumsum(counts)), by_group[0][-1]
-        by_level = firsts, np.empty(entries, np.int32), np.empty(entries)
-        graphs.list_groups(by_group, firsts.copy(), *by_level[1:])
-        most = np.minimum(counts * sizes.max(), size)  # of each level's edges
+        longest = found[:, 2].max()
+        starts = np.append(0, np.cumsum(counts.sum(axis=0)))
+        places, by_level = starts[:-1] + counts.cumsum(axis=0) - counts, np.empty(starts[-1], int)
 
-        def edges_from(levels: tuple[int, int]) -> list[tuple[Integers, Floats]]:
-            room = min(most[slice(*levels)].sum(), pairs // 2)
-            ends, found = np.empty((room, 2), np.int32), np.empty(room)
+        def list_by_level(k: int) -> None:
+            graphs.list_by_level(members, cells[2][spans[k][0]], found[k, 0], places[k], by_level)
+
+        for_each(list_by_level, tasks)
+
+        def edges_from(levels: Span) -> list[tuple[Integers, Floats]]:
+            most = min((starts[levels[1]] - starts[levels[0]]) * longest, pairs)
+            most = min(most, (levels[1] - levels[0]) * size)
+            ends, weights = np.empty((most, 2), np.int32), np.empty(most)
             work = np.zeros(size), np.empty(size, np.int32)
-            count = graphs.list_edges(by_group, by_level, *levels, *work, ends, found)
-            return [(ends[:count].copy(), found[:count].copy())]
+            count = graphs.list_edges(members, starts, by_level, levels, *work, ends, weights)
+            return [(ends[:count].copy(), weights[:count].copy())]
 
-        shares = np.linspace(0, entries, pairs // _PAIRS_AT_ONCE + 2)
-        spans = list(pairwise(np.searchsorted(firsts, shares).tolist()))
-        ends, found = zip(*fold(edges_from, spans, list.__iadd__, len(spans)), strict=True)
-        return cls(np.concatenate(ends), np.concatenate(found))
+        shares = np.linspace(0, starts[-1], pairs // _PAIRS_AT_ONCE * 2 + 3)
+        runs = list(pairwise(np.searchsorted(starts, shares).tolist()))
+        ends, weights = zip(*fold(edges_from, runs, list.__iadd__, len(runs)), strict=True)
+        return cls(np.concatenate(ends), np.concatenate(weights))
 
     def add_flows(self, values: Floats, result: Floats) -> None:
         graphs.add_flows(self.ends, self.weights, values, result)

@@ -18,6 +18,8 @@ class RowEffects:
     weights: Floats | None = None
 
     def __getitem__(self, rows: Picks) -> Self:
+        if isinstance(rows, np.ndarray) and rows.dtype != bool:  # far faster than a subscript
+            return replace(self, codes=self.codes.take(rows, axis=0))
         return replace(self, codes=self.codes[rows])
 
     def total(self, by_level: Floats) -> Floats:

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from plumbfit.arrays import Array, Floats, Integers
-from plumbfit.core.labels import Labels, all_levels, count, inverse
+from plumbfit.core.labels import Labels, count, inverse
 from plumbfit.core.moments import Moments
 from plumbfit.core.rows import Block
 from plumbfit.core.threads import for_each
@@ -55,7 +55,7 @@ class LevelSums:
         used = [e.used() if len(e.levels) > rows // 2 else e for e in effects.values()]
         codes, size = np.empty((rows, len(used)), np.int32), 0
         for k, labels in enumerate(used):
-            np.add(labels.codes, size, out=codes[:, k], dtype=np.int32, casting="unsafe")
+            labels.write(np.arange(size, size + len(labels.levels)), codes, k)
             size += len(labels.levels)
         table, panel = new_table(size, len(names)), new_panel(padded(block.lines))
         panel[0], weights = 1.0, uniform(block.weights, float)
@@ -188,4 +188,4 @@ class EffectSums:
 def _united(parts: Sequence[LevelSums], name: str) -> Labels:
     """Each part's levels that have rows, end to end."""
     used = [part.levels[name][part.counts[part.places[name]] > 0] for part in parts]
-    return Labels.of(all_levels(used)) if used[1:] else Labels(np.arange(len(used[0])), used[0])
+    return Labels.united(used) if used[1:] else Labels(np.arange(len(used[0])), used[0])

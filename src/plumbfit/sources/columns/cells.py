@@ -1,7 +1,6 @@
 """A run of one column, as its source holds it."""
 
 import re
-import secrets
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
@@ -13,10 +12,9 @@ import polars as pl
 from plumbfit.arrays import Array, Integers
 from plumbfit.core.labels import Labels, count
 from plumbfit.sources.columns.kinds import Kind
+from plumbfit.sources.columns.texts import coded_text
 
 _DECIMAL = re.compile(r" *-?\d*[.,]\d+ *")
-_FEW_TEXTS = 400  # Python codes as many in the time that Polars takes to start
-_GLANCE = 1000  # rows
 _MISSING_TEXT = ("NA",)
 _MISSING_NUMBER = ("NA", "NaN", "null", "N/A", "#N/A", "nan", "NULL", "n/a")
 
@@ -45,6 +43,7 @@ class Cells:
     parsed: Literal["whole", ".", ",", "three places"] | None = None  # from text of this form
     periods: Periods | None = None  # whose starts the values are
     value_labels: pl.Series | None = None  # for each value, which is a code, its label or null
+    distinct: bool = False  # whether the values are known to differ, with no null among them
 
     def __len__(self) -> int:
         return len(self.values if self.codes is None else self.codes)
@@ -84,11 +83,11 @@ class Cells:
             labels = Labels.of(values)
             return replace(self, values=labels.levels, codes=labels.codes)
         if self.kind in (Kind.TEXT, None) or values.dtype in (pl.Decimal, pl.Int128, pl.UInt128):
-            codes, texts = _coded_text(values.cast(pl.String))
+            codes, texts = coded_text(values.cast(pl.String))
             # DuckDB gives a HUGEINT as a decimal, though it may have a digit too many for one.
             dtype = pl.Int128 if getattr(values.dtype, "scale", None) == 0 else values.dtype
             exact = texts if self.kind in (Kind.TEXT, None) else texts.cast(dtype)
-            return replace(self, values=exact, codes=codes)
+            return replace(self, values=exact, codes=codes, distinct=True)
         physical = values.to_physical()
         labels = Labels.of((physical.drop_nulls() if values.has_nulls() else physical).to_numpy())
         codes = labels.codes
@@ -148,35 +147,6 @@ _KINDS = {
     pl.String: Kind.TEXT,
     pl.Categorical: Kind.TEXT,
 }
-
-
-def _coded_text(texts: pl.Series) -> tuple[Integers, pl.Series]:
-    if len(texts) > 10 * _GLANCE and len(_run_starts(texts[:_GLANCE])) < _GLANCE / 3:
-        starts = _run_starts(texts)  # as a panel's ids come, so that few need hashing
-        codes, distinct = _coded_text(texts.gather(starts))
-        return np.repeat(codes, np.diff(starts, append=len(texts))), distinct
-    if len(texts) <= _FEW_TEXTS:
-        seen: dict[str, int] = {}
-        listed = [
-            -1 if text is None else seen.setdefault(text, len(seen)) for text in texts.to_list()
-        ]
-        distinct = texts if len(seen) == len(texts) else pl.Series(list(seen), dtype=pl.String)
-        return np.array(listed, np.int32), distinct
-    categories = pl.Categories(secrets.token_hex(), "plumbfit")  # shared with no other column
-    coded = texts.cast(pl.Categorical(categories))  # the categories last only as long as this
-    physical = coded.to_physical()
-    filled = physical.cast(pl.Int32).fill_null(-1) if physical.has_nulls() else physical
-    codes = filled.to_numpy().view(np.int32)
-    rows = np.full(codes.max(initial=-1) + 2, -1)  # one for each code, and a spare for the nulls
-    # Polars lists a level as slowly as we pass 100 rows, and before 1.44 cannot list them.
-    if len(rows) < 100 + len(codes) // 100 and hasattr(categories, "to_series"):
-        return codes, categories.to_series()
-    rows[codes] = np.arange(len(codes))
-    return codes, texts.gather(rows[:-1])
-
-
-def _run_starts(texts: pl.Series) -> Integers:
-    return np.append(0, 1 + np.flatnonzero(texts[1:].ne_missing(texts[:-1]).to_numpy()))
 
 
 def missing_numbers(na: tuple[str, ...] | None) -> list[str]:

@@ -214,7 +214,9 @@ class Conversion:
                 if self.na
                 else labels
             )
-        return Labels(cells.codes, objects(levels), listed).renamed(levels)
+        labels = Labels(cells.codes, objects(levels), listed)
+        unchanged = cells.distinct and cells.kind is Kind.TEXT and levels == cells.words
+        return labels if unchanged else labels.renamed(levels)
 
     def _levels(self) -> Array | Sequence[Level | None]:
         """For each value. An array holds numbers that are all there, and all different."""

@@ -19,6 +19,7 @@ MOST_EXAMPLES = 50
 
 _MANY_WORDS = 2000  # from which Polars judges them sooner than Python
 _PLAIN_WHOLE = re.compile(r"0|-?[1-9][0-9]*")
+_SERIAL = r"^[A-Za-z][A-Za-z0-9_]*[0-9]$"  # as id_17: neither padded, nor missing, nor a value
 _MAY_BE_A_VALUE = re.compile(
     r"^[\W\d]|\b\d{4}\b|\d[-/. ]\w+\.?[-/. ]\d|^(?i:true|false|inf|infinity|nan)$"
 )
@@ -255,13 +256,15 @@ def _of_words(cells: Cells, na: tuple[str, ...] | None) -> Evidence | None:
 
 def _of_many_words(cells: Cells, na: tuple[str, ...] | None) -> Evidence | None:
     """For ids, with no step in Python for each."""
-    texts = present(cells, na)
+    texts = pl.Series(cells.values)
+    are_serial = not na and texts.str.contains(_SERIAL).all()
+    texts = texts if are_serial else present(cells, na)
     if texts.has_nulls() or not cells.counts.all():
         return None
     total, first = int(cells.counts.sum()), texts[:MOST_EXAMPLES].to_list()
     if _PLAIN_WHOLE.fullmatch(first[0]) and texts.str.contains(f"^({_PLAIN_WHOLE.pattern})$").all():
         looks = [Look.NUMBER, Look.WHOLE]
-    elif not texts.str.contains(_MAY_BE_A_VALUE.pattern).any():
+    elif are_serial or not texts.str.contains(_MAY_BE_A_VALUE.pattern).any():
         looks = [Look.WORDS]
     else:
         return None
