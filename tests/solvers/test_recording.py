@@ -58,5 +58,25 @@ def test_bounded_sgd_hovers_and_unbounded_sgd_diverges(four_rows, sampling):
         runs = [SGD(rate, sampling, max_epochs=epochs, tol=None, seed=seed) for seed in range(8)]
         return set(plumbfit.compare("y ~ x1", four_rows, runs).table["status"])
 
-    assert statuses(0.114, 36) == {"max_epochs"}  # each ends above its start
+    assert statuses(0.114, 36) == {"hovered"}  # each ends above its start
     assert statuses(0.857, 3) == {"diverged"}
+
+
+@pytest.mark.parametrize("sampling", ["shuffle", "uniform", "cyclic"])
+@pytest.mark.parametrize("epochs", [1, 3])
+def test_sgd_that_rises_at_an_unsafe_rate_is_never_a_fit(rng, sampling, epochs):
+    statuses = set()
+    for factor in np.geomspace(1.05, 3, 25):
+        X, y = np.c_[np.ones(5), rng.standard_normal((5, 2))], rng.standard_normal(5)
+        rate = factor / (X**2).sum(axis=1).max()
+        solution = SGD(rate, sampling, max_epochs=epochs, tol=None).solve(plumbfit.objective(X, y))
+        if solution.value <= np.mean(y**2):
+            continue
+        statuses.add(solution.status)
+        with pytest.raises(DivergenceError):
+            solution.report()
+        if sampling == "cyclic":  # every epoch then multiplies an error by the same matrix
+            epoch = np.linalg.multi_dot([np.eye(3) - 2 * rate * np.outer(x, x) for x in X[::-1]])
+            if abs((growth := np.abs(np.linalg.eigvals(epoch)).max()) - 1) > 0.05:
+                assert solution.status == ("diverged" if growth > 1 else "hovered")
+    assert statuses == {"hovered", "diverged"}

@@ -194,7 +194,7 @@ def solved(problem: AnyLeastSquares, solver: Solver) -> Solution:
 
 def accepted(solution: Solution) -> Solution:
     """Raise if it diverged, and warn in scikit-learn's words if it stopped short."""
-    if solution.status == "diverged":
+    if solution.failed:
         solution.report()
     if not solution.converged:
         message = solution.message.replace("max_epochs", "max_iter")

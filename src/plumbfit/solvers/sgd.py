@@ -29,6 +29,7 @@ SCHEDULES: dict[ScheduleName, Schedule] = {
 }
 
 _ROWS_A_CALL = 1 << 18  # so that Ctrl-C is seen soon
+_TRIAL_UPDATES = 400  # at least, to tell hovering from divergence
 _GROWING = ("record_every", "growing")
 
 
@@ -94,8 +95,14 @@ class SGD:
             return replace(
                 solution, history=replace(again, record_every="growing")._run(objective).history
             )
-        if len(history) > 1 and solution.value < driver.loss_ceiling(objective, start):
-            return again._unless_bounded(objective, solution, history)
+        if solution.value < driver.loss_ceiling(objective, start) and again._hovers(
+            objective, history
+        ):
+            message = (
+                f"SGD ended above its start: at learning_rate={self.learning_rate} it hovers too "
+                "widely to give a fit. Lower the rate, or leave it out."
+            )
+            return replace(solution, status="hovered", message=message)
         return solution
 
     def _run(self, objective: Objective) -> Solution:
@@ -104,28 +111,19 @@ class SGD:
             objective, walker_for(objective, tuned, self.batch_size, self.buffer_bytes)
         )
 
-    def _unless_bounded(
-        self, objective: Objective, solution: Solution, history: History
-    ) -> Solution:
-        """A run that ended above its start only hovers if it forgets where it started.
+    def _hovers(self, objective: Objective, history: History) -> bool:
+        """Whether a run forgets where it started: two runs on the same draws come closer.
 
-        That is so when two runs on the same draws end closer together than they began.
+        Near the limit a few draws can mislead, so this names a failure and never excuses one.
         """
-        if not needs.ROWS.of(objective):
-            return solution
+        if not needs.ROWS.of(objective) or self.schedule or len(history) == 1:
+            return False
         start, end = history.coef[[0, -1]]
-        twins = [replace(self, start=at, seed=self.seed or 0, tol=None) for at in (start, end)]
-        first, second = (twin._run(objective) for twin in twins)
-        ended = all(
-            run.history and run.history.epoch[-1] >= history.epoch[-1] for run in (first, second)
-        )
-        if not ended or np.linalg.norm(first.coef - second.coef) > np.linalg.norm(start - end):
-            return solution
-        message = (
-            f"SGD did not converge: at learning_rate={self.learning_rate} it hovers so widely "
-            "that it ended above its start. Lower the rate, or leave it out."
-        )
-        return replace(solution, status="max_epochs", message=message)
+        epochs = math.ceil(history.epoch[-1] * max(_TRIAL_UPDATES / history.updates[-1], 1))
+        trial = replace(self, max_epochs=epochs, tol=None, seed=self.seed or 0, record_every=None)
+        first, second = (replace(trial, start=at)._run(objective) for at in (start, end))
+        ended = all(run.history and run.history.epoch[-1] == epochs for run in (first, second))
+        return ended and math.dist(first.coef, second.coef) < math.dist(start, end)
 
     def run_with(self, objective: Objective, walker: Walker) -> Solution:
         """`solve`, for a caller that sets up the walker, and reads its last iterate."""

@@ -10,15 +10,17 @@ from plumbfit.core.factor import Line
 from plumbfit.errors import ConvergenceWarning, InputError, warn
 
 Status: TypeAlias = Literal[
-    "converged", "completed", "max_epochs", "stopped", "boundary", "saddle", "diverged"
+    "converged", "completed", "max_epochs", "stopped", "boundary", "saddle", "hovered", "diverged"
 ]
-"""A run is "completed" when it had no stopping rule, and ran the epochs that were asked for."""
+"""A run is "completed" when it had no stopping rule, and ran the epochs that were asked for.
+SGD "hovered" when it stayed bounded, but ended above its start."""
 
 
 class DivergenceError(InputError):
     """The learning rate was too high. The message names one that is safe."""
 
     history: "History | None" = None  # the steps that it took
+    status: Status = "diverged"
 
 
 class Step(NamedTuple):
@@ -83,15 +85,20 @@ class Solution:
         return self.status == "converged"
 
     @property
+    def failed(self) -> bool:
+        """Whether the rate was too high to give a fit."""
+        return self.status in ("hovered", "diverged")
+
+    @property
     def value(self) -> float:
         """The last recorded loss."""
         return float(self.history.mse[-1]) if self.history else np.nan
 
     def report(self) -> None:
-        """Raise if the run diverged, and warn if it stopped short."""
-        if self.status == "diverged":
+        """Raise if the run failed, and warn if it stopped short."""
+        if self.failed:
             error = DivergenceError(self.message)
-            error.history = self.history
+            error.history, error.status = self.history, self.status
             raise error
         if self.status not in ("converged", "completed"):
             warn(self.message, ConvergenceWarning)

@@ -63,7 +63,7 @@ def runs_of(given: Any, name: str | None = None) -> list[Run]:
             )
         ]
     if isinstance(given, DivergenceError) and given.history:
-        return [Run(name or "solver", given.history, "diverged")]
+        return [Run(name or "solver", given.history, given.status)]
     if isinstance(given, Solution) and given.history:
         return [Run(name or "solver", given.history, given.status, given.tried)]
     raise InputError(
