@@ -80,22 +80,36 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium)
 
 
-@pytest.fixture
-def opened(browser, tmp_path):
-    """Opens HTML from a file, and fails on any console error or any request but for the file."""
+@pytest.fixture(scope="module")
+def opened(browser, tmp_path_factory):
+    """Opens HTML from a file, and fails on any console error or any request but for the file.
 
-    @contextmanager
-    def open_page(html, width=1280, ready="body[data-ready]", **options):
-        path, faults = tmp_path / "page.html", []
-        path.write_text(html, encoding="utf-8")
-        tab = browser.new_page(viewport={"width": width, "height": 800}, offline=True, **options)
+    Pages take turns in one tab and one file, which spares a process and compiling Plotly again.
+    """
+    path, faults = tmp_path_factory.mktemp("browser") / "page.html", []
+
+    def new_tab(**options):
+        tab = browser.new_page(offline=True, **options)
         tab.on("console", lambda message: message.type == "error" and faults.append(message.text))
         tab.on("pageerror", faults.append)
         tab.on("request", lambda sent: sent.url != path.as_uri() and faults.append(sent.url))
+        return tab
+
+    shared = new_tab()
+
+    @contextmanager
+    def open_page(html, width=1280, ready="body[data-ready]", **options):
+        tab = new_tab(**options) if options else shared
+        faults.clear()
+        path.write_text(html, encoding="utf-8")
+        tab.set_viewport_size({"width": width, "height": 800})
         tab.goto(path.as_uri())
         tab.wait_for_selector(ready)
         yield tab
-        tab.close()
+        if options:
+            tab.close()
+        else:  # so that nothing is left to redraw
+            tab.evaluate("() => { document.body.replaceChildren(); scrollTo(0, 0); }")
         assert not faults
 
     return open_page
