@@ -167,3 +167,8 @@ def test_jacobians(rng, outputs):
     assert check(lambda J: J / 2).factor == pytest.approx(0.5)
     assert check(lambda J: J + np.eye(outputs, 3, 2)).wrong == [2]
     assert f"must have ({outputs}, 3)" in check(lambda J: J[0]).message
+
+
+def test_a_jacobian_of_one_row_and_the_place_of_a_wrong_entry():
+    assert check_gradient(lambda z: z[:1] * z[1], lambda z: [z[::-1]], [1, 2], layout="numerator")
+    assert "[(1, 0)]" in check_gradient(lambda z: 2 * z, lambda z: [[2, 0], [1, 2]], [1, 2]).message

@@ -194,6 +194,7 @@ def test_ones_own_line(opened, cars_page, cars):
 
     with opened(cars_page.html) as tab:
         tab.click("[value=raw]")
+        assert not tab.locator(".grip.outside").count()
         other = tab.locator("#grip-1").bounding_box()
         drag(tab, "#grip-0", 0, -30)
         mse, (left, right) = check()
@@ -233,3 +234,17 @@ def test_arrays_give_the_formulas_lab(four_rows):
     X, y = np.c_[np.ones(4), four_rows["x1"]], four_rows["y"]
     arrays, formula = (data_of(plumbfit.lab(*given)) for given in ((X, y), ("y ~ x1", four_rows)))
     assert arrays["scalings"] == formula["scalings"]
+
+
+def test_held_terms_and_weights_are_stated(cars):
+    cars["w"] = 1 + cars.index % 3
+    page = plumbfit.lab("price ~ age + mileage", cars, weights="w")
+    X, root = np.c_[np.ones(len(cars)), cars.age, cars.mileage], np.sqrt(cars.w.to_numpy())
+    slope = np.linalg.lstsq(X * root[:, None], cars.price * root)[0][2]
+    held = float(re.search(r"The held terms add (\S+) on average", page.html)[1])
+    assert_allclose(held, slope * np.average(cars.mileage, weights=cars.w), 1e-6)
+    standardised = data_of(page)["scalings"]["standardised"]
+    assert "at the mean, less what the held terms add" in standardised["note"]
+    mean = np.average(cars.price, weights=cars.w)
+    assert_allclose(standardised["target"]["coef"][0], mean - held, 1e-6)
+    assert "Every MSE and mean is weighted" in page.html

@@ -1,6 +1,7 @@
 """The learners' figures, against numbers worked out in NumPy."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from browsers import WIDTHS, label_faults
 from numpy.testing import assert_allclose
@@ -27,6 +28,14 @@ def test_a_guess_with_its_residuals(four_rows):
     assert f"an MSE of {np.mean((y - 1 + x / 2) ** 2):g}, and the fit 1.11607" in words(figure)
 
 
+def test_a_guess_and_the_fit_are_scored_on_the_same_rows(cars):
+    model, few = plumbfit.fit("price ~ age", cars), cars[:9]
+    figure = plot.fit(model, few, coef=pd.Series({"age": -900, "Intercept": 20_000}))
+    lines = [-900, 20_000], np.polyfit(cars.age, cars.price, 1)
+    guess, fit = (np.mean((few.price - np.polyval(line, few.age)) ** 2) for line in lines)
+    assert f"an MSE of {guess:g}, and the fit {fit:g}" in words(figure)
+
+
 def test_a_guess_of_a_plane_and_of_one_term_among_many(four_rows, cars):
     figure = plot.fit(plumbfit.fit("y ~ x1 + x2", four_rows), four_rows, coef=[1, 2, 3])
     plane, residuals = trace(figure, "guess"), trace(figure, "residuals")
@@ -50,7 +59,9 @@ def test_a_guess_may_share_the_slope_among_dependent_columns(cars):
     assert_allclose(line.y, 1 + 38 * line.x)
 
 
-@pytest.mark.parametrize("at", [{"Intercept": 2}, [2, 9, 9]])
+@pytest.mark.parametrize(
+    "at", [{"Intercept": 2}, [2, 9, 9], pd.Series({"x2": 9, "x1": 9, "Intercept": 2})]
+)
 def test_a_slice_held_anywhere(four_rows, at):
     figure = plot.objective(plumbfit.fit("y ~ x1 + x2", four_rows), terms=["x1", "x2"], at=at)
     X, y = np.c_[four_rows["x1"], four_rows["x2"]], np.array(four_rows["y"]) - 2

@@ -60,8 +60,6 @@ def check_gradient(
     outputs = _outputs(f, centre := finite_array("at", at))
     if layout is not None:
         check_choice("layout", layout, get_args(Layout))
-        if len(outputs) == 1:
-            raise InputError("layout is for a Jacobian, but f returns one number. Leave it out.")
     if not all(math.isfinite(number_from(part, centre)) for part in outputs):
         raise InputError("f is not finite at the point. Check it inside its domain.")
     points = [
@@ -75,7 +73,7 @@ def check_gradient(
     name, right, other = "gradient", "denominator", "numerator"
     wanted = centre.shape if centre.ndim == 2 else (centre.size, 1)
     expected = f"the point has {centre.shape}"
-    if len(outputs) > 1:
+    if layout or len(outputs) > 1:
         name, wanted = "Jacobian", (len(outputs), centre.size)
         if layout == "denominator":
             pairs, wanted = sorted(pairs, key=itemgetter(1)), wanted[::-1]
@@ -111,13 +109,9 @@ def check_gradient(
         )
         return GradientCheck(False, wrong, message, flat[0], slopes[0], factor)
     if wrong:
-        return GradientCheck(
-            False,
-            wrong,
-            f"The {name} is wrong in components {wrong}, counting from 0.",
-            flat[0],
-            slopes[0],
-        )
+        places = [divmod(k, wanted[1]) for k in wrong] if name == "Jacobian" else wrong
+        message = f"The {name} is wrong in components {places}, counting from 0."
+        return GradientCheck(False, wrong, message, flat[0], slopes[0])
     if (unknown := np.isnan(slopes).all(axis=0)).any():
         message = (
             f"f is too noisy or too flat to check components {np.flatnonzero(unknown).tolist()}. "

@@ -44,8 +44,8 @@ def fit(
     sample = Sample.of(model, data, y, weights)
     chart = _chart(Variables.of(sample), term, level)
     if coef is not None:
-        sample = guessed(sample, coef)
-        chart = beside_fit(_chart(Variables.of(sample), term, level), chart, sample, model)
+        guess = guessed(sample, coef)
+        chart = beside_fit(_chart(Variables.of(guess), term, level), chart, guess, sample)
     chart.notes += sample.notes()
     return chart.titled()
 

@@ -6,14 +6,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from plumbfit.checks import finite_vector
 from plumbfit.errors import InputError
 from plumbfit.inference.covariance import Covariance
 from plumbfit.inference.estimate import Run
 from plumbfit.model import Model
 from plumbfit.views.sample import Sample
 from plumbfit.views.style import INK, VERMILION, Chart, tinted
-from plumbfit.views.terms import positions_of
+from plumbfit.views.terms import values_by_position
 
 
 def guessed(sample: Sample, coef: Mapping[str, float] | ArrayLike) -> Sample:
@@ -23,10 +22,8 @@ def guessed(sample: Sample, coef: Mapping[str, float] | ArrayLike) -> Sample:
         raise InputError("A guess has no values for absorbed effects. Write each as + C(column).")
     fitted = estimate.need_projection("A guess")
     values = estimate.terms_of(estimate.line.coef).copy()
-    if isinstance(coef, Mapping):
-        values[positions_of(list(coef), terms)] = finite_vector("coef", list(coef.values()))
-    else:
-        values = finite_vector("coef, with one value for each term,", coef, len(terms))
+    given = values_by_position("coef", coef, terms)
+    values[list(given)] = list(given.values())
     line, no_bands = fitted.objective.line(values), Covariance("none", withheld="it is a guess")
     guess = replace(estimate, line=line, run=Run("A guess", False), covariance=no_bands)
     residuals = np.asarray(sample.rows.map(lambda block: line.residuals(block)[None]))[0]
@@ -35,7 +32,7 @@ def guessed(sample: Sample, coef: Mapping[str, float] | ArrayLike) -> Sample:
     )
 
 
-def beside_fit(guess: Chart, best: Chart, sample: Sample, model: Model) -> Chart:
+def beside_fit(guess: Chart, best: Chart, sample: Sample, fit: Sample) -> Chart:
     """From a chart of the guess and one of the fit. Each has the rows first and its line last."""
     figure, fitted = guess.figure, best.figure.data[-1]
     rows, line, solid = figure.data[0], figure.data[-1], fitted.type == "surface"
@@ -55,6 +52,6 @@ def beside_fit(guess: Chart, best: Chart, sample: Sample, model: Model) -> Chart
         fitted.update(line={"color": INK, "width": 2, "dash": "dash"}, error_x=None, error_y=None)
     line.name, figure.layout.showlegend = "guess", True
     figure.add_trace(fitted.update(name="fit"))
-    mse = np.average(sample.residuals**2, weights=sample.weights)
-    guess.notes.append(f"The guess has an MSE of {mse:.6g}, and the fit {model.mse:.6g}.")
+    mse, least = (np.average(s.residuals**2, weights=s.weights) for s in (sample, fit))
+    guess.notes.append(f"The guess has an MSE of {mse:.6g}, and the fit {least:.6g}.")
     return guess

@@ -148,9 +148,9 @@ class Experiment:
             left = np.where(shrinks <= 1, shrinks, 0.0) ** history.updates[-1]
             steady = objective.optimum - axes @ (left * (objective.optimum @ axes))
             if objective.excess(steady) < np.median(excess[-10:]) / 4:
-                return "hovers", (
-                    "SGD hovers around the minimum, as each row pulls its own way. It keeps "
-                    "closer at a lower rate."
+                return (
+                    "hovers",
+                    "SGD hovers, as each row pulls its own way. A lower rate steadies it.",
                 )
         arrived = excess[-1] <= 1e-4 * min(objective.minimum, excess[0]) + 1e-12 * excess[0]
         return "converges" if arrived or excess[-1] <= objective.resolution else "needs longer", ""

@@ -96,6 +96,10 @@ class Slice:
             low, high = min(low, 0.0), max(high, 0.0)
         return np.asarray([low, high] + np.array([-0.04, 0.04]) * ((high - low) or 1.0))
 
+    @property
+    def _holds_terms(self) -> bool:
+        return len(self.sample.model.terms) > len(self.names)
+
     @cached_property
     def _held(self) -> float:
         """What the held terms add to the fit, on average."""
@@ -176,12 +180,21 @@ class Slice:
             digits = min(7 + int(np.log10(max(abs(mean) / scale, 1))), 17)
             centred = f"({linear_text([(1, name), (-mean, '')], 2, digits)})" if mean else name
             notes.append(f"Standardised, {name} is {centred} / {scale:.7g}.")
-        if means.any():
-            notes.append("The intercept is then the prediction at the mean.")
+        if means.any() and self.intercept:
+            others = ", less what the held terms add" if self._holds_terms else ""
+            notes.append(f"The intercept is then the prediction at the mean{others}.")
+        elif means.any():
+            notes.append("The intercept makes up for the centring, so lines turn about the mean.")
         return notes
 
     def notes(self) -> list[str]:
         rows, notes = min(len(self.sample), MOST_ROWS), []
+        if self.sample.estimate.inputs.weighted:
+            notes.append("Every MSE and mean is weighted, and so is each row's step in SGD.")
+        if self._holds_terms:
+            notes.append(
+                f"The held terms add {self._held:.7g} on average: each line is drawn with that."
+            )
         if len(self.names) == 2 and not self.intercept:
             first, second = self.names
             if self._rises[1]:

@@ -19,7 +19,7 @@ from plumbfit.views import style
 from plumbfit.views.landscape import Drawable, Landscape, choose_axes
 from plumbfit.views.runs import Run, runs_of
 from plumbfit.views.style import GREY, Chart, label
-from plumbfit.views.terms import positions_of
+from plumbfit.views.terms import values_by_position
 
 _ARROWS = 9  # along each side
 _MOST_TRIED = 400
@@ -82,12 +82,11 @@ def _held(
 ) -> dict[int, float]:
     if len(names) == len(axes):
         raise InputError("Every coefficient is on an axis, so at has none to hold. Narrow terms.")
-    if not isinstance(at, Mapping):
-        return {j: v for j, v in enumerate(finite_vector("at", at, len(names))) if j not in axes}
-    positions = positions_of(list(at), names)
-    if moving := [names[j] for j in positions if j in axes]:
+    given = values_by_position("at", at, names)
+    # A whole point has values for the axes too, which are ignored.
+    if len(given) < len(names) and (moving := [names[j] for j in given if j in axes]):
         raise InputError(f"{moving[0]} is on an axis, so it cannot be held. Choose other terms.")
-    return dict(zip(positions, finite_vector("at", list(at.values())), strict=True))
+    return {j: value for j, value in given.items() if j not in axes}
 
 
 def _function_of(

@@ -130,7 +130,9 @@ def blank(*axes: str) -> go.Figure:
     }
     if len(axes) == 3:
         camera = {"eye": {"x": 1.6, "y": -1.75, "z": 0.9}, "center": {"z": -0.15}}
-        scene = {**titles, "aspectmode": "cube", "camera": camera}
+        # A full-sized cube would push its titles off a phone.
+        cube = {"aspectmode": "manual", "aspectratio": dict.fromkeys("xyz", 0.8)}
+        scene = {**titles, **cube, "camera": camera}
         # A scene is scaled to its height, so a taller one would lose its sides on a phone.
         size = {"height": 460, "margin": {"l": 0, "r": 0}}
         return go.Figure(layout={"template": _TEMPLATE, "scene": scene, **size})

@@ -8,10 +8,11 @@ const own = {
   coef: () => times(scaling().fromRaw, own.raw()),
   heights: () => times(data.rows.ends, own.raw()).map((height) => height + data.rows.held),
 
+  raw: () => state.guess ?? own.start(),
+
   // Until it is moved, the line is level, and passes through the middle of the best one.
-  raw() {
+  start() {
     const { optimum, ends, intercept } = data.rows;
-    if (state.guess) return state.guess;
     if (optimum.length === 1) return [optimum[0] / 2];
     return intercept ? [between(times(ends, optimum), 0.5), 0] : optimum.map((value) => value / 2);
   },

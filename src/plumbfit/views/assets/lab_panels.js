@@ -83,7 +83,7 @@ function rowsPanel(runs) {
   return { layout, traces: [{ ...rows, y: tops }, residuals, ...lines, best, line] };
 }
 
-// Room for every bounded path, and for the first steps of one that diverges.
+// Room for every bounded path, the first steps of one that diverges, and the reader's first point.
 function landscapeBox(runs) {
   const least = boxOf(scaling().landscape.layout);
   const [x, y] = scaling().target.coef.map((_, axis) => {
@@ -92,7 +92,7 @@ function landscapeBox(runs) {
       const all = run.coef.map((coef) => coef[axis]);
       return run.verdict === "diverges" ? all.slice(0, 4).map((value) => clamp(value, near)) : all;
     });
-    return widened(least[axis], values);
+    return widened(least[axis], [...values, times(scaling().fromRaw, own.start())[axis]]);
   });
   const highest = y ? 0 : Math.max(...x.map((end) => mseAt([end])));
   return [x, y ?? [-0.06, 1.06].map((share) => between([scaling().target.mse, highest], share))];
