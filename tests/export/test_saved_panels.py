@@ -71,8 +71,12 @@ def test_a_file_of_this_format_opens():
 @pytest.mark.parametrize("field", ["levels", "counts", "values", "marks", "gaps"])
 def test_a_damaged_effect_is_refused(field, tmp_path):
     fitted(FORMULAS[0]).save(path := tmp_path / "m.json")
+    assert_refused_after(lambda structure: structure["effects"][0][field].pop(), path)
+
+
+def assert_refused_after(damage, path):
     content = json.loads(path.read_text())
-    content["structure"]["effects"][0][field].pop()
+    damage(content["structure"])
     own = {k: v for k, v in content.items() if k not in ("format", "version", "checksum")}
     path.write_text(json.dumps(content | {"checksum": checksum(own)}))
     with pytest.raises(InputError, match="damaged"):
@@ -88,16 +92,16 @@ def test_the_privacy_rule_covers_effects(tmp_path):
         model = plumbfit.fit(
             "y ~ x + town | worker", pl.concat([data, rare], how="vertical_relaxed")
         )
-    with pytest.warns(PlumbfitWarning, match="worker = 700 has only one or two rows"):
+    with pytest.warns(PlumbfitWarning, match="worker = 700 has only two rows.* predicts NaN"):
         model.save(path)
     content = json.loads(path.read_text())
     (effect,) = content["structure"]["effects"]
     values, gaps = (
         dict(zip(effect["levels"][0], effect[k], strict=True)) for k in ("values", "gaps")
     )
-    assert (content["moments"], values[800], gaps[700], gaps[800]) == (None, 0, [None], [None])
+    assert (values[800], gaps[700], gaps[800]) == (0, [None], [None])
     model.save(path, moments=True)
-    assert_allclose(plumbfit.load(path).se, model.se)
+    assert_allclose(plumbfit.load(path).predict(rare[:2]), model.predict(rare[:2]))
     flagged = data.with_columns(once=pl.int_range(pl.len()) == 5)
     with pytest.warns(PlumbfitWarning, match="once singles out"):
         plumbfit.fit("y ~ x + once | worker", flagged).save(path)
@@ -138,3 +142,49 @@ def test_the_command(tmp_path):
     assert_allclose(shown["first_stage"]["f"], model.first_stage["f"], rtol=1e-12)
     scored = pl.read_csv(run("predict", saved, data).encode())
     assert_allclose(scored["predicted_y"], model.predict(data), atol=1e-12)
+
+
+def two_periods(workers):
+    rng = np.random.default_rng(0)
+    worker, after = np.divmod(np.arange(2 * workers), 2)
+    x, y, w = rng.uniform(1, 2, (3, 2 * workers))
+    union = np.where(worker == 7, after, worker % 2)  # many are in it, but only one joins
+    columns = {"worker": worker, "after": after, "treated": worker % 2, "union": union}
+    return pl.DataFrame(columns | {"x": x, "y": y, "w": w})
+
+
+@pytest.mark.parametrize("workers", [40, 20_000])
+def test_a_two_period_panel_keeps_its_errors(workers, tmp_path):
+    data, path, text = two_periods(workers), tmp_path / "m.json", "y ~ treated:after + x | worker"
+    whole = plumbfit.fit(f"{text} + after", data, cov=Cluster("worker"))
+    merged = plumbfit.fit(text, data[:30]) + plumbfit.fit(text, data[30:])
+    for model in whole, merged:
+        with pytest.warns(PlumbfitWarning, match="worker = 0 has only two rows, and its saved"):
+            model.save(path)
+        plumbfit.load(path).save(path)
+        loaded = plumbfit.load(path)
+        assert str(plumbfit.tabulate([loaded])) == str(plumbfit.tabulate([model]))
+        assert_allclose(loaded.predict(data), model.predict(data), atol=1e-12)
+
+
+@pytest.mark.parametrize(("workers", "weights"), [(40, None), (40, "w"), (20_000, None)])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y ~ x + union | worker",
+        "y ~ x + I(x + union) | worker + after",
+        "union ~ x | worker",
+        "y ~ 1 | worker | x ~ union + after",
+    ],
+)
+def test_the_sums_of_one_worker_who_changes_are_not_saved(text, workers, weights, tmp_path):
+    with quietly("instruments are weak"):
+        model = plumbfit.fit(text, two_periods(workers), weights=weights)
+    with pytest.warns(PlumbfitWarning, match="without moments.* mostly within one such level"):
+        model.save(path := tmp_path / "m.json")
+    assert json.loads(path.read_text())["moments"] is None
+
+
+def test_more_parts_than_levels_are_refused(tmp_path):
+    fitted(FORMULAS[0]).save(path := tmp_path / "m.json")
+    assert_refused_after(lambda structure: structure.update(parts=[999] * 3), path)

@@ -1,6 +1,6 @@
 """The rows that some combination of the columns singles out, alone or in pairs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -74,6 +74,13 @@ class KnownRows:
         for k, chosen in enumerate(halves):
             lone[k][chosen] |= paired[starts[k] : starts[k + 1]]
         return lone
+
+    def least_share(self, limits: Sequence[Floats]) -> float:
+        """Of any combination's sum of squares, in the rows whose leverage is below their limit."""
+        gram = np.zeros((self.factor.rank, self.factor.rank))
+        for block, leverages, limit in zip(self.blocks, self._leverages, limits, strict=True):
+            gram += sum(u @ u.T for _, u in self._slices(block.take(leverages < limit)))
+        return float(np.linalg.eigvalsh(gram)[0])
 
     def column(self) -> int | None:
         """The column that does most to single out a lone row."""

@@ -3,24 +3,34 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from plumbfit.arrays import Floats
 from plumbfit.core.constraints import Constraints
 from plumbfit.core.exposure import FEW, Exposure
-from plumbfit.core.lone_rows import NEARLY_ALL
+from plumbfit.core.factor import Factorisation
+from plumbfit.core.lone_rows import NEARLY_ALL, KnownRows
 from plumbfit.core.moments import Moments
 from plumbfit.core.objective import LeastSquares, Penalty
 from plumbfit.core.projection import Projection
+from plumbfit.core.rows import Block
 from plumbfit.design.inputs import Inputs
 from plumbfit.errors import InputError, warn
 from plumbfit.inference.covariance import CLASSICAL
 from plumbfit.inference.estimate import Estimate
+from plumbfit.inference.noise import weights_of
 from plumbfit.inference.provenance import Origin
 from plumbfit.inference.structure import Structure
 
+if TYPE_CHECKING:
+    from plumbfit.inference.reduction import Reduction
+
 _SPARE_ROWS = 10
 _ROUNDING = 1e-14
+_MOST_LEVERAGE = 0.75  # of the most that a row can have; from there on it stands out
+_LEAST_ELSEWHERE = 0.1  # a second effect spreads a little of any column over all the rows
 _CONSENT = "save with moments=True (--moments)"
 
 
@@ -43,6 +53,14 @@ class Disclosure:
                 "which predictions need, and one of those belongs to only one or two rows. To keep "
                 "them out, write Boundary.knots=[low, high], or a list of breaks for cut. If they "
                 f"are no secret, {_CONSENT}."
+            )
+        effects = estimate.effects if self.moments and not (self.consent or was_in_file) else None
+        if effects and (small := effects.level_with_at_most(FEW)):
+            lost = " The file omits its values of the left-out columns, so it predicts NaN there."
+            warn(
+                f"The level {small} has only two rows, and its saved value shows their mean "
+                f"target, less the terms.{lost if self.constraints else ''} If the rows are no "
+                f"secret, {_CONSENT}."
             )
         if self.cause:
             warn(
@@ -104,8 +122,6 @@ class _Audit:
     def _in_structure(self, structure: Structure) -> str | None:
         """The file's sums follow from those of the plain columns, which are judged for them."""
         estimate, effects = self.estimate, structure.effects
-        if effects and (small := effects.level_with_at_most(FEW)):
-            return f"the level {small} has only one or two rows"
         if estimate.df_resid < FEW:
             return f"there are only {estimate.n:,} rows for all of the terms and effects"
         if not structure.reduction:
@@ -114,7 +130,31 @@ class _Audit:
         objective = LeastSquares(moments, True, Penalty())
         sums = Projection(objective, objective.factor.line(), exact=True)
         plain = replace(estimate, inputs=inputs, sums=sums, covariance=CLASSICAL, structure=None)
-        return _Audit(plain).cause()
+        if cause := _Audit(plain).cause():
+            return cause
+        small = effects.level_with_at_most(FEW) if effects else None
+        if small and not self._varies_in_many_levels(structure.reduction):
+            return (
+                f"the level {small} has only two rows, and some column may vary mostly within one "
+                "such level"
+            )
+        return None
+
+    def _varies_in_many_levels(self, reduction: "Reduction") -> bool:
+        """Whether the sample shows it of every combination of the columns.
+
+        A file has no level's own sums, only their total within the levels. But for a column that
+        varies within one level of two rows, that total is the difference of those rows.
+        """
+        provenance, absorption = self.estimate.provenance, reduction.absorption
+        sample = (provenance.origin or provenance).sample
+        if not (sample and absorption):
+            return False
+        blocks = [block for block in reduction.first_rows(sample).blocks() if block.rows]
+        within = Exposure(absorption.within, blocks).with_target()
+        known = KnownRows(Factorisation(within.moments, True), list(within.blocks))
+        share = known.least_share([_MOST_LEVERAGE * _room_in_levels(block) for block in blocks])
+        return share > _LEAST_ELSEWHERE * sum(block.rows for block in blocks) / self.estimate.n
 
     def _in_levels(self) -> str | None:
         for cell in self.estimate.inputs.cells():
@@ -189,6 +229,14 @@ class _Audit:
             return constraints
         solved = self.estimate.projection.factorisation
         return constraints.within(solved, *self._exposure.lost_relations())
+
+
+def _room_in_levels(block: Block) -> Floats:
+    """The most leverage that each row can have within the effects."""
+    assert block.effects is not None
+    assert block.effects.weights is not None
+    lightest = block.effects.weights[block.effects.codes].min(axis=1)
+    return np.asarray(1 - weights_of(block) / lightest)
 
 
 def _exposure_of(origin: Origin) -> Exposure:

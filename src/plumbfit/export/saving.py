@@ -43,7 +43,7 @@ def _saved_model(estimate: Estimate, allowed: Disclosure) -> schema.SavedModel:
     if estimate.structure:
         from plumbfit.export.structure_fields import saved_structure
 
-        structure = saved_structure(estimate, estimate.structure, allowed.moments)
+        structure = saved_structure(estimate, estimate.structure, allowed)
     return schema.SavedModel(
         inputs=_inputs(estimate.inputs, allowed.moments),
         terms=estimate.inputs.terms,

@@ -18,6 +18,7 @@ from plumbfit.design.effects import Effects
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.export.fields import array, figures, number, require
 from plumbfit.export.formula_schema import Level
+from plumbfit.export.privacy import Disclosure
 from plumbfit.export.structure_schema import (
     SavedEffect,
     SavedInstruments,
@@ -29,10 +30,12 @@ from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.structure import Instruments, Structure, Test
 
 
-def saved_structure(estimate: Estimate, structure: Structure, with_moments: bool) -> SavedStructure:
+def saved_structure(
+    estimate: Estimate, structure: Structure, allowed: Disclosure
+) -> SavedStructure:
     effects, found, instruments = structure.effects, structure.instruments, None
     if found:
-        robust = estimate.covariance.first_stage if with_moments else ()
+        robust = estimate.covariance.first_stage if allowed.moments else ()
         instruments = SavedInstruments(
             found.names,
             tuple(map(_saved_test, found.first_stage)),
@@ -41,10 +44,10 @@ def saved_structure(estimate: Estimate, structure: Structure, with_moments: bool
             _saved_test(found.sargan),
             _saved_test(found.wu_hausman),
         )
-    sums = estimate.sums if with_moments and isinstance(estimate.sums, Reduced) else None
+    sums = estimate.sums if allowed.moments and isinstance(estimate.sums, Reduced) else None
     gross = sums.objective.moments.gross if sums else None
     return SavedStructure(
-        tuple(_saved_effects(effects, with_moments)) if effects else (),
+        tuple(_saved_effects(effects, allowed.consent)) if effects else (),
         tuple(effects.links.parts.values()) if effects else (),
         effects.singletons if effects else 0,
         figures(structure.r2_within),
@@ -58,10 +61,10 @@ def _saved_test(test: Test) -> SavedTest:
     return SavedTest(figures(test.statistic), test.df, figures(test.p), test.df_resid)
 
 
-def _saved_effects(effects: Effects, with_moments: bool) -> list[SavedEffect]:
+def _saved_effects(effects: Effects, consent: bool) -> list[SavedEffect]:
     values, gaps, saved = effects.normalised() * (effects.counts > 0), effects.gaps, []
     if gaps is not None:  # they are a level's own values of the columns that it determines
-        gaps = np.where(effects.counts[:, None] > (0 if with_moments else FEW), gaps, np.nan)
+        gaps = np.where(effects.counts[:, None] > (0 if consent else FEW), gaps, np.nan)
     for name, at in effects.places.items():
         saved.append(
             SavedEffect(
@@ -129,6 +132,8 @@ def _effects(saved: SavedStructure, formula: Formula, constraints: int, rows: in
         require(whole and sum(effect.counts) == rows, f"the levels of {effect.name} are impossible")
     sizes = {effect.name: int(np.count_nonzero(effect.counts)) for effect in found}
     links = Links(sizes, dict(zip(combinations(names, 2), saved.parts, strict=True)))
+    fewer = all(parts <= min(sizes[a], sizes[b]) for (a, b), parts in links.parts.items())
+    require(fewer, "its effects have more parts than levels")
     counts = np.concatenate([effect.counts for effect in found])
     marks, gaps = None, None
     if found[0].marks is not None:
