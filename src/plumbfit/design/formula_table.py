@@ -54,9 +54,12 @@ class FormulaTable:
         """
         formula = parse(text)
         if formula.is_reduced and not reducible:
+            fix = (
+                "" if formula.endogenous else ", or write an effect with few levels as + C(column)"
+            )
             raise InputError(
-                "Absorbed effects and instruments, after a |, are only for fitting one model to "
-                "all the rows. Use fit, or write an effect with few levels as + C(column)."
+                "Absorbed effects and instruments, after a |, are only for fitting one model at a "
+                f"time. Use fit, with where= to choose its rows{fix}."
             )
         source = open_source(data, [*formula.mentioned, *named_columns(roles)], client)
         header = source.first.header

@@ -27,7 +27,7 @@ Columns: TypeAlias = dict[str, Array | list[str]]
 def by_term(estimate: Estimate, kind: AnovaType) -> Columns:
     if isinstance(kind, bool) or kind not in (1, 2, 3):
         raise InputError(f"type must be 1, 2 or 3, not {kind!r}.")
-    estimate.refuse_instruments("The ANOVA table")
+    estimate.refuse_instruments("The ANOVA table", "Use test on each term")
     projection, inputs = (
         estimate.require("The ANOVA table", errors=estimate.selected),
         estimate.inputs,
@@ -128,7 +128,7 @@ def _rows_of(piece: Piece, keys: list[Key], levels: Mapping[str, Sequence[Level]
 def between(estimates: Sequence[Estimate]) -> Columns:
     """Each model against the one before it. As in R, the largest gives the variance."""
     for estimate in estimates:
-        estimate.refuse_instruments("A comparison of models")
+        estimate.refuse_instruments("A comparison of models", "Use test on the larger one")
     projections = [
         estimate.require("A comparison of models", errors=estimate.selected)
         for estimate in estimates

@@ -107,7 +107,7 @@ def serial_test(estimate: Estimate, rows: RowSource, lags: int) -> SerialTest:
     projection = estimate.require("The serial test")
     if lags > (most := min(MOST_LAGS, estimate.df_resid - 1)):
         raise InputError(f"This model can test at most {max(most, 0):,} lags, not {lags:,}.")
-    estimate.refuse_instruments("The serial test")
+    estimate.refuse_instruments("The serial test", "Use NeweyWest or Cluster, which need no test")
     if estimate.absorbed:
         raise UnavailableError(
             "The serial test does not allow for absorbed effects. Cluster the errors by unit, "

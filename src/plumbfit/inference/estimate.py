@@ -149,10 +149,11 @@ class Estimate:
                 "effects as terms, with C()."
             )
 
-    def refuse_instruments(self, what: str) -> None:
+    def refuse_instruments(self, what: str, fix: str) -> None:
         if self.instruments:
             raise UnavailableError(
-                f"{what} is not available with instruments, as it holds only for least squares."
+                f"{what} is not available with instruments, as it holds only for least squares. "
+                f"{fix}."
             )
 
     def instrument_notes(self) -> list[str]:
@@ -232,7 +233,7 @@ class Estimate:
 
     @property
     def loglik(self) -> float:
-        self.refuse_instruments("The likelihood")
+        self.refuse_instruments("The likelihood", "To compare terms, use test")
         return self.require("loglik").log_likelihood
 
     @property

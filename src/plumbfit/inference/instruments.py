@@ -48,10 +48,8 @@ class TwoStages:
         absorbed: int,
     ) -> Self:
         """See `FirstStage` for the columns. `count` of them are endogenous."""
-        first, intercept = (
-            FirstStage.of(moments, inputs.intercept, exogenous, count),
-            inputs.intercept,
-        )
+        intercept = inputs.intercept
+        first = FirstStage.of(moments, intercept, exogenous, count)
         order = claim_order(inputs)
         order = order[np.argsort((order > 0) & (order <= count), kind="stable")]
         plain = Factorisation(moments.selected(first.second_columns), intercept, order=order)
@@ -61,14 +59,16 @@ class TwoStages:
         if not needed:
             raise InputError(
                 f"There is nothing to instrument, as the other terms or the absorbed effects "
-                f"determine {', '.join(terms[:8]) or 'the endogenous terms'}."
+                f"determine {', '.join(terms[:8]) or 'the endogenous terms'}. Remove those "
+                "that do, or the instruments."
             )
         if first.instruments < needed:
+            columns = "column" if needed == 1 else "columns"
             redundant = len(names) - first.instruments
             cause = ", once those that the other columns or the effects determine are left out"
             raise InputError(
                 f"There are too few instruments: {first.instruments:,} for {needed:,} endogenous "
-                f"columns{cause if redundant else ''}. Give at least one instrument for each."
+                f"{columns}{cause if redundant else ''}. Give at least one instrument for each."
             )
         if second.rank < plain.rank:
             raise InputError(
@@ -103,10 +103,8 @@ class TwoStages:
         sargan = float(ratio(rows * self.projected_sum, residual_sum)) if spare else math.nan
         # Wu and Hausman add the first stage's residuals to the plain fit.
         controls = Factorisation(self.first.remainders, False)
-        full_sum, df_full = (
-            self.projected_sum + controls.residual_sum(),
-            estimate.df_resid - controls.rank,
-        )
+        full_sum = self.projected_sum + controls.residual_sum()
+        df_full = estimate.df_resid - controls.rank
         gain = ratio(max(self.plain_sum - full_sum, 0.0), controls.rank or math.nan)
         hausman = float(ratio(gain * (df_full if df_full > 0 else math.nan), full_sum))
         return Instruments(

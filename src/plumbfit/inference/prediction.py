@@ -145,7 +145,9 @@ class Interval:
         check_choice("noise", noise, get_args(NoiseChoice))
         estimate.refuse_effects("An interval")
         if kind == "prediction":
-            estimate.refuse_instruments("A prediction interval")
+            estimate.refuse_instruments(
+                "A prediction interval", 'For the mean, use kind="confidence"'
+            )
         # A new row's noise can be told after selection, if every column that was tried is paid for.
         spare = max(estimate.df_resid - estimate.passed_over, 0) if estimate.selected else 0
         is_paid_for = kind == "prediction" and spare > 0
@@ -214,7 +216,7 @@ class Interval:
 def diagnostics_task(estimate: Estimate) -> Callable[[Block], Floats]:
     """A function from a block to its residuals, studentized ones, leverage and Cook's distance."""
     estimate.refuse_effects("diagnostics", "each row's leverage")
-    estimate.refuse_instruments("diagnostics")
+    estimate.refuse_instruments("diagnostics", "Use residuals, or fit without them")
     whitening = estimate.require("diagnostics").whitening
     return partial(
         _diagnostics, Predictor.of(estimate), whitening, estimate.sigma, estimate.df_resid

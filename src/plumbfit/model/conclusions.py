@@ -183,6 +183,6 @@ class Conclusions(Holder):
     ) -> noise.VarianceTest:
         """The Breusch-Pagan test for uneven variance, on `data`, `y` and `weights`."""
         self._estimate.require("The variance test")
-        self._estimate.refuse_instruments("The variance test")
+        self._estimate.refuse_instruments("The variance test", 'Use cov="HC1", which needs no test')
         rows = self._estimate.inputs.rows(data, y, Purpose.FITTED, Roles(weights))
         return noise.variance_test(rows, self._estimate.line, self._estimate.sigma)
