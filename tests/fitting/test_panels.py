@@ -256,3 +256,40 @@ def test_one_treated_row_has_no_robust_error(effects, cov):
     with pytest.warns(plumbfit.PlumbfitWarning, match="No standard error is given for once"):
         model = plumbfit.fit(formula(effects, "x + once"), data, cov=cov)
     assert np.isnan(model.se).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("effects", ["worker + firm", "worker + firm + shift"])
+@pytest.mark.parametrize(("firms", "orders"), [(300, 8), (20_000, 2)])
+def test_light_links_connect_as_well_as_heavy_ones(effects, firms, orders, rng):
+    """Two chains of firms, each joined to the next by one worker."""
+    cell = np.arange(8 * firms) // 2
+    worker, second = cell // 2, cell >= 2 * firms
+    x, y, shift = *rng.normal(size=(2, len(cell))), np.arange(len(cell)) % 2
+    data = pl.DataFrame({"worker": worker, "firm": (cell + 1) // 2 + second, "shift": shift})
+    data = data.with_columns(x=x, y=y, w=10 ** rng.uniform(0, orders, 4 * firms)[cell])
+    model = plumbfit.fit(f"y ~ x | {effects}", data, weights="w")
+    assert np.isfinite(model.predict(data)).all()
+    order = rng.permutation(len(data))
+    with quietly(NO_VALUE):
+        moved = model.predict(data.with_columns(data["firm"][order]))
+    assert np.array_equal(np.isnan(moved), second != second[order])
+
+
+@pytest.mark.parametrize("text", ["y ~ x | worker + firm", "y ~ x + C(worker)"])
+def test_a_level_with_no_weight_is_left_out_of_the_fitted_rows_again(text):
+    data = panel().with_columns(w=pl.col("w") * (pl.col("worker") != 3))
+    model, kept = plumbfit.fit(text, data, weights="w"), data.filter(pl.col("w") > 0)
+    expected = plumbfit.fit(text, kept, weights="w", cov="HC1")
+    assert_allclose(model.with_cov("HC1", batches(data)).se, expected.se, rtol=1e-10)
+    assert_allclose(model.score(data), expected.r2, rtol=1e-12)
+    assert "<html" in plumbfit.report(model, data).html
+    with pytest.raises(InputError, match="has the level 3"):
+        model.score(panel())
+
+
+def test_an_infinite_level_is_refused_in_a_file_too(tmp_path):
+    data = panel().with_columns(pl.col("worker").cast(float).replace(3.0, np.inf))
+    data.write_csv(path := tmp_path / "panel.csv")
+    for source in data, path:
+        with pytest.raises(InputError, match="worker is undefined or infinite"):
+            plumbfit.fit("y ~ x | worker", source)

@@ -361,15 +361,14 @@ def _plain_levels(name: str, labels: Labels, batch: Batch) -> Labels:
 def _effect(name: str, term: Term, scope: Scope) -> Labels:
     columns = [factor.transform.labels(scope) for factor in term]
     for factor, labels in zip(term, columns, strict=True):
-        if not factor.use or labels.levels.dtype.kind == "f":
-            known = (
-                labels.only(np.isfinite(labels.levels))
-                if labels.levels.dtype.kind == "f"
-                else labels
-            )
-            if len(known) and known.codes.min() < 0:
-                place = scope.batch.place(known.codes.argmin())
-                raise InputError(f"{name} is undefined or infinite at {place}.")
+        levels, known = labels.levels, None if factor.use else labels
+        if levels.dtype.kind == "f":
+            known = labels.only(np.isfinite(levels))
+        elif len(levels) and type(levels[0]) in (int, float):  # objects, as a text file gives them
+            known = labels.only((levels != math.inf) & (levels != -math.inf))
+        if known is not None and len(known) and known.codes.min() < 0:
+            place = scope.batch.place(known.codes.argmin())
+            raise InputError(f"{name} is undefined or infinite at {place}.")
     return Labels.crossed(columns) if columns[1:] else columns[0]
 
 

@@ -9,13 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from plumbfit.arrays import Array, Flags, Floats, Integers
-from plumbfit.core.absorbing.rows import RowEffects
+from plumbfit.core.absorbing.rows import UNCONNECTED_ABOVE, RowEffects
 from plumbfit.core.labels import Labels
 
 if TYPE_CHECKING:
     from plumbfit.core.absorbing.absorption import Links
-
-UNCONNECTED_ABOVE = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +30,7 @@ class Effects:
     links: "Links"
     singletons: int
     values: Floats | None = None  # None: not yet fitted
-    marks: Floats | None = None  # their sum is zero for levels that are connected; None: all are
+    marks: Floats | None = None  # see `Absorption`
     gaps: Floats | None = None  # see `RowEffects`
     roots: Mapping[tuple[str, str], Integers] = field(default_factory=dict)  # see `Absorption`
     _indexes: dict[str, "_Index"] = field(default_factory=dict)
@@ -75,10 +73,8 @@ class Effects:
     def level_with_at_most(self, rows: int) -> str | None:
         """The first that has rows, and no more than these."""
         for name, at in self.places.items():
-            for level in self.levels[name][(self.counts[at] > 0) & (self.counts[at] <= rows)][
-                :1
-            ].tolist():
-                return f"{name} = {level!r}"
+            if len(small := np.flatnonzero((self.counts[at] > 0) & (self.counts[at] <= rows))):
+                return f"{name} = {self.levels[name].item(small[0])!r}"
         return None
 
     def in_order(self, name: str) -> Integers:
@@ -86,12 +82,6 @@ class Effects:
         levels = self.levels[name]
         order = np.argsort(levels, kind="stable") + self.places[name].start
         return np.asarray(order[self.counts[order] > 0])
-
-    def marks_of(self, free: Floats) -> Floats | None:
-        """From values that add up to zero on every fitted row."""
-        *smaller, _ = self.places.values()  # the largest effect's follow from theirs
-        gaps = (np.ptp(free[at][self.counts[at] > 0]) for at in smaller)
-        return free.copy() if any(gap > UNCONNECTED_ABOVE / 10 for gap in gaps) else None
 
     def normalised(self) -> Floats:
         """With zero for the first level of each part, in all effects but the first."""

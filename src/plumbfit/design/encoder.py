@@ -67,6 +67,17 @@ class Encoder:
     quiet: bool = False  # about rows that the fit left out
 
     def encode(self, batch: Batch) -> Encoded:
+        try:
+            return self._encode(batch)
+        except UnseenLevelError as error:
+            if not (self.roles.weights and self.roles.keep_weightless and self.keys[-1] == TARGET):
+                raise
+            others = np.flatnonzero(~np.isin(batch.input_rows(), error.rows))
+        # The fit saw no level whose rows have no weight. Only one that has weight is an error.
+        replace(self, roles=replace(self.roles, keep_weightless=False))._encode(batch)
+        return self.encode(batch.take(others))
+
+    def _encode(self, batch: Batch) -> Encoded:
         encoded = self.design.encode(batch, self.roles, self.keys[-1] == TARGET, rename=self._known)
         encoded.block = placed(encoded, self.keys)
         if self.effects:

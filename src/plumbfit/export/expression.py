@@ -10,8 +10,9 @@ import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Floats
+from plumbfit.core.absorbing.rows import UNCONNECTED_ABOVE
 from plumbfit.design.array_inputs import ArrayInputs
-from plumbfit.design.effects import UNCONNECTED_ABOVE, Effects
+from plumbfit.design.effects import Effects
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.errors import InputError
 from plumbfit.formula.coding import Key, Numbers

@@ -18,7 +18,7 @@ from plumbfit.core.moments import Moments
 from plumbfit.core.reduced import Reduced, TargetSums
 from plumbfit.core.rows import Block, RowSource
 from plumbfit.design.effects import Effects
-from plumbfit.design.encoder import FormulaRows
+from plumbfit.design.encoder import FormulaRows, SampledRows
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.formula.coding import ONES, TARGET, Key
 from plumbfit.inference.covariance import Covariance, Robust
@@ -107,7 +107,7 @@ class Reduction:
             return np.asarray(np.einsum("ij,j...->i...", absorption.values, spread))
 
         values = by_level(np.append(-sums.line.coef, 1.0) / scale)
-        gaps, marks = None, effects.marks_of(absorption.values[:, 0])
+        gaps = None
         if constraints := sums.constraints:
             relations = constraints.relations
             gaps = by_level(relations.T)
@@ -115,11 +115,11 @@ class Reduction:
         mean = float(np.einsum("i,i", absorption.weights, values)) / absorption.gross.weight
         values[effects.places[effects.names[0]]] -= mean
         line = Line(sums.line.coef, shift[:-1], *two_sum(shift.item(-1), mean))
-        return line, replace(effects, values=values, marks=marks, gaps=gaps)
+        return line, replace(effects, values=values, marks=absorption.marks, gaps=gaps)
 
     def first_rows(self, rows: RowSource) -> "_Changed":
         """The model's rows, with all of `keys` and without the effects."""
-        assert isinstance(rows, FormulaRows)
+        assert isinstance(rows, FormulaRows | SampledRows)
         encoder = replace(rows.encoder, keys=self.keys, effects=self.effects)
         steps = [partial(_within, *self._absorbed())] if self.absorption else []
         return _Changed(replace(rows, encoder=encoder), (*steps,))

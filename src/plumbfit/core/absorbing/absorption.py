@@ -10,6 +10,7 @@ import numpy as np
 
 from plumbfit.arrays import Array, Floats, Integers
 from plumbfit.core.absorbing.equations import Equations
+from plumbfit.core.absorbing.rows import UNCONNECTED_ABOVE
 from plumbfit.core.absorbing.sums import LevelSums, new_table
 from plumbfit.core.blas import serial_blas_for
 from plumbfit.core.moments import MOMENT_ERROR, Moments
@@ -21,9 +22,10 @@ from plumbfit.kernels import levels as kernels
 from plumbfit.kernels.frames import HIGH, LOW, SHIFT
 from plumbfit.kernels.packing import BLOCK, aligned_zeros, describe, new_panel
 from plumbfit.kernels.simd import LANES
+from plumbfit.kernels.tiles import padded
 
 # Squared errors of the effects, beside each column's sum of squares.
-_GOAL, _REFINED_GOAL = 1e-26, 1e-33
+_GOAL, _MARKS_GOAL, _REFINED_GOAL = 1e-26, 1e-29, 1e-33
 _REFINE_BELOW = 1e-5  # the share of a column that the effects and the other columns leave
 _LEVELS_A_TERM = 20  # as BLAS's wish for threads goes
 _EVEN = 1e-6  # the least weight beside the largest; a lighter link can hide an error
@@ -52,20 +54,17 @@ class Absorption:
     places: Mapping[str, slice]
     counts: Integers
     weights: Floats  # of each level, in the moments' units
-    values: Floats  # levels × columns: A, for the columns in the frame of `gross`. See `of` for 0
+    values: Floats  # levels × columns: A, for the columns in the frame of `gross`, but the ones
     gross: Moments  # of the rows as they are
     within: Moments
     links: Links
     roots: Mapping[tuple[str, str], Integers]  # each level's part, for a pair that has several
+    marks: Floats | None  # their sum is zero for levels that are connected; None: all are
     singletons: int
 
     @classmethod
     def of(cls, sums: LevelSums, moments: Moments) -> Self:
-        """It uses up `sums`, whose columns are those of the moments.
-
-        Column 0 of `values` gets a random solution of G·A = 0. A combination of levels is
-        determined only if these add up to zero.
-        """
+        """It uses up `sums`, whose columns are those of the moments."""
         if not np.isfinite(np.abs(moments.ranges).max() * moments.total_weight):
             raise InputError("A column's weighted sum could overflow. Change its units.")
         whole = moments
@@ -82,9 +81,10 @@ class Absorption:
         sums, starts = sums.by_group()
         with serial_blas_for(len(sums.counts) // _LEVELS_A_TERM):
             values, within = _solved(sums, starts, moments, whole)
-        links, roots = _links(sums)
+            links, roots = _links(sums)
+            marks = _marks(values[:, 0], sums, starts, roots)
         known = sums.levels, sums.places, sums.counts, sums.table[0, :, 0].copy()
-        return cls(*known, values, moments, within, links, roots, whole.n - moments.n)
+        return cls(*known, values, moments, within, links, roots, marks, whole.n - moments.n)
 
 
 def without_effects(block: Block, shift: Floats, scale: Floats, values: Floats) -> Floats:
@@ -128,6 +128,30 @@ def _solved(
     # As a sum of squares, whose own rounding would be as large.
     doubt = _DOUBT * min(unevenness, 1 / MOMENT_ERROR) ** 0.5 * errors[:size] / MOMENT_ERROR
     return values, _as_moments(within, moments, whole, rounded + doubt)
+
+
+def _marks(
+    free: Floats, sums: LevelSums, starts: Integers, roots: Mapping[tuple[str, str], Integers]
+) -> Floats | None:
+    """`free` is a random solution of G·A = 0."""
+    *smaller, largest = sums.places.values()  # whose values follow from the others'
+    if len(smaller) == 1 and roots:
+        (parts,) = roots.values()
+        return np.append(-parts[smaller[0]], parts[largest]).astype(float)
+
+    def has_parts(marks: Floats) -> bool:
+        gaps = (np.ptp(marks[at][sums.counts[at] > 0]) for at in smaller)
+        return any(gap > UNCONNECTED_ABOVE / 10 for gap in gaps)
+
+    if len(smaller) < 2 or not has_parts(free):
+        return None
+    # A light link or a long chain can look like a gap, so solve further, and without the weights.
+    table, values = new_table(len(free), 1), aligned_zeros(len(free), padded(1))
+    table[0, :, 0] = sums.counts
+    plain = replace(sums, table=table, totals=sums.totals[:, :1].copy())
+    goals = np.full(padded(1), _MARKS_GOAL * sums.counts[largest].sum())
+    Equations(plain, starts).solve(values, goals, free[: largest.start])
+    return values[:, 0].copy() if has_parts(values[:, 0]) else None
 
 
 def _explained(

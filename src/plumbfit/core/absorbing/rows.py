@@ -7,6 +7,9 @@ import numpy as np
 
 from plumbfit.arrays import Array, Floats, Integers, Picks
 
+UNCONNECTED_ABOVE = 1e-8
+"""The sum of a row's levels' marks."""
+
 
 @dataclass(frozen=True)
 class RowEffects:
