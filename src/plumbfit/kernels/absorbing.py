@@ -19,7 +19,7 @@ from plumbfit.kernels.double_double import (
     multiply,
     store_run,
 )
-from plumbfit.kernels.levels import add_to_level, cell_weight
+from plumbfit.kernels.levels import AHEAD, add_to_level, cell_weight, prefetch_level
 from plumbfit.kernels.memory import at, load, prefetch, store
 from plumbfit.kernels.simd import LANES, Vector, fma, full
 
@@ -182,6 +182,9 @@ def explain_groups(
             total = (zero, zero) if rest else multiply(own, get(table, group, 0))
             for cell in range(starts[group], starts[group + 1]):
                 place, tidy = np.uint64(cell), cell % _TIDY_EVERY == 0
+                coming = codes[np.uint64(min(cell + AHEAD, len(codes) - 1)), np.uint64(others - 1)]
+                prefetch(at(values, (coming, j)))
+                prefetch_level(fitted, coming, j)
                 value = add_loosely(own, (run(values, codes[place, 0], j), zero))
                 if others > 1:
                     for effect in range(1, others):

@@ -34,6 +34,7 @@ from plumbfit.kernels.simd import LANES, fms, full, transposed
 from plumbfit.kernels.sparse import Entries, entry_value, first_entry
 
 _TIDY_EVERY = 3  # blocks
+AHEAD = 24  # rows or cells, whose levels are fetched early, as a large table outgrows the cache
 
 _load_square = loader(range(LANES))
 
@@ -83,8 +84,16 @@ def add_by_level(
                     level = codes[np.uint64(first + i), effect]
                     if level != last:  # a run of one level need not wait for its own stores
                         last, total = level, load_run(table, level, j)
+                        later = np.uint64(min(first + i + AHEAD, len(codes) - 1))
+                        prefetch_level(table, codes[later, effect], j)
                     total = add(total, (high, low)) if tidy else add_loosely(total, (high, low))
                     store_run(table, level, j, total)
+
+
+@inlined
+def prefetch_level(table: Floats, level: int, j: int) -> None:
+    prefetch(at(table, (0, level, j)))
+    prefetch(at(table, (1, level, j)))
 
 
 @inlined

@@ -17,7 +17,7 @@ _IN_PLACE, _HALF = 12, 0xFFFFFFFF
 def _word(views: int, buffers: int, row: int, start: int) -> int:
     """Eight bytes of a long text, or its last eight if there are fewer from `start` on."""
     length, place = load_word(views + 16 * row) & _HALF, load_word(views + 16 * row + 8)
-    text = load_word(buffers + 8 * (place & _HALF)) + (place >> 32)
+    text = load_word(buffers + 8 * (place & _HALF)) + (place >> 32 & _HALF)
     word: int = load_word(text + min(start, length - 8))
     return word
 
