@@ -77,7 +77,10 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        # With no graphics card, Chromium would emulate one for every frame.
+        yield playwright.chromium.launch(
+            executable_path=chromium, args=["--disable-gpu-compositing"]
+        )
 
 
 @pytest.fixture(scope="module")
