@@ -24,8 +24,8 @@ class Labels:
     def of(cls, values: Array) -> Self:
         if values.dtype.kind in "iu" and len(values):  # a short range of integers is its own code
             low, high = int(values.min()), int(values.max())
-            if high - low < len(values) and high < 2**63:
-                codes, seen = np.empty(len(values), np.int64), np.zeros(high - low + 1, bool)
+            if high - low < min(len(values), 2**31 - 1) and high < 2**63:
+                codes, seen = np.empty(len(values), np.int32), np.zeros(high - low + 1, bool)
                 subtract_keys(uniform(values, np.int64), low, codes, seen)
                 return cls(codes, np.arange(low, high + 1)).only(seen)
         return cls.in_order_seen(values)
@@ -74,7 +74,8 @@ class Labels:
         """With some of the levels. The rows of the others are missing."""
         if kept.all():
             return self
-        codes = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)[self.codes]
+        numbers = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)
+        codes = numbers.astype(np.result_type(self.codes, np.int32)).take(self.codes)
         return replace(self, codes=codes, levels=self.levels[kept])
 
     def runs(self) -> tuple[Integers | None, Integers]:

@@ -65,6 +65,7 @@ class Encoder:
     unseen: Unseen = "error"
     effects: Effects | None = None
     quiet: bool = False  # about rows that the fit left out
+    bare: bool = False  # whether only the block is wanted, so that the batch may keep those rows
 
     def encode(self, batch: Batch) -> Encoded:
         try:
@@ -96,8 +97,8 @@ class Encoder:
                 (level,) = labels.levels[labels.codes[rows[:1]]].tolist()
                 raise _unseen_error(name, level, (), encoded.batch, rows)
         kept = np.flatnonzero(~lacking)
-        encoded.block, encoded.batch = encoded.block.take(kept), encoded.batch.take(kept)
-        encoded.lacking = True
+        encoded.block, encoded.lacking = encoded.block.take(kept), True
+        encoded.batch = encoded.batch if self.bare else encoded.batch.take(kept)
 
     def _known(self, name: str, labels: Labels, batch: Batch) -> Labels:
         """Levels as the model spells them. A file may vary their letter case."""
@@ -116,7 +117,7 @@ class Encoder:
         return labels.renamed(given)
 
     def apply(self, task: Callable[[Block], Result], batch: Batch) -> Result:
-        return task(self.encode(batch).block)
+        return task(replace(self, bare=True).encode(batch).block)
 
     def per_row(self, task: Callable[[Block], Floats], outside: bool, batch: Batch) -> Floats:
         """The task's results for each row of the input, with NaN for those left out.
