@@ -25,8 +25,9 @@ def test_every_case_counts_without_the_reference_data(tmp_path, ci, outcome):
     tests = tmp_path / "project" / "tests"
     (tests / "package").mkdir(parents=True)
     shutil.copy(ROOT / "pyproject.toml", tests.parent)
-    for name in ("conftest.py", "engines.py", "oracles.py", "servers.py", "reference_cases.json"):
-        shutil.copy(ROOT / "tests" / name, tests)
+    for path in (ROOT / "tests").glob("*.*"):
+        if not path.name.startswith("test_"):
+            shutil.copy(path, tests)
     (tests / "package" / "test_cases.py").write_text(
         "import pytest, oracles\n"
         "@pytest.mark.parametrize('name, case', oracles.reference_cases('nist/certified.json'))\n"

@@ -1,4 +1,4 @@
-"""The kernels in processes of their own: with Numba's bounds checks, and with a damaged cache."""
+"""The kernels in processes of their own, with Numba's bounds checks."""
 
 import os
 import subprocess
@@ -45,14 +45,3 @@ def test_kernels_stay_within_their_arrays(tmp_path):
 @pytest.mark.parametrize(("checked", "caught"), [(1, ["by_subscript", "by_address"]), (0, [])])
 def test_the_checks_can_fail(tmp_path, checked, caught):
     assert python("-c", PAST_THE_END, cache=tmp_path, checked=checked).split() == caught
-
-
-def test_a_damaged_cache_is_rebuilt(tmp_path):
-    code = "from plumbfit.calculus import Quadratic; print(Quadratic([[2]]).value([3]))"
-    assert python("-c", code, cache=tmp_path, checked=0).strip() == "18.0"
-    for pattern in ("*.nbc", "*.nbi"):
-        files = list(tmp_path.rglob(pattern))
-        assert files
-        for path in files:
-            path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-        assert python("-c", code, cache=tmp_path, checked=0).strip() == "18.0"

@@ -22,7 +22,7 @@ class Residuals(NamedTuple):
 
     @property
     def variance(self) -> float:
-        return max(self.mean_square - self.mean**2, 0.0)
+        return max(self.mean_square - self.mean * self.mean, 0.0)
 
     def without(self, part: "Residuals") -> "Residuals":
         weight = self.weight - part.weight
@@ -104,7 +104,7 @@ class Smearing(NamedTuple):
         size = math.sqrt(abs(growth))
         with np.errstate(over="ignore"):
             factor = self.factor * float(np.exp(shift + growth / 2))
-            unseen = float(np.expm1(size)) - size - size**2 / 2
+            unseen = float(np.expm1(size)) - size - abs(growth) / 2
         return Smearing(factor, self.variance, self.doubt + unseen)
 
     @classmethod
