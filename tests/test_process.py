@@ -76,7 +76,7 @@ def test_the_first_run_says_that_it_compiles_and_the_second_does_not(tmp_path):
 def test_a_damaged_cache_is_never_loaded(tmp_path):
     code = """
 import numpy as np
-from plumbfit.core.labels import count
+from plumbfit.core.data.labels import count
 print([count(np.array([0, 2, 2], kind), 3)[0].tolist() for kind in (np.int32, np.int64)])
 """
 

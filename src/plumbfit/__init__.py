@@ -17,7 +17,7 @@ from plumbfit.errors import (
 if TYPE_CHECKING:
     from plumbfit import calculus, solvers
     from plumbfit import plot as plot
-    from plumbfit.core.threads import set_threads
+    from plumbfit.core.parallel.threads import set_threads
     from plumbfit.fitting.comparison import compare
     from plumbfit.fitting.cross_validation import cross_validate
     from plumbfit.fitting.either import objective
@@ -64,7 +64,7 @@ _HOMES = {
     "objective": "fitting.either",
     "report": "views.report",
     "select": "fitting.selection",
-    "set_threads": "core.threads",
+    "set_threads": "core.parallel.threads",
     "tabulate": "model.tabulation",
 }
 

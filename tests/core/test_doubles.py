@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from plumbfit.core.doubles import split_integers
+from plumbfit.core.data.doubles import split_integers
 
 
 @pytest.mark.parametrize("dtype", ["<i8", "<u8", ">i8"])

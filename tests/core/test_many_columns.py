@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from plumbfit.core import factor
+from plumbfit.core.data.rows import Block
 from plumbfit.core.factor import Factorisation
 from plumbfit.core.moments import Moments
-from plumbfit.core.rows import Block
 
 pytestmark = pytest.mark.filterwarnings("ignore::plumbfit.PlumbfitWarning")
 

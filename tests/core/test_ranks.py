@@ -6,8 +6,8 @@ from functools import reduce
 import numpy as np
 import pytest
 
-from plumbfit.core import ranks
-from plumbfit.core.ranks import Histogram, within
+from plumbfit.core.data import ranks
+from plumbfit.core.data.ranks import Histogram, within
 
 KINDS = {
     "normal": lambda rng, n: rng.normal(size=n),

@@ -3,7 +3,7 @@
 import pytest
 
 from plumbfit import set_threads
-from plumbfit.core.threads import ahead
+from plumbfit.core.parallel.threads import ahead
 
 
 @pytest.fixture(params=[1, 2], autouse=True)

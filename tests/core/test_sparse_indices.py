@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from plumbfit import InputError, fit_arrays
+from plumbfit.core.data.rows import Block
+from plumbfit.core.data.sparse import SparseColumns
 from plumbfit.core.moments import Moments
-from plumbfit.core.rows import Block
-from plumbfit.core.sparse import SparseColumns
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import plumbfit
 from plumbfit import sklearn as ours
-from plumbfit.core.matrices import block_of
-from plumbfit.core.ridge_choice import ridge_system
+from plumbfit.core.data.matrices import block_of
+from plumbfit.core.rounded.ridge_choice import ridge_system
 
 KINDS = {
     "plain": lambda rng, X: X,

@@ -10,8 +10,8 @@ from test_precision import check_against_exact_sums, check_optimal, table
 
 import plumbfit
 from plumbfit import sklearn as ours
-from plumbfit.core.matrices import block_of
-from plumbfit.core.sparse_system import sparse_system
+from plumbfit.core.data.matrices import block_of
+from plumbfit.core.rounded.sparse_system import sparse_system
 
 
 def drawn(rng, rows, columns, density=0.02):

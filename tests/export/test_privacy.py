@@ -29,9 +29,9 @@ from staff_records import (
 
 import plumbfit
 from plumbfit import InputError, PlumbfitWarning, fit, fit_arrays, load
-from plumbfit.core.exposure import Exposure
+from plumbfit.core.data.rows import Block
+from plumbfit.core.disclosure.exposure import Exposure
 from plumbfit.core.moments import Moments
-from plumbfit.core.rows import Block
 from plumbfit.export.privacy import disclosure
 from plumbfit.model import estimate_of
 

@@ -64,7 +64,7 @@ def test_the_input_is_not_copied(rng):
     fit_arrays(X, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 2_000_000 * plumbfit.core.threads.thread_count()
+    assert peak < 2_000_000 * plumbfit.core.parallel.threads.thread_count()
 
 
 def test_zero_weight_is_no_row(arrays, rng):

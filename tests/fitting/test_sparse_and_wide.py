@@ -8,9 +8,9 @@ from scipy import io, sparse
 
 import plumbfit
 from plumbfit import fit_arrays
-from plumbfit.core.matrices import block_of
-from plumbfit.core.objective import Penalty
-from plumbfit.core.wide import WideLeastSquares
+from plumbfit.core.data.matrices import block_of
+from plumbfit.core.objectives.objective import Penalty
+from plumbfit.core.objectives.wide import WideLeastSquares
 from plumbfit.sklearn import RidgeCV
 from plumbfit.solvers import LSMR, SGD
 

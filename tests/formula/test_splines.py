@@ -11,7 +11,7 @@ from scipy.interpolate import BSpline, CubicSpline
 from term_checks import check_travels, effects_case, least_squares
 
 from plumbfit import InputError, PlumbfitWarning, fit, fit_groups, load
-from plumbfit.core import ranks
+from plumbfit.core.data import ranks
 
 
 @pytest.fixture

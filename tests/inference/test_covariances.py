@@ -25,7 +25,7 @@ from plumbfit import (
     load,
 )
 from plumbfit.core import whitening
-from plumbfit.inference import serial
+from plumbfit.inference.robust import serial
 
 FORMULA = "y ~ x + z + kind"
 WITHHELD = "No standard error is given"

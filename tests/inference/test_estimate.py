@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from plumbfit import Model, fit_arrays
-from plumbfit.core.rows import Block
-from plumbfit.core.sampling import SAMPLE_ROWS, Sample, dense_sample
+from plumbfit.core.data.rows import Block
+from plumbfit.core.data.sampling import SAMPLE_ROWS, Sample, dense_sample
 from plumbfit.model import estimate_of
 
 

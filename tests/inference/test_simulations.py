@@ -12,8 +12,8 @@ from oracles import quietly
 from scipy import sparse
 
 from plumbfit import Cluster, InputError, fit, fit_arrays, load
-from plumbfit.core.rows import Block
-from plumbfit.core.sampling import dense_sample
+from plumbfit.core.data.rows import Block
+from plumbfit.core.data.sampling import dense_sample
 
 RUNS = 200
 

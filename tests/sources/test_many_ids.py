@@ -3,7 +3,7 @@
 import polars as pl
 import pytest
 
-from plumbfit.core.labels import Labels, objects
+from plumbfit.core.data.labels import Labels, objects
 from plumbfit.sources.columns import evidence
 from plumbfit.sources.columns.cells import Cells
 

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 from oracles import CARS
 
 from plumbfit import Cluster, InputError, NeweyWest, cross_validate, fit, fit_arrays, fit_groups
-from plumbfit.core import progress
+from plumbfit.core.parallel import progress
 
 FORMULA = "log(price) ~ mileage + I(age**2) + make * body + sold"
 

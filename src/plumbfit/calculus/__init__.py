@@ -3,7 +3,7 @@
 from plumbfit.calculus.classification import Classification, Counterexample, classify
 from plumbfit.calculus.gradient_check import GradientCheck, check_gradient
 from plumbfit.calculus.hyperplane import Hyperplane
-from plumbfit.core.quadratic import Minimisers, Quadratic
+from plumbfit.core.objectives.quadratic import Minimisers, Quadratic
 
 __all__ = [
     "Classification",

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats, Function
 from plumbfit.checks import check_count, finite_array
-from plumbfit.core.functions import number_from
+from plumbfit.core.objectives.functions import number_from
 from plumbfit.errors import InputError
 
 Shape: TypeAlias = Literal["linear", "affine", "convex", "concave", "neither"]

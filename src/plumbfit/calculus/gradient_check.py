@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats, Function
 from plumbfit.checks import check_choice, finite_array
-from plumbfit.core.functions import number_from, number_or_nan
-from plumbfit.core.quadratic import Layout
+from plumbfit.core.objectives.functions import number_from, number_or_nan
+from plumbfit.core.objectives.quadratic import Layout
 from plumbfit.errors import InputError
 
 _RELATIVE_TOLERANCE = 1e-6

@@ -18,8 +18,8 @@ from plumbfit.sources.options import Files
 if TYPE_CHECKING:
     import polars as pl
 
-    from plumbfit.inference.autocorrelation import SerialTest
-    from plumbfit.inference.hypotheses import FTest
+    from plumbfit.inference.conclusions.autocorrelation import SerialTest
+    from plumbfit.inference.conclusions.hypotheses import FTest
 
 _Column = Annotated[str, Argument(help="The column to set.", metavar="COLUMN")]
 _At = Annotated[

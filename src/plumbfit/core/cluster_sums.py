@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plumbfit.arrays import Floats, Integers
-from plumbfit.core.rows import Block
+from plumbfit.core.data.rows import Block
 from plumbfit.core.whitening import Whitening
 from plumbfit.kernels import cluster_sums
 from plumbfit.kernels.packing import BLOCK, aligned_zeros, describe, new_panel

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from plumbfit.arrays import Flags, Floats, Integers
+from plumbfit.core.data.rows import Block
 from plumbfit.core.factor import Factorisation
-from plumbfit.core.rows import Block
 
 
 @dataclass(frozen=True)

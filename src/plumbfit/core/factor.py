@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from plumbfit.arrays import Flags, Floats, Integers
-from plumbfit.core.doubles import two_sum
+from plumbfit.core.data.doubles import two_sum
+from plumbfit.core.data.rows import Block
 from plumbfit.core.moments import MOMENT_ERROR, Grade, Moments
-from plumbfit.core.rows import Block
-from plumbfit.core.threads import fold
+from plumbfit.core.parallel.threads import fold
 from plumbfit.errors import InputError
 from plumbfit.kernels.factor import (
     DEPENDENT_BELOW,

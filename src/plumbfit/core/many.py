@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 
 from plumbfit.arrays import Array, Floats, Integers
-from plumbfit.core.labels import Labels
+from plumbfit.core.data.labels import Labels
+from plumbfit.core.data.rows import Block, placed
 from plumbfit.core.moments import BadValueError, Moments, Pass, tolerances_of
-from plumbfit.core.rows import Block, placed
-from plumbfit.core.threads import for_each
+from plumbfit.core.parallel.threads import for_each
 from plumbfit.core.weights import are_drowned, are_uneven, may_be_uneven, require_no_underflow
 from plumbfit.kernels import many
 from plumbfit.kernels.frames import HIGH, LOW

@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 
 from plumbfit.arrays import Floats, Integers
-from plumbfit.core.rows import Block, placed
-from plumbfit.core.threads import fold
+from plumbfit.core.data.rows import Block, placed
+from plumbfit.core.parallel.threads import fold
 from plumbfit.errors import InputError
 from plumbfit.kernels import frames
 from plumbfit.kernels.factor import DEPENDENT_BELOW, FLOAT32_DEPENDENT_BELOW
@@ -35,7 +35,7 @@ class BadValueError(InputError):
 
 
 class Grade(StrEnum):
-    """How exact the sums are. See `core.refinement`."""
+    """How exact the sums are. See `core.rounded.refinement`."""
 
     EXACT = "exact"
     REFINED = "refined"  # float64 products, corrected at one solution

@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from plumbfit.arrays import Flags, Floats, Integers
-from plumbfit.core.blas import serial_blas_for
 from plumbfit.core.constraints import Constraints
+from plumbfit.core.data.rows import Block
 from plumbfit.core.factor import Factorisation, Line, rescaled
 from plumbfit.core.moments import Moments
-from plumbfit.core.objective import LeastSquares
-from plumbfit.core.rows import Block
+from plumbfit.core.objectives.objective import LeastSquares
+from plumbfit.core.parallel.blas import serial_blas_for
 from plumbfit.core.whitening import Whitening
 
 _NO_FEATURES = np.empty(0, int)

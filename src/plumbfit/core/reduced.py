@@ -9,12 +9,12 @@ import numpy as np
 
 from plumbfit.arrays import Floats, Integers
 from plumbfit.core.constraints import Constraints
-from plumbfit.core.doubles import two_sum
+from plumbfit.core.data.doubles import two_sum
+from plumbfit.core.data.rows import Block
 from plumbfit.core.factor import Factorisation
 from plumbfit.core.moments import Moments
-from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.objectives.objective import LeastSquares, Penalty
 from plumbfit.core.projection import Projection
-from plumbfit.core.rows import Block
 from plumbfit.kernels.frames import SHIFT
 
 

@@ -3,7 +3,7 @@
 from plumbfit.arrays import Floats
 from plumbfit.core.factor import Factorisation
 from plumbfit.core.moments import Moments
-from plumbfit.core.objective import with_ridge
+from plumbfit.core.objectives.objective import with_ridge
 from plumbfit.core.shortest import shortest_coefs
 from plumbfit.core.weights import require_sound_weights
 

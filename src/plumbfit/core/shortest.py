@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from plumbfit.arrays import Floats
-from plumbfit.core.blas import serial_blas_for
-from plumbfit.core.doubles import two_sum
+from plumbfit.core.data.doubles import two_sum
 from plumbfit.core.factor import Factorisation, Line
+from plumbfit.core.parallel.blas import serial_blas_for
 
 _MOST_GROWTH = 300  # of a dependent column's coefficients on the others, all of unit spread
 

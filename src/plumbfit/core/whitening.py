@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 
 from plumbfit.arrays import Floats
+from plumbfit.core.data.rows import Block
 from plumbfit.core.factor import Line
-from plumbfit.core.rows import Block
 
 _VALUES_AT_ONCE = 1 << 17
 

@@ -7,7 +7,7 @@ import numpy as np
 from plumbfit.arrays import Floats, Integers
 from plumbfit.core.many import DROWNED, FITS_A_TASK, Wanted, even_spans, refuse_drowned
 from plumbfit.core.moments import Moments, tolerances_of
-from plumbfit.core.threads import for_each, thread_count
+from plumbfit.core.parallel.threads import for_each, thread_count
 from plumbfit.core.weights import are_drowned, may_be_uneven, require_no_underflow
 from plumbfit.kernels import decay
 from plumbfit.kernels import windows as kernels

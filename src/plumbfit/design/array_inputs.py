@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from plumbfit.arrays import Floats
+from plumbfit.core.data.ones import with_ones
+from plumbfit.core.data.rows import Block
+from plumbfit.core.data.sampling import Sample
 from plumbfit.core.moments import Moments
-from plumbfit.core.ones import with_ones
-from plumbfit.core.rows import Block
-from plumbfit.core.sampling import Sample
 from plumbfit.design.array_rows import ArrayRows, local_rows, moments_and_sample, moments_of
 from plumbfit.design.inputs import Cell, Inputs, Rows
 from plumbfit.design.named_columns import Foreign, by_name

@@ -10,14 +10,14 @@ from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Array, Floats
 from plumbfit.checks import is_pandas, require_same_index
-from plumbfit.core.doubles import may_hold_rounded_integers
-from plumbfit.core.labels import Labels
-from plumbfit.core.matrices import Features, beyond, block_of, first_bad_cell, shape_of
+from plumbfit.core.data.doubles import may_hold_rounded_integers
+from plumbfit.core.data.labels import Labels
+from plumbfit.core.data.matrices import Features, beyond, block_of, first_bad_cell, shape_of
+from plumbfit.core.data.ones import values_in, without_column
+from plumbfit.core.data.rows import Block, InMemory, RowSource
+from plumbfit.core.data.sampling import Sample, sample_of
+from plumbfit.core.data.times import Times
 from plumbfit.core.moments import BadValueError, Moments
-from plumbfit.core.ones import values_in, without_column
-from plumbfit.core.rows import Block, InMemory, RowSource
-from plumbfit.core.sampling import Sample, sample_of
-from plumbfit.core.times import Times
 from plumbfit.design.inputs import widened
 from plumbfit.design.named_columns import Foreign, as_table, columns_of, labels_of, whole_matrix
 from plumbfit.design.roles import NO_ROLES, Role, Roles

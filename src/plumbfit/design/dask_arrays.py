@@ -12,8 +12,8 @@ from dask.base import compute
 from dask.delayed import delayed
 
 from plumbfit.arrays import Floats
-from plumbfit.core import cluster
-from plumbfit.core.rows import Block
+from plumbfit.core.data.rows import Block
+from plumbfit.core.parallel import cluster
 from plumbfit.design.array_rows import ArrayRows, local_rows, named_roles, roles_named
 from plumbfit.design.named_columns import Foreign
 from plumbfit.design.roles import Roles

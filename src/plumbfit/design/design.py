@@ -10,10 +10,10 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from plumbfit.arrays import Array, Flags, Integers
-from plumbfit.core.labels import Labels
+from plumbfit.core.data.labels import Labels
+from plumbfit.core.data.rows import Block
+from plumbfit.core.data.sparse import SparseColumns
 from plumbfit.core.moments import TERM_LIMIT
-from plumbfit.core.rows import Block
-from plumbfit.core.sparse import SparseColumns
 from plumbfit.design.references import possible_references
 from plumbfit.design.role_columns import RoleColumns
 from plumbfit.errors import InputError

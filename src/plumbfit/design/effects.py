@@ -10,7 +10,7 @@ import numpy as np
 
 from plumbfit.arrays import Array, Flags, Floats, Integers
 from plumbfit.core.absorbing.rows import UNCONNECTED_ABOVE, RowEffects
-from plumbfit.core.labels import Labels
+from plumbfit.core.data.labels import Labels
 
 if TYPE_CHECKING:
     from plumbfit.core.absorbing.absorption import Links

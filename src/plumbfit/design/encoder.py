@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from plumbfit.arrays import Floats, Integers
-from plumbfit.core.labels import Labels
-from plumbfit.core.rows import Block
-from plumbfit.core.sampling import Sample
+from plumbfit.core.data.labels import Labels
+from plumbfit.core.data.rows import Block
+from plumbfit.core.data.sampling import Sample
 from plumbfit.design.design import Design, Encoded, Levels
 from plumbfit.design.effects import Effects
 from plumbfit.design.role_columns import RoleColumns

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
+from plumbfit.core.data.rows import RowSource
+from plumbfit.core.data.sampling import Sample
 from plumbfit.core.moments import Moments
-from plumbfit.core.pile import Pile
-from plumbfit.core.rows import RowSource
-from plumbfit.core.sampling import Sample
+from plumbfit.core.parallel.pile import Pile
 from plumbfit.design.design import Design
 from plumbfit.design.effects import Effects
 from plumbfit.design.encoder import Encoder, FormulaRows, SampledRows, spellings_of

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Self, TypeVar
 
-from plumbfit.core.pile import Pile
+from plumbfit.core.parallel.pile import Pile
 from plumbfit.design.design import Design
 from plumbfit.design.formula_inputs import FormulaInputs, Settings
 from plumbfit.design.history import Timeline

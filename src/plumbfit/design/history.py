@@ -8,9 +8,9 @@ from typing import NamedTuple, Self, cast
 import numpy as np
 
 from plumbfit.arrays import Array, Integers
-from plumbfit.core.doubles import split_integers
-from plumbfit.core.labels import Labels
-from plumbfit.core.times import Times
+from plumbfit.core.data.doubles import split_integers
+from plumbfit.core.data.labels import Labels
+from plumbfit.core.data.times import Times
 from plumbfit.design.roles import Roles
 from plumbfit.errors import InputError
 from plumbfit.formula.transform import Reach

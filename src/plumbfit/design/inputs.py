@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 
 from plumbfit.arrays import Floats
+from plumbfit.core.data.rows import Block, RowSource
 from plumbfit.core.moments import Moments
-from plumbfit.core.rows import Block, RowSource
 from plumbfit.design.roles import NO_ROLES, Purpose, Roles
 
 

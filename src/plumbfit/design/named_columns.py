@@ -8,7 +8,7 @@ import numpy as np
 
 from plumbfit.arrays import Array
 from plumbfit.checks import is_pandas
-from plumbfit.core.doubles import may_hold_rounded_integers
+from plumbfit.core.data.doubles import may_hold_rounded_integers
 from plumbfit.errors import InputError
 
 Foreign: TypeAlias = Any

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from plumbfit.arrays import Integers
-from plumbfit.core.labels import count
+from plumbfit.core.data.labels import count
+from plumbfit.core.data.rows import Block
+from plumbfit.core.data.sampling import SAMPLE_ROWS, Sample, sample_size
 from plumbfit.core.moments import TERM_LIMIT, BadValueError, Moments
-from plumbfit.core.pile import Pile
-from plumbfit.core.rows import Block
-from plumbfit.core.sampling import SAMPLE_ROWS, Sample, sample_size
+from plumbfit.core.parallel.pile import Pile
 from plumbfit.design.design import Design, Encoded, too_many_levels
 from plumbfit.design.role_columns import RoleColumns
 from plumbfit.errors import warn

@@ -8,15 +8,20 @@ from typing import NamedTuple
 import numpy as np
 
 from plumbfit.arrays import Floats
+from plumbfit.core.data.rows import Block
 from plumbfit.core.moments import Moments
 from plumbfit.core.projection import r2_of, score_moments
-from plumbfit.core.rows import Block
 from plumbfit.design.roles import Purpose, Roles
 from plumbfit.errors import InputError, UnavailableError
 from plumbfit.export.new_files import PerRow, Task, open_files
 from plumbfit.inference.estimate import Estimate
-from plumbfit.inference.noise import weights_of
-from plumbfit.inference.prediction import Interval, NoiseChoice, Predictor, warn_undetermined
+from plumbfit.inference.predicting.noise import weights_of
+from plumbfit.inference.predicting.prediction import (
+    Interval,
+    NoiseChoice,
+    Predictor,
+    warn_undetermined,
+)
 from plumbfit.sources.batch import Batch
 from plumbfit.sources.options import Files, Missing
 from plumbfit.text.display import aligned

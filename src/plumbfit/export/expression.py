@@ -21,7 +21,7 @@ from plumbfit.formula.transform import Expr, States
 from plumbfit.formula.transforms.categories import SumCoded
 from plumbfit.formula.transforms.logic import Date
 from plumbfit.inference.estimate import Estimate
-from plumbfit.inference.prediction import Scale, original_of
+from plumbfit.inference.predicting.prediction import Scale, original_of
 from plumbfit.sources.columns import dates, periods
 from plumbfit.sources.columns.conversion import missing_codes
 from plumbfit.sources.columns.kinds import Kind, Level, Reading, Use

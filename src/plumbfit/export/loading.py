@@ -11,7 +11,7 @@ import numpy as np
 from plumbfit.core.constraints import Constraints
 from plumbfit.core.factor import Line
 from plumbfit.core.moments import Moments
-from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.objectives.objective import LeastSquares, Penalty
 from plumbfit.core.projection import Projection, Totals
 from plumbfit.design.array_inputs import ArrayInputs
 from plumbfit.design.inputs import Inputs
@@ -22,10 +22,10 @@ from plumbfit.export.fields import array, number, require, scales
 from plumbfit.export.migration import Json, migrated
 from plumbfit.inference.covariance import Covariance
 from plumbfit.inference.estimate import Estimate, Run
-from plumbfit.inference.noise import Noise, VarianceTest
+from plumbfit.inference.predicting.noise import Noise, VarianceTest
+from plumbfit.inference.predicting.smearing import Smearing
+from plumbfit.inference.predicting.spread import NORMAL_SCORES, Spread
 from plumbfit.inference.provenance import Provenance, Saves
-from plumbfit.inference.smearing import Smearing
-from plumbfit.inference.spread import NORMAL_SCORES, Spread
 from plumbfit.solvers.solution import History
 
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)

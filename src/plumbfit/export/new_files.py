@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from plumbfit.arrays import Floats
-from plumbfit.core.rows import Block
+from plumbfit.core.data.rows import Block
 from plumbfit.design.array_inputs import ArrayInputs
 from plumbfit.design.encoder import Encoder
 from plumbfit.design.formula_inputs import FormulaInputs

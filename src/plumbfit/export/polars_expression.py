@@ -9,7 +9,7 @@ import polars.selectors as cs
 
 from plumbfit.export.expression import MICROSECONDS_A_DAY, TIMES, Table, Writer
 from plumbfit.inference.estimate import Estimate
-from plumbfit.inference.prediction import Scale, original_of, predicted_name
+from plumbfit.inference.predicting.prediction import Scale, original_of, predicted_name
 from plumbfit.sources.columns import periods
 from plumbfit.sources.columns.kinds import Kind, Level
 

@@ -1,4 +1,4 @@
-"""What a model's file may hold without giving a row away. `core.exposure` has the mathematics."""
+"""What a model's file may hold and give no row away. `core.disclosure` has the mathematics."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -9,18 +9,18 @@ import numpy as np
 
 from plumbfit.arrays import Floats
 from plumbfit.core.constraints import Constraints
-from plumbfit.core.exposure import FEW, Exposure
+from plumbfit.core.data.rows import Block
+from plumbfit.core.disclosure.exposure import FEW, Exposure
+from plumbfit.core.disclosure.lone_rows import NEARLY_ALL, KnownRows
 from plumbfit.core.factor import Factorisation
-from plumbfit.core.lone_rows import NEARLY_ALL, KnownRows
 from plumbfit.core.moments import Moments
-from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.objectives.objective import LeastSquares, Penalty
 from plumbfit.core.projection import Projection
-from plumbfit.core.rows import Block
 from plumbfit.design.inputs import Inputs
 from plumbfit.errors import InputError, warn
 from plumbfit.inference.covariance import CLASSICAL
 from plumbfit.inference.estimate import Estimate
-from plumbfit.inference.noise import weights_of
+from plumbfit.inference.predicting.noise import weights_of
 from plumbfit.inference.provenance import Origin
 from plumbfit.inference.structure import Structure
 

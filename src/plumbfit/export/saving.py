@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from plumbfit.core.constraints import Constraints
-from plumbfit.core.exposure import FEW
+from plumbfit.core.disclosure.exposure import FEW
 from plumbfit.design.array_inputs import ArrayInputs
 from plumbfit.design.inputs import Inputs, widened
 from plumbfit.export import schema

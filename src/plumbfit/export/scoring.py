@@ -14,9 +14,15 @@ from plumbfit.design.roles import Purpose, Roles, Unseen
 from plumbfit.errors import InputError
 from plumbfit.export.new_files import PerRow, open_files
 from plumbfit.export.writing import Layout, Writer
-from plumbfit.inference import prediction
 from plumbfit.inference.estimate import Estimate
-from plumbfit.inference.prediction import Interval, IntervalKind, NoiseChoice, Predictor, Scale
+from plumbfit.inference.predicting import prediction
+from plumbfit.inference.predicting.prediction import (
+    Interval,
+    IntervalKind,
+    NoiseChoice,
+    Predictor,
+    Scale,
+)
 from plumbfit.sources.batch import Batch
 from plumbfit.sources.options import Files, Missing
 from plumbfit.sources.parts import Header

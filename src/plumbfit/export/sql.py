@@ -12,7 +12,7 @@ from plumbfit.errors import InputError
 from plumbfit.export.expression import Table, Writer
 from plumbfit.formula.transform import Expr
 from plumbfit.inference.estimate import Estimate
-from plumbfit.inference.prediction import Scale
+from plumbfit.inference.predicting.prediction import Scale
 from plumbfit.sources.columns.kinds import Kind, Level
 
 _OPERATORS: Mapping[str, Any] = {

@@ -10,8 +10,8 @@ import numpy as np
 
 from plumbfit.arrays import Array
 from plumbfit.core.absorbing.absorption import Links
-from plumbfit.core.exposure import FEW
-from plumbfit.core.labels import objects
+from plumbfit.core.data.labels import objects
+from plumbfit.core.disclosure.exposure import FEW
 from plumbfit.core.projection import Totals
 from plumbfit.core.reduced import Reduced, TargetSums
 from plumbfit.design.effects import Effects

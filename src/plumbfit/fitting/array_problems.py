@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
 
-from plumbfit.core.matrices import with_targets
+from plumbfit.core.data.matrices import with_targets
+from plumbfit.core.data.rows import Block, InMemory, RowSource
+from plumbfit.core.data.sampling import Sample, dense_sample
 from plumbfit.core.moments import TERM_LIMIT, Moments
-from plumbfit.core.objective import LeastSquares, Penalty
-from plumbfit.core.refinement import quickest_moments
-from plumbfit.core.rows import Block, InMemory, RowSource
-from plumbfit.core.sampling import Sample, dense_sample
-from plumbfit.core.wide import AnyLeastSquares, WideLeastSquares
+from plumbfit.core.objectives.objective import LeastSquares, Penalty
+from plumbfit.core.objectives.wide import AnyLeastSquares, WideLeastSquares
+from plumbfit.core.rounded.refinement import quickest_moments
 from plumbfit.design.array_rows import moments_and_sample, moments_of, naming_bad_values
 from plumbfit.errors import InputError
 

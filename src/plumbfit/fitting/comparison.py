@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.objectives.objective import LeastSquares, Penalty
 from plumbfit.design.array_rows import MatrixLike
 from plumbfit.design.roles import Role, Roles
 from plumbfit.errors import InputError

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from plumbfit.arrays import Floats
 from plumbfit.checks import check_choice, check_count, check_number, finite_vector
 from plumbfit.core.moments import TERM_LIMIT
-from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.objectives.objective import LeastSquares, Penalty
 from plumbfit.design.formula_table import FormulaTable
 from plumbfit.design.roles import Role, Roles, Timing
 from plumbfit.errors import InputError, warn

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Floats, Integers
-from plumbfit.core.times import Times
+from plumbfit.core.data.times import Times
 from plumbfit.errors import InputError
 from plumbfit.kernels.windows import find_starts
 from plumbfit.sources.columns.instants import NANOSECONDS_A_DAY

@@ -8,11 +8,11 @@ from typing import TypeVar
 import numpy as np
 
 from plumbfit.arrays import Floats
-from plumbfit.core.labels import inverse
+from plumbfit.core.data.labels import inverse
+from plumbfit.core.data.rows import Block
 from plumbfit.core.many import Fits, Stack, Wanted
-from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.objectives.objective import LeastSquares, Penalty
 from plumbfit.core.projection import Projection
-from plumbfit.core.rows import Block
 from plumbfit.design.array_inputs import ArrayInputs
 from plumbfit.design.design import Design, groups_of
 from plumbfit.design.learning import learn_states
@@ -21,7 +21,7 @@ from plumbfit.errors import InputError, warn
 from plumbfit.fitting.many import Columns, own_learners
 from plumbfit.inference.covariance import Robust
 from plumbfit.inference.estimate import Estimate, Run
-from plumbfit.inference.sandwich import sandwich
+from plumbfit.inference.robust.sandwich import sandwich
 from plumbfit.sources.batch import Batch, missing_cells
 
 Result = TypeVar("Result")

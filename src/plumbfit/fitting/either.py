@@ -5,7 +5,7 @@ from typing import cast
 from numpy.typing import ArrayLike
 
 from plumbfit.core.moments import TERM_LIMIT
-from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.objectives.objective import LeastSquares, Penalty
 from plumbfit.design.array_rows import MatrixLike
 from plumbfit.design.formula_table import FormulaTable
 from plumbfit.design.roles import Role, Roles

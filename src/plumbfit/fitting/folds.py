@@ -10,11 +10,11 @@ import numpy as np
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import check_count
-from plumbfit.core.labels import Labels
+from plumbfit.core.data.labels import Labels
 from plumbfit.core.moments import Moments
-from plumbfit.core.objective import LeastSquares, Penalty
-from plumbfit.core.pile import Pile
-from plumbfit.core.wide import moments_in
+from plumbfit.core.objectives.objective import LeastSquares, Penalty
+from plumbfit.core.objectives.wide import moments_in
+from plumbfit.core.parallel.pile import Pile
 from plumbfit.design.design import Design
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.formula_table import FormulaTable

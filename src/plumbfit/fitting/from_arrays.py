@@ -2,9 +2,9 @@
 
 from numpy.typing import ArrayLike
 
+from plumbfit.core.data.ones import column_of_ones
 from plumbfit.core.moments import BadValueError
-from plumbfit.core.objective import Penalty
-from plumbfit.core.ones import column_of_ones
+from plumbfit.core.objectives.objective import Penalty
 from plumbfit.design.array_inputs import ArrayInputs, array_rows
 from plumbfit.design.array_rows import ArrayRows, MatrixLike
 from plumbfit.design.named_columns import column_names

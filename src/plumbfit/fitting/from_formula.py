@@ -1,6 +1,6 @@
 """Fitting a formula on a table."""
 
-from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.objectives.objective import LeastSquares, Penalty
 from plumbfit.design.encoder import FormulaRows, SampledRows
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.formula_table import FormulaTable
@@ -10,7 +10,7 @@ from plumbfit.errors import InputError
 from plumbfit.fitting.problem import Problem, checked_cov
 from plumbfit.formula.terms import Formula
 from plumbfit.inference.covariance import Cov, NeweyWest, cluster_ids
-from plumbfit.inference.sandwich import require_possible
+from plumbfit.inference.robust.sandwich import require_possible
 from plumbfit.model import Model
 from plumbfit.solvers.choice import SolverOption, named
 from plumbfit.solvers.closed_form import ClosedForm

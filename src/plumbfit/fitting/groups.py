@@ -9,8 +9,8 @@ import polars as pl
 
 from plumbfit.core.many import UNLEARNED, Stack, Wanted
 from plumbfit.core.moments import BadValueError, Moments
-from plumbfit.core.objective import Penalty
-from plumbfit.core.pile import Pile
+from plumbfit.core.objectives.objective import Penalty
+from plumbfit.core.parallel.pile import Pile
 from plumbfit.design.design import Design
 from plumbfit.design.role_columns import RoleColumns
 from plumbfit.design.roles import Role, Roles

@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Array, Flags, Integers
-from plumbfit.core.labels import objects
+from plumbfit.core.data.labels import objects
 from plumbfit.core.many import DROWNED, OUT_OF_RANGE, Fits
-from plumbfit.core.pile import Pile
+from plumbfit.core.parallel.pile import Pile
 from plumbfit.design.design import Design, Encoded, Levels
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.formula_table import FormulaTable

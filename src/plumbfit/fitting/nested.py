@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from plumbfit.errors import InputError
-from plumbfit.inference.anova import between
+from plumbfit.inference.conclusions.anova import between
 from plumbfit.model import Model, estimate_of
 from plumbfit.text.figures import whole_table
 

@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from plumbfit.core.objective import LeastSquares, Penalty
-from plumbfit.core.rows import InMemory, RowSource
-from plumbfit.core.sampling import SAMPLE_ROWS
-from plumbfit.core.wide import WideLeastSquares
+from plumbfit.core.data.rows import InMemory, RowSource
+from plumbfit.core.data.sampling import SAMPLE_ROWS
+from plumbfit.core.objectives.objective import LeastSquares, Penalty
+from plumbfit.core.objectives.wide import WideLeastSquares
 from plumbfit.design.inputs import Inputs
 from plumbfit.design.roles import Timing
 from plumbfit.errors import InputError, warn
 from plumbfit.inference import solving
 from plumbfit.inference.covariance import Cov, checked
 from plumbfit.inference.estimate import NO_TIMING
-from plumbfit.inference.noise import UNEVEN_FROM_ROWS
+from plumbfit.inference.predicting.noise import UNEVEN_FROM_ROWS
 from plumbfit.model import Model
 from plumbfit.solvers.driver import Solver
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @dataclass(slots=True)
 class Problem:
-    """`sample` is a copy of some of the rows, spread evenly over all, as `core.sampling` draws it.
+    """`sample` is a copy of some of the rows, spread evenly over all, from `core.data.sampling`.
 
     The model keeps it, and learns from it whether and how the noise is uneven only when asked.
     """
@@ -49,11 +49,11 @@ class Problem:
         for note in estimate.instrument_notes():
             warn(note)
         if self.inputs.transforms_target and estimate.n > SAMPLE_ROWS:
-            from plumbfit.inference.original_scale import with_smearing_at_hand
+            from plumbfit.inference.predicting.original_scale import with_smearing_at_hand
 
             estimate = with_smearing_at_hand(estimate, self.rows)
         if timing.order is not None and isinstance(cov, str):
-            from plumbfit.inference.autocorrelation import with_serial_correlation
+            from plumbfit.inference.conclusions.autocorrelation import with_serial_correlation
 
             estimate = with_serial_correlation(estimate, self.rows)
         return Model(estimate)

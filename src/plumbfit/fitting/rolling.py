@@ -9,9 +9,9 @@ import polars as pl
 
 from plumbfit.arrays import Flags, Floats, Integers
 from plumbfit.checks import check_count
-from plumbfit.core.labels import inverse
+from plumbfit.core.data.labels import inverse
+from plumbfit.core.data.times import Times
 from plumbfit.core.many import Wanted
-from plumbfit.core.times import Times
 from plumbfit.core.windows import Windows, solve_fading, solve_windows
 from plumbfit.design.roles import Role, Roles
 from plumbfit.design.tally import Census

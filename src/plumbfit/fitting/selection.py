@@ -9,8 +9,8 @@ import polars as pl
 
 from plumbfit.arrays import Floats, Integers
 from plumbfit.checks import check_choice, check_count
-from plumbfit.core.blas import serial_blas_for
-from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.objectives.objective import LeastSquares, Penalty
+from plumbfit.core.parallel.blas import serial_blas_for
 from plumbfit.core.projection import Projection
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.formula_table import FormulaTable

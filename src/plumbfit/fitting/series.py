@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Flags, Floats, Integers
-from plumbfit.core.labels import Labels, inverse
-from plumbfit.core.rows import Block, placed
-from plumbfit.core.times import Times
+from plumbfit.core.data.labels import Labels, inverse
+from plumbfit.core.data.rows import Block, placed
+from plumbfit.core.data.times import Times
 from plumbfit.design import tally
 from plumbfit.design.design import Design, groups_of
 from plumbfit.design.role_columns import RoleColumns

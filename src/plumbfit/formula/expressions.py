@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from plumbfit.core.doubles import EXACT_INTEGERS
+from plumbfit.core.data.doubles import EXACT_INTEGERS
 from plumbfit.errors import InputError
 from plumbfit.formula.transform import Transform
 from plumbfit.formula.transforms import FUNCTIONS, function_meant

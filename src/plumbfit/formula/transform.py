@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 import numpy as np
 
 from plumbfit.arrays import Array, Flags, Integers
-from plumbfit.core.labels import Labels
+from plumbfit.core.data.labels import Labels
 from plumbfit.errors import InputError
 from plumbfit.sources.batch import Batch
 from plumbfit.sources.columns.conversion import high_part

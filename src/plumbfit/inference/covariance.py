@@ -9,7 +9,7 @@ import numpy as np
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import check_count
-from plumbfit.core.blas import serial_blas_for
+from plumbfit.core.parallel.blas import serial_blas_for
 from plumbfit.design.roles import Role
 from plumbfit.errors import InputError
 from plumbfit.inference.structure import Test

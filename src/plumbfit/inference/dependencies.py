@@ -7,8 +7,8 @@ from graphlib import TopologicalSorter
 import numpy as np
 
 from plumbfit.arrays import Integers
-from plumbfit.core.expressions import linear_text
 from plumbfit.core.factor import NEARLY_DEPENDENT_BELOW
+from plumbfit.core.objectives.expressions import linear_text
 from plumbfit.core.projection import Projection
 from plumbfit.design.inputs import Inputs
 from plumbfit.kernels.factor import DEPENDENT_BELOW

@@ -10,7 +10,7 @@ import numpy as np
 from plumbfit.arrays import Flags, Floats
 from plumbfit.core.factor import Line, column_lengths
 from plumbfit.core.moments import Moments
-from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.objectives.objective import LeastSquares, Penalty
 from plumbfit.core.projection import Projection, Totals
 from plumbfit.design.effects import Effects
 from plumbfit.design.inputs import Inputs
@@ -19,9 +19,9 @@ from plumbfit.errors import UnavailableError
 from plumbfit.inference.covariance import CLASSICAL, Covariance
 from plumbfit.inference.dependencies import dependence_notes
 from plumbfit.inference.distributions import f_tail, ratio, t_quantile
-from plumbfit.inference.noise import UNKNOWN, Noise, NoiseSource, VarianceTest
+from plumbfit.inference.predicting.noise import UNKNOWN, Noise, NoiseSource, VarianceTest
+from plumbfit.inference.predicting.smearing import Smearing
 from plumbfit.inference.provenance import Provenance
-from plumbfit.inference.smearing import Smearing
 from plumbfit.inference.structure import Instruments, Structure, Test
 from plumbfit.solvers.solution import History, Status, Step
 

@@ -9,20 +9,20 @@ from typing import Self
 import numpy as np
 
 from plumbfit.arrays import Floats, Integers
+from plumbfit.core.data.rows import Block, RowSource
 from plumbfit.core.factor import Factorisation
 from plumbfit.core.moments import Moments
-from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.objectives.objective import LeastSquares, Penalty
 from plumbfit.core.projection import Projection
 from plumbfit.core.reduced import FirstStage
-from plumbfit.core.rows import Block, RowSource
 from plumbfit.design.inputs import Inputs
 from plumbfit.errors import InputError
-from plumbfit.inference import hypotheses
+from plumbfit.inference.conclusions import hypotheses
 from plumbfit.inference.covariance import Robust
 from plumbfit.inference.dependencies import claim_order
 from plumbfit.inference.distributions import chi_square_tail, f_tail, ratio
 from plumbfit.inference.estimate import Estimate
-from plumbfit.inference.sandwich import sandwich
+from plumbfit.inference.robust.sandwich import sandwich
 from plumbfit.inference.structure import Instruments, Test
 
 

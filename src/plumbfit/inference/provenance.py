@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from plumbfit.core.data.rows import RowSource
+from plumbfit.core.disclosure.outline import outline
 from plumbfit.core.moments import Moments
-from plumbfit.core.outline import outline
-from plumbfit.core.rows import RowSource
 from plumbfit.design.inputs import Inputs
 from plumbfit.errors import warn
 

@@ -11,12 +11,12 @@ import numpy as np
 from plumbfit.arrays import Floats, Integers
 from plumbfit.core.absorbing.absorption import Absorption, without_effects
 from plumbfit.core.absorbing.rows import RowEffects
-from plumbfit.core.blas import serial_blas
-from plumbfit.core.doubles import two_sum
+from plumbfit.core.data.doubles import two_sum
+from plumbfit.core.data.rows import Block, RowSource
 from plumbfit.core.factor import Factorisation, Line
 from plumbfit.core.moments import Moments
+from plumbfit.core.parallel.blas import serial_blas
 from plumbfit.core.reduced import Reduced, TargetSums
-from plumbfit.core.rows import Block, RowSource
 from plumbfit.design.effects import Effects
 from plumbfit.design.encoder import FormulaRows, SampledRows
 from plumbfit.design.formula_inputs import FormulaInputs
@@ -25,9 +25,9 @@ from plumbfit.inference.covariance import Covariance, Robust
 from plumbfit.inference.dependencies import claim_order
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.instruments import TwoStages
-from plumbfit.inference.noise import UNKNOWN
+from plumbfit.inference.predicting.noise import UNKNOWN
 from plumbfit.inference.provenance import Held
-from plumbfit.inference.sandwich import sandwich
+from plumbfit.inference.robust.sandwich import sandwich
 from plumbfit.inference.structure import Structure
 
 Result = TypeVar("Result")

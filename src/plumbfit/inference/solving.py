@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, cast
 
 from numpy.typing import ArrayLike
 
+from plumbfit.core.data.rows import RowSource
 from plumbfit.core.factor import Factorisation
 from plumbfit.core.moments import Moments
-from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.objectives.objective import LeastSquares, Penalty
+from plumbfit.core.objectives.wide import WideLeastSquares
 from plumbfit.core.projection import Projection, Totals
-from plumbfit.core.rows import RowSource
-from plumbfit.core.wide import WideLeastSquares
 from plumbfit.design.inputs import Inputs
 from plumbfit.design.roles import Purpose, Role, Roles, Timing
 from plumbfit.errors import InputError, warn
@@ -30,7 +30,7 @@ from plumbfit.inference.covariance import (
 )
 from plumbfit.inference.dependencies import claim_order
 from plumbfit.inference.estimate import NO_TIMING, Estimate, Run
-from plumbfit.inference.noise import (
+from plumbfit.inference.predicting.noise import (
     MOST_KEPT_COLUMNS,
     UNKNOWN,
     AddedRows,
@@ -40,7 +40,7 @@ from plumbfit.inference.noise import (
     condensed,
 )
 from plumbfit.inference.provenance import Held, Provenance, fingerprint
-from plumbfit.inference.sandwich import require_possible, sandwich
+from plumbfit.inference.robust.sandwich import require_possible, sandwich
 from plumbfit.solvers.choice import best_for, solution_of
 from plumbfit.solvers.closed_form import ClosedForm
 from plumbfit.solvers.driver import Solver
@@ -143,7 +143,7 @@ def settled(estimate: Estimate) -> Estimate:
     """With its smearing, for which it would otherwise need its sample."""
     if not estimate.inputs.transforms_target:
         return estimate
-    from plumbfit.inference.original_scale import smearing_of
+    from plumbfit.inference.predicting.original_scale import smearing_of
 
     return replace(estimate, smearing=smearing_of(estimate))
 
@@ -236,7 +236,7 @@ def _refit(
             )
             covariance = Covariance(side.covariance.label, withheld=reason)
     if inputs.transforms_target:
-        from plumbfit.inference.original_scale import pooled_smearing
+        from plumbfit.inference.predicting.original_scale import pooled_smearing
 
         estimate = replace(estimate, smearing=pooled_smearing(estimate, sides, added))
     for note in replace(estimate, covariance=covariance).instrument_notes():

@@ -80,7 +80,7 @@ class Model(Figures, Conclusions, Predictions, Panels, PlugIn):
             data: All the rows that were fitted.
             weights: Their weights, unless the model knows the column.
         """
-        from plumbfit.inference.original_scale import with_smearing
+        from plumbfit.inference.predicting.original_scale import with_smearing
 
         return Model(with_smearing(self._estimate, data, Roles(weights)))
 

@@ -8,16 +8,17 @@ from numpy.typing import ArrayLike
 
 from plumbfit.design.roles import Purpose, Role, Roles
 from plumbfit.errors import warn
-from plumbfit.inference import hypotheses, noise
-from plumbfit.inference import restrictions as restriction_reader
-from plumbfit.inference.prediction import Scale, original_of
+from plumbfit.inference.conclusions import hypotheses
+from plumbfit.inference.conclusions import restrictions as restriction_reader
+from plumbfit.inference.predicting import noise
+from plumbfit.inference.predicting.prediction import Scale, original_of
 from plumbfit.model.holder import Holder
 from plumbfit.text import figures
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from plumbfit.inference.autocorrelation import SerialTest
+    from plumbfit.inference.conclusions.autocorrelation import SerialTest
     from plumbfit.inference.margins.multiplicity import Adjustment
 
 At: TypeAlias = ArrayLike | Sequence[object] | Mapping[str, object] | None
@@ -153,7 +154,7 @@ class Conclusions(Holder):
             panel: Each row's unit; by default, the model's.
         """
         from plumbfit.design.encoder import FormulaRows
-        from plumbfit.inference.autocorrelation import serial_test
+        from plumbfit.inference.conclusions.autocorrelation import serial_test
 
         if isinstance(y, Integral):  # no target is one number, so this is serial_test(data, lags)
             y, lags = None, int(y)
@@ -170,7 +171,7 @@ class Conclusions(Holder):
             type: What each term is added to. 1: those written before it. 2: all that do not
                 contain it. 3: all the others, with sum contrasts, whatever the model's coding.
         """
-        from plumbfit.inference.anova import by_term
+        from plumbfit.inference.conclusions.anova import by_term
 
         return figures.whole_table(by_term(self._estimate, type))
 

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from plumbfit.arrays import Floats
-from plumbfit.core.objective import LeastSquares
-from plumbfit.inference import hypotheses
+from plumbfit.core.objectives.objective import LeastSquares
+from plumbfit.inference.conclusions import hypotheses
 from plumbfit.model.by_term import ByTerm
 from plumbfit.model.holder import Holder
 from plumbfit.solvers.solution import History

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats
 from plumbfit.design.roles import NO_ROLES, Purpose, Role, Roles, Unseen
-from plumbfit.inference import prediction
-from plumbfit.inference.prediction import IntervalKind, NoiseChoice, Scale
+from plumbfit.inference.predicting import prediction
+from plumbfit.inference.predicting.prediction import IntervalKind, NoiseChoice, Scale
 from plumbfit.model.holder import Holder
 from plumbfit.text import figures
 

@@ -16,11 +16,11 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 from plumbfit import errors
 from plumbfit.arrays import Floats
 from plumbfit.checks import finite_vector
-from plumbfit.core.blas import serial_blas_for
-from plumbfit.core.matrices import Features, block_of
+from plumbfit.core.data.matrices import Features, block_of
+from plumbfit.core.data.rows import InMemory
 from plumbfit.core.moments import BadValueError
-from plumbfit.core.rows import InMemory
-from plumbfit.core.wide import AnyLeastSquares
+from plumbfit.core.objectives.wide import AnyLeastSquares
+from plumbfit.core.parallel.blas import serial_blas_for
 from plumbfit.design.array_rows import MatrixLike, features_of
 from plumbfit.design.named_columns import Foreign, as_table, column_names, whole_matrix
 from plumbfit.fitting.array_problems import ArrayProblems

@@ -8,14 +8,14 @@ import numpy as np
 from sklearn.model_selection import check_cv
 
 from plumbfit.arrays import Array, Floats, Picks
+from plumbfit.core.data.rows import Block, InMemory
 from plumbfit.core.moments import Grade, Moments
-from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.objectives.objective import LeastSquares, Penalty
+from plumbfit.core.objectives.wide import AnyLeastSquares
 from plumbfit.core.projection import Projection
-from plumbfit.core.ridge_choice import moment_system, ridge_system
-from plumbfit.core.ridge_systems import RidgeSystem
-from plumbfit.core.rows import Block, InMemory
-from plumbfit.core.sparse_system import sparse_system
-from plumbfit.core.wide import AnyLeastSquares
+from plumbfit.core.rounded.ridge_choice import moment_system, ridge_system
+from plumbfit.core.rounded.ridge_systems import RidgeSystem
+from plumbfit.core.rounded.sparse_system import sparse_system
 from plumbfit.design.array_inputs import ArrayInputs
 from plumbfit.design.array_rows import naming_bad_values
 from plumbfit.errors import InputError, warn

@@ -11,9 +11,9 @@ from sklearn.utils.metadata_routing import UNUSED
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import check_number
-from plumbfit.core.objective import Penalty
-from plumbfit.core.sparse import SparseMatrix
-from plumbfit.core.wide import AnyLeastSquares
+from plumbfit.core.data.sparse import SparseMatrix
+from plumbfit.core.objectives.objective import Penalty
+from plumbfit.core.objectives.wide import AnyLeastSquares
 from plumbfit.design.array_rows import MatrixLike
 from plumbfit.errors import InputError
 from plumbfit.sklearn.base import LinearModel, checked_alphas, epochs, solved

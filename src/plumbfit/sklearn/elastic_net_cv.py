@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn import linear_model
 
 from plumbfit.checks import finite_vector
-from plumbfit.core.threads import fold
+from plumbfit.core.parallel.threads import fold
 from plumbfit.design.array_rows import MatrixLike
 from plumbfit.errors import InputError
 from plumbfit.sklearn.base import checked_alphas

@@ -13,7 +13,7 @@ from plumbfit.arrays import Array, Floats
 from plumbfit.checks import finite_vector
 from plumbfit.core.factor import Factorisation
 from plumbfit.core.moments import TERM_LIMIT, Moments
-from plumbfit.core.objective import Penalty
+from plumbfit.core.objectives.objective import Penalty
 from plumbfit.core.several_targets import SeveralTargets
 from plumbfit.design.array_rows import MatrixLike
 from plumbfit.errors import InputError

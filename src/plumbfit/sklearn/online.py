@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 
 from plumbfit.arrays import Floats
-from plumbfit.core.coordinates import Coordinates
 from plumbfit.core.moments import Moments
-from plumbfit.core.objective import LeastSquares, Penalty
-from plumbfit.core.wide import AnyLeastSquares, moments_in
+from plumbfit.core.objectives.coordinates import Coordinates
+from plumbfit.core.objectives.objective import LeastSquares, Penalty
+from plumbfit.core.objectives.wide import AnyLeastSquares, moments_in
 
 MOST_COLUMNS_FOR_MOMENTS = 100
 """With more, a factorisation in each call would cost far more than the steps that it replaces."""

@@ -13,13 +13,13 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from plumbfit.arrays import Floats
-from plumbfit.core.blas import serial_blas
+from plumbfit.core.data.rows import InMemory
 from plumbfit.core.moments import TERM_LIMIT, Moments
-from plumbfit.core.objective import Penalty
-from plumbfit.core.ridge_systems import RidgeSystem
-from plumbfit.core.row_products import in_row_space, row_space_error
-from plumbfit.core.rows import InMemory
-from plumbfit.core.wide import moments_in, on_rows, target_variance
+from plumbfit.core.objectives.objective import Penalty
+from plumbfit.core.objectives.row_products import in_row_space, row_space_error
+from plumbfit.core.objectives.wide import moments_in, on_rows, target_variance
+from plumbfit.core.parallel.blas import serial_blas
+from plumbfit.core.rounded.ridge_systems import RidgeSystem
 from plumbfit.design.array_rows import MatrixLike
 from plumbfit.errors import InputError
 from plumbfit.fitting.array_problems import ArrayProblems, has_few_rows

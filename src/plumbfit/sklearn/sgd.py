@@ -13,10 +13,10 @@ from sklearn.utils._param_validation import Interval
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import finite_vector
-from plumbfit.core.coordinates import Coordinates
-from plumbfit.core.objective import Penalty
-from plumbfit.core.rows import InMemory
-from plumbfit.core.wide import AnyLeastSquares
+from plumbfit.core.data.rows import InMemory
+from plumbfit.core.objectives.coordinates import Coordinates
+from plumbfit.core.objectives.objective import Penalty
+from plumbfit.core.objectives.wide import AnyLeastSquares
 from plumbfit.design.array_rows import MatrixLike
 from plumbfit.errors import InputError
 from plumbfit.sklearn.base import LinearModel, accepted, epochs

@@ -1,6 +1,6 @@
 """Ways to minimise an objective. Each takes an objective and gives a `Solution`."""
 
-from plumbfit.core.objective import Objective
+from plumbfit.core.objectives.objective import Objective
 from plumbfit.solvers.choice import SolverName, SolverOption
 from plumbfit.solvers.closed_form import ClosedForm
 from plumbfit.solvers.coordinate_descent import CoordinateDescent

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from plumbfit.arrays import Floats, Integers
-from plumbfit.core.coordinates import StandardForm
-from plumbfit.core.objective import Penalty
+from plumbfit.core.objectives.coordinates import StandardForm
+from plumbfit.core.objectives.objective import Penalty
 from plumbfit.kernels.descent import refactor, settle, sweep
 
 _SWEEPS = 15  # between exact steps, unless these cost far more or far less

@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from plumbfit.core.blas import serial_blas_for
-from plumbfit.core.objective import LeastSquares, Objective
+from plumbfit.core.objectives.objective import LeastSquares, Objective
+from plumbfit.core.parallel.blas import serial_blas_for
 from plumbfit.errors import InputError
 from plumbfit.solvers import needs
 from plumbfit.solvers.closed_form import ClosedForm

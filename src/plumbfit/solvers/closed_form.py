@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from plumbfit.core.blas import serial_blas
-from plumbfit.core.objective import Objective
+from plumbfit.core.objectives.objective import Objective
+from plumbfit.core.parallel.blas import serial_blas
 from plumbfit.solvers import needs
 from plumbfit.solvers.row_space import RowSpace
 from plumbfit.solvers.solution import Solution

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plumbfit.checks import check_count, check_number
-from plumbfit.core.coordinates import StandardForm
-from plumbfit.core.objective import LeastSquares, Objective, Penalty
-from plumbfit.core.wide import AnyLeastSquares
+from plumbfit.core.objectives.coordinates import StandardForm
+from plumbfit.core.objectives.objective import LeastSquares, Objective, Penalty
+from plumbfit.core.objectives.wide import AnyLeastSquares
 from plumbfit.errors import InputError
 from plumbfit.solvers import driver, needs
 from plumbfit.solvers.active_set import ActiveSet

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import finite_vector
-from plumbfit.core.objective import LeastSquares, Objective
-from plumbfit.core.progress import Progress
+from plumbfit.core.objectives.objective import LeastSquares, Objective
+from plumbfit.core.parallel.progress import Progress
 from plumbfit.errors import InputError
 from plumbfit.solvers import needs
 from plumbfit.solvers.solution import History, Solution, Status, Step

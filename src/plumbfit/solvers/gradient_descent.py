@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import check_count, check_number
-from plumbfit.core.coordinates import Coordinates, correlations
-from plumbfit.core.objective import LeastSquares, Objective
+from plumbfit.core.objectives.coordinates import Coordinates, correlations
+from plumbfit.core.objectives.objective import LeastSquares, Objective
 from plumbfit.errors import InputError
 from plumbfit.solvers import driver, needs
 from plumbfit.solvers.line_search import backtracking

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from plumbfit.arrays import Floats, Integers
-from plumbfit.core.blas import pieces, serial_blas
+from plumbfit.core.data.rows import Block
 from plumbfit.core.moments import Moments
-from plumbfit.core.precision import FROM_COLUMNS
-from plumbfit.core.ridge_systems import ColumnSystem, RidgeSystem, RowSystem
-from plumbfit.core.rows import Block
+from plumbfit.core.parallel.blas import pieces, serial_blas
+from plumbfit.core.parallel.threads import fold
+from plumbfit.core.rounded.precision import FROM_COLUMNS
+from plumbfit.core.rounded.ridge_systems import ColumnSystem, RidgeSystem, RowSystem
 from plumbfit.core.several_targets import SeveralTargets
-from plumbfit.core.threads import fold
 from plumbfit.errors import InputError
 
 _VALUES_AT_ONCE = 1 << 17

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from plumbfit.arrays import Floats
-from plumbfit.core.functions import UserFunction
-from plumbfit.core.objective import Objective
+from plumbfit.core.objectives.functions import UserFunction
+from plumbfit.core.objectives.objective import Objective
 from plumbfit.solvers.saddles import way_down
 
 _SUFFICIENT_DECREASE = 1e-4

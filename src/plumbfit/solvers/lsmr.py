@@ -8,10 +8,10 @@ import numpy as np
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import check_count, check_number
-from plumbfit.core.coordinates import Coordinates
-from plumbfit.core.objective import Objective
-from plumbfit.core.row_products import MOST_SPREAD_IN_FLOAT64
-from plumbfit.core.wide import on_rows
+from plumbfit.core.objectives.coordinates import Coordinates
+from plumbfit.core.objectives.objective import Objective
+from plumbfit.core.objectives.row_products import MOST_SPREAD_IN_FLOAT64
+from plumbfit.core.objectives.wide import on_rows
 from plumbfit.solvers import needs
 from plumbfit.solvers.solution import History, Solution, Step
 

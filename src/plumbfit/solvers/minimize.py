@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Function
 from plumbfit.checks import finite_vector
-from plumbfit.core.functions import UserFunction
+from plumbfit.core.objectives.functions import UserFunction
 from plumbfit.errors import InputError
 from plumbfit.solvers.choice import SolverOption, best_for, named, solution_of
 from plumbfit.solvers.solution import Solution

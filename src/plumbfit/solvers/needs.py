@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar, cast
 
-from plumbfit.core.capabilities import Capability
-from plumbfit.core.functions import UserFunction
-from plumbfit.core.objective import LeastSquares, Objective
-from plumbfit.core.wide import AnyLeastSquares, WideLeastSquares
+from plumbfit.core.objectives.capabilities import Capability
+from plumbfit.core.objectives.functions import UserFunction
+from plumbfit.core.objectives.objective import LeastSquares, Objective
+from plumbfit.core.objectives.wide import AnyLeastSquares, WideLeastSquares
 from plumbfit.errors import InputError
 
 Interface = TypeVar("Interface")

@@ -7,12 +7,12 @@ from functools import reduce
 import numpy as np
 
 from plumbfit.arrays import Floats
-from plumbfit.core.blas import serial_blas_for
-from plumbfit.core.coordinates import StandardForm
+from plumbfit.core.data.rows import Block
 from plumbfit.core.moments import Moments
-from plumbfit.core.objective import LeastSquares, Penalty
-from plumbfit.core.rows import Block
-from plumbfit.core.wide import AnyLeastSquares
+from plumbfit.core.objectives.coordinates import StandardForm
+from plumbfit.core.objectives.objective import LeastSquares, Penalty
+from plumbfit.core.objectives.wide import AnyLeastSquares
+from plumbfit.core.parallel.blas import serial_blas_for
 from plumbfit.errors import ConvergenceWarning, warn
 from plumbfit.solvers import needs
 from plumbfit.solvers.active_set import ActiveSet

@@ -11,9 +11,9 @@ import numpy as np
 
 from plumbfit.arrays import Floats
 from plumbfit.core.moments import TERM_LIMIT
-from plumbfit.core.objective import Objective
-from plumbfit.core.row_products import RowProducts
-from plumbfit.core.wide import WideLeastSquares
+from plumbfit.core.objectives.objective import Objective
+from plumbfit.core.objectives.row_products import RowProducts
+from plumbfit.core.objectives.wide import WideLeastSquares
 from plumbfit.errors import InputError
 from plumbfit.solvers import needs
 from plumbfit.solvers.solution import Solution

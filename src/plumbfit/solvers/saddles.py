@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from plumbfit.arrays import Flags, Floats
-from plumbfit.core.functions import UserFunction
-from plumbfit.core.objective import Objective
+from plumbfit.core.objectives.functions import UserFunction
+from plumbfit.core.objectives.objective import Objective
 from plumbfit.solvers import needs
 from plumbfit.solvers.solution import Solution
 

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import check_count, finite_array
-from plumbfit.core.coordinates import Coordinates
-from plumbfit.core.objective import Objective
+from plumbfit.core.objectives.coordinates import Coordinates
+from plumbfit.core.objectives.objective import Objective
 from plumbfit.errors import InputError
 from plumbfit.solvers import driver, needs
 from plumbfit.solvers.solution import Solution, Step

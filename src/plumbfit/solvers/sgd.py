@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats, Integers
 from plumbfit.checks import check_choice, check_count, check_number
-from plumbfit.core.objective import Objective
+from plumbfit.core.objectives.objective import Objective
 from plumbfit.kernels.ordering import shuffle
 from plumbfit.solvers import driver, needs
 from plumbfit.solvers.saddles import unless_saddle

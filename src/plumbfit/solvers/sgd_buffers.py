@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from plumbfit.arrays import Flags, Floats
-from plumbfit.core.coordinates import Coordinates
-from plumbfit.core.matrices import centrable, matrix_of, target_less
-from plumbfit.core.rows import Block, InMemory, RowSource, SparseColumns
+from plumbfit.core.data.matrices import centrable, matrix_of, target_less
+from plumbfit.core.data.rows import Block, InMemory, RowSource, SparseColumns
+from plumbfit.core.objectives.coordinates import Coordinates
 
 
 @dataclass(frozen=True)

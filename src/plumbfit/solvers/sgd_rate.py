@@ -2,7 +2,7 @@
 
 import math
 
-from plumbfit.core.objective import Objective
+from plumbfit.core.objectives.objective import Objective
 from plumbfit.solvers import needs
 from plumbfit.solvers.sgd_walkers import Walker
 from plumbfit.solvers.solution import Step

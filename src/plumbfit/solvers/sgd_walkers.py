@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from plumbfit.arrays import Floats, Integers
-from plumbfit.core.coordinates import Coordinates, correlations
-from plumbfit.core.functions import UserFunction
-from plumbfit.core.objective import Objective
-from plumbfit.core.wide import AnyLeastSquares, moments_in
+from plumbfit.core.objectives.coordinates import Coordinates, correlations
+from plumbfit.core.objectives.functions import UserFunction
+from plumbfit.core.objectives.objective import Objective
+from plumbfit.core.objectives.wide import AnyLeastSquares, moments_in
 from plumbfit.kernels import sgd
 from plumbfit.kernels.packing import aligned_zeros
 from plumbfit.solvers import needs

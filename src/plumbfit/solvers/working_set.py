@@ -5,16 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from plumbfit.arrays import Floats, Integers
-from plumbfit.core.blas import serial_blas
-from plumbfit.core.coordinates import Coordinates, StandardForm
-from plumbfit.core.matrices import block_of, far_columns
+from plumbfit.core.data.matrices import block_of, far_columns
+from plumbfit.core.data.rows import Block
 from plumbfit.core.moments import TERM_LIMIT, Moments
-from plumbfit.core.objective import LeastSquares, Penalty
-from plumbfit.core.precision import FROM_COLUMNS
-from plumbfit.core.ridge_systems import ColumnSystem, are_ordinary
-from plumbfit.core.rows import Block
-from plumbfit.core.sparse_system import SparseSystem
-from plumbfit.core.wide import WideLeastSquares
+from plumbfit.core.objectives.coordinates import Coordinates, StandardForm
+from plumbfit.core.objectives.objective import LeastSquares, Penalty
+from plumbfit.core.objectives.wide import WideLeastSquares
+from plumbfit.core.parallel.blas import serial_blas
+from plumbfit.core.rounded.precision import FROM_COLUMNS
+from plumbfit.core.rounded.ridge_systems import ColumnSystem, are_ordinary
+from plumbfit.core.rounded.sparse_system import SparseSystem
 from plumbfit.errors import InputError
 from plumbfit.solvers.active_set import ActiveSet
 

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Array, Flags, Floats, Integers, Picks
-from plumbfit.core.labels import Labels
-from plumbfit.core.times import Times
+from plumbfit.core.data.labels import Labels
+from plumbfit.core.data.times import Times
 from plumbfit.sources.columns.conversion import Column, high_part
 from plumbfit.sources.columns.kinds import Reading, Use
 from plumbfit.sources.parts import Header

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Array
-from plumbfit.core.labels import Labels, objects
+from plumbfit.core.data.labels import Labels, objects
 from plumbfit.errors import InputError
 from plumbfit.sources.columns.cells import Category, Cells, Periods, kind_of
 from plumbfit.sources.forks import require_working_polars

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from plumbfit.arrays import Floats
-from plumbfit.core import cluster
+from plumbfit.core.parallel import cluster
 from plumbfit.errors import InputError
 from plumbfit.sources.columns.cells import Cells
 from plumbfit.sources.columns.kinds import Kind

@@ -14,8 +14,8 @@ import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Floats
-from plumbfit.core.labels import Labels
-from plumbfit.core.times import Times
+from plumbfit.core.data.labels import Labels
+from plumbfit.core.data.times import Times
 from plumbfit.errors import InputError, warn
 from plumbfit.sources.batch import Batch
 from plumbfit.sources.columns.evidence import Survey

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 import polars as pl
 
 from plumbfit.checks import is_pandas
-from plumbfit.core import threads
-from plumbfit.core.progress import Progress
+from plumbfit.core.parallel import threads
+from plumbfit.core.parallel.progress import Progress
 from plumbfit.errors import InputError
 from plumbfit.sources.columns.cells import Cells
 from plumbfit.sources.lazy import LazyPart

@@ -8,8 +8,8 @@ import numpy as np
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import check_number
-from plumbfit.core.expressions import MOST_VARIABLES, quadratic_text, sum_text, symbols
-from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.objectives.expressions import MOST_VARIABLES, quadratic_text, sum_text, symbols
+from plumbfit.core.objectives.objective import LeastSquares, Penalty
 from plumbfit.inference.estimate import Estimate
 from plumbfit.output import printable
 from plumbfit.text.display import Text, aligned

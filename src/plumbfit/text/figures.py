@@ -8,7 +8,7 @@ import numpy as np
 
 from plumbfit.arrays import Array
 from plumbfit.errors import UnavailableError
-from plumbfit.inference import hypotheses
+from plumbfit.inference.conclusions import hypotheses
 from plumbfit.inference.estimate import Estimate
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import math
 import textwrap
 
-from plumbfit.inference import hypotheses
+from plumbfit.inference.conclusions import hypotheses
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.structure import Test
 from plumbfit.output import printable

@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import check_choice
-from plumbfit.core.objective import LeastSquares
+from plumbfit.core.objectives.objective import LeastSquares
 from plumbfit.errors import InputError
 from plumbfit.views import style
 from plumbfit.views.runs import Run, excess_of, has_minimum, runs_of

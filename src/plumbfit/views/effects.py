@@ -9,10 +9,10 @@ import numpy as np
 import plotly.graph_objects as go
 
 from plumbfit.arrays import Array, Floats
-from plumbfit.core.matrices import block_of
+from plumbfit.core.data.matrices import block_of
 from plumbfit.errors import InputError
-from plumbfit.inference.combinations import Combinations, Statistics, relations_of
-from plumbfit.inference.prediction import Interval
+from plumbfit.inference.conclusions.combinations import Combinations, Statistics, relations_of
+from plumbfit.inference.predicting.prediction import Interval
 from plumbfit.views import style
 from plumbfit.views.style import BLUE, Chart, label
 from plumbfit.views.variables import Variables

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from plumbfit.checks import check_number
 from plumbfit.errors import InputError
-from plumbfit.inference.combinations import Statistics
+from plumbfit.inference.conclusions.combinations import Statistics
 from plumbfit.model import Model
 from plumbfit.sources.names import listing, suggestion
 from plumbfit.views import style

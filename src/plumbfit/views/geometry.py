@@ -12,7 +12,7 @@ from plumbfit.arrays import Floats
 from plumbfit.calculus.classification import box_of, classify, on_points
 from plumbfit.calculus.hyperplane import Hyperplane
 from plumbfit.checks import check_number, finite_array, finite_vector
-from plumbfit.core.expressions import linear_text
+from plumbfit.core.objectives.expressions import linear_text
 from plumbfit.errors import InputError
 from plumbfit.views import style
 from plumbfit.views.style import BLUE, INK, VERMILION, Chart

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from numpy.typing import ArrayLike
 
 from plumbfit.checks import check_count
-from plumbfit.core.objective import Penalty
+from plumbfit.core.objectives.objective import Penalty
 from plumbfit.design.array_rows import MatrixLike
 from plumbfit.design.roles import Role, Roles
 from plumbfit.fitting.either import problem_of

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from plumbfit.arrays import Floats
-from plumbfit.core.objective import LeastSquares
+from plumbfit.core.objectives.objective import LeastSquares
 from plumbfit.solvers import SGD, GradientDescent, GridSearch, RandomSearch, Solution
 from plumbfit.solvers.sgd_walkers import walker_for
 from plumbfit.views import style

@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from plumbfit.arrays import Flags, Floats
-from plumbfit.core.expressions import linear_text
-from plumbfit.core.matrices import block_of
+from plumbfit.core.data.matrices import block_of
+from plumbfit.core.data.rows import Block, InMemory
 from plumbfit.core.moments import Moments
-from plumbfit.core.objective import LeastSquares, Penalty
-from plumbfit.core.rows import Block, InMemory
+from plumbfit.core.objectives.expressions import linear_text
+from plumbfit.core.objectives.objective import LeastSquares, Penalty
 from plumbfit.errors import InputError
 from plumbfit.output import printable
 from plumbfit.views import style

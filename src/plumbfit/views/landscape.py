@@ -9,9 +9,9 @@ import numpy as np
 import plotly.graph_objects as go
 
 from plumbfit.arrays import Floats
-from plumbfit.core.functions import UserFunction
-from plumbfit.core.objective import LeastSquares
-from plumbfit.core.quadratic import Quadratic
+from plumbfit.core.objectives.functions import UserFunction
+from plumbfit.core.objectives.objective import LeastSquares
+from plumbfit.core.objectives.quadratic import Quadratic
 from plumbfit.errors import InputError
 from plumbfit.views import style
 from plumbfit.views.runs import has_minimum, require_drawable

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from plumbfit.arrays import Floats, Function
 from plumbfit.calculus.classification import box_of
 from plumbfit.checks import finite_vector
-from plumbfit.core.functions import UserFunction
-from plumbfit.core.quadratic import Quadratic
+from plumbfit.core.objectives.functions import UserFunction
+from plumbfit.core.objectives.quadratic import Quadratic
 from plumbfit.errors import InputError
 from plumbfit.fitting.comparison import Comparison
 from plumbfit.model import Model, estimate_of

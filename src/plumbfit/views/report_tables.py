@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plumbfit.core.expressions import linear_text
+from plumbfit.core.objectives.expressions import linear_text
 from plumbfit.errors import InputError, UnavailableError
-from plumbfit.inference import hypotheses
+from plumbfit.inference.conclusions import hypotheses
+from plumbfit.inference.conclusions.restrictions import Restrictions
 from plumbfit.inference.estimate import Estimate
-from plumbfit.inference.restrictions import Restrictions
 from plumbfit.text import summary
 from plumbfit.views.terms import spreads_of
 from plumbfit.views.variables import Variables

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from plumbfit.arrays import Floats
-from plumbfit.core.objective import LeastSquares
-from plumbfit.core.quadratic import Quadratic
+from plumbfit.core.objectives.objective import LeastSquares
+from plumbfit.core.objectives.quadratic import Quadratic
 from plumbfit.errors import InputError
 from plumbfit.fitting.comparison import Comparison
 from plumbfit.model import Model, estimate_of

@@ -8,14 +8,14 @@ from typing import Any, Self
 import numpy as np
 
 from plumbfit.arrays import Flags, Floats, Integers
-from plumbfit.core.rows import Block
+from plumbfit.core.data.rows import Block
 from plumbfit.design.encoder import FormulaRows
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.inputs import Rows
 from plumbfit.design.roles import Purpose, Roles
 from plumbfit.errors import InputError
-from plumbfit.inference import prediction
 from plumbfit.inference.estimate import Estimate
+from plumbfit.inference.predicting import prediction
 from plumbfit.model import Model, estimate_of
 
 MOST_POINTS = 3000

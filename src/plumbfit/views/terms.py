@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats
 from plumbfit.checks import finite_vector, is_pandas
-from plumbfit.core.objective import LeastSquares
+from plumbfit.core.objectives.objective import LeastSquares
 from plumbfit.errors import InputError
 from plumbfit.sources.names import listing, suggestion
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 import numpy as np
 import plotly.graph_objects as go
 
-from plumbfit.core.objective import LeastSquares, Penalty
+from plumbfit.core.objectives.objective import LeastSquares, Penalty
 from plumbfit.design.formula_table import FormulaTable
 from plumbfit.design.roles import Role, Roles
 from plumbfit.errors import InputError

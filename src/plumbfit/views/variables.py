@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from plumbfit.arrays import Array, Floats, Integers
-from plumbfit.core.labels import Labels, objects
-from plumbfit.core.rows import Block
+from plumbfit.core.data.labels import Labels, objects
+from plumbfit.core.data.rows import Block
 from plumbfit.design.encoder import FormulaRows
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.inference.margins.averages import COUNT, MeanRows, Plain, Totals, cases_of, gathered

@@ -8,8 +8,8 @@ import numpy as np
 
 from plumbfit.arrays import Floats
 from plumbfit.design.formula_inputs import FormulaInputs
-from plumbfit.inference.combinations import Combinations, Statistics
-from plumbfit.inference.original_scale import undoing_of
+from plumbfit.inference.conclusions.combinations import Combinations, Statistics
+from plumbfit.inference.predicting.original_scale import undoing_of
 from plumbfit.views.effects import Effect, rounded
 from plumbfit.views.sample import Sample
 

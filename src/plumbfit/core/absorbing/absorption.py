@@ -12,10 +12,10 @@ from plumbfit.arrays import Array, Floats, Integers
 from plumbfit.core.absorbing.equations import Equations
 from plumbfit.core.absorbing.rows import UNCONNECTED_ABOVE
 from plumbfit.core.absorbing.sums import LevelSums, new_table
-from plumbfit.core.blas import serial_blas_for
+from plumbfit.core.data.rows import Block
 from plumbfit.core.moments import MOMENT_ERROR, Moments
-from plumbfit.core.rows import Block
-from plumbfit.core.threads import fold, for_each
+from plumbfit.core.parallel.blas import serial_blas_for
+from plumbfit.core.parallel.threads import fold, for_each
 from plumbfit.errors import InputError
 from plumbfit.kernels import absorbing
 from plumbfit.kernels import levels as kernels

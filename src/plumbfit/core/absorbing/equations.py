@@ -14,7 +14,7 @@ import numpy as np
 from plumbfit.arrays import Floats, Integers
 from plumbfit.core.absorbing.graph import Graph, GraphFactor
 from plumbfit.core.absorbing.sums import LevelSums
-from plumbfit.core.threads import fold, for_each
+from plumbfit.core.parallel.threads import fold, for_each
 from plumbfit.errors import InputError
 from plumbfit.kernels import absorbing
 from plumbfit.kernels.packing import aligned_zeros

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 
 from plumbfit.arrays import Floats, Integers
-from plumbfit.core.labels import inverse
-from plumbfit.core.threads import fold, for_each
+from plumbfit.core.data.labels import inverse
+from plumbfit.core.parallel.threads import fold, for_each
 from plumbfit.kernels import graphs
 from plumbfit.kernels.absorbing import Cells
 

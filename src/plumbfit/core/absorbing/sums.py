@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from plumbfit.arrays import Array, Floats, Integers
-from plumbfit.core.labels import Labels, count, inverse
+from plumbfit.core.data.labels import Labels, count, inverse
+from plumbfit.core.data.rows import Block
 from plumbfit.core.moments import Moments
-from plumbfit.core.rows import Block
-from plumbfit.core.threads import for_each
+from plumbfit.core.parallel.threads import for_each
 from plumbfit.errors import InputError
 from plumbfit.kernels import levels as kernels
 from plumbfit.kernels.packing import BLOCK, aligned_zeros, describe, new_panel, uniform

@@ -7,8 +7,8 @@ from functools import partial, reduce
 import numpy as np
 
 from plumbfit.arrays import Array
-from plumbfit.core.doubles import split_integers
-from plumbfit.core.labels import Labels
+from plumbfit.core.data.doubles import split_integers
+from plumbfit.core.data.labels import Labels
 from plumbfit.formula.symbolic import Symbolic
 from plumbfit.formula.transform import Call, Expr, ExprWriter, Scope, Transform, Unary
 from plumbfit.kernels.double_double import raise_to

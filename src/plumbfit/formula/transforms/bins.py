@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from plumbfit.arrays import Flags, Floats
-from plumbfit.core.labels import Labels, objects
+from plumbfit.core.data.labels import Labels, objects
 from plumbfit.errors import InputError
 from plumbfit.formula.symbolic import Symbolic
 from plumbfit.formula.transform import Call, Expr, ExprWriter, Scope, States, Transform, Unary

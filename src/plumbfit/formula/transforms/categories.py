@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plumbfit.arrays import Array
-from plumbfit.core.labels import Labels
+from plumbfit.core.data.labels import Labels
 from plumbfit.core.moments import TERM_LIMIT
 from plumbfit.errors import InputError
 from plumbfit.formula.transform import (

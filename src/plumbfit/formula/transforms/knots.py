@@ -7,8 +7,8 @@ from itertools import pairwise
 import numpy as np
 
 from plumbfit.arrays import Floats
-from plumbfit.core.exposure import FEW
-from plumbfit.core.ranks import Histogram, within
+from plumbfit.core.data.ranks import Histogram, within
+from plumbfit.core.disclosure.exposure import FEW
 from plumbfit.errors import InputError
 from plumbfit.formula.transform import Call, Learner, Scope, State, States, Transform, Unary
 from plumbfit.formula.transforms.logic import Date

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NoReturn
 
 from plumbfit.arrays import Array, Flags
-from plumbfit.core.labels import Labels
+from plumbfit.core.data.labels import Labels
 from plumbfit.errors import InputError
 from plumbfit.formula.transform import Call, ExprWriter, Reach, Scope, Transform, Unary
 from plumbfit.formula.transforms.arithmetic import Operation, Variable

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Array
-from plumbfit.core.labels import Labels
+from plumbfit.core.data.labels import Labels
 from plumbfit.errors import InputError
 from plumbfit.formula.symbolic import Symbolic, Values, floor, remainder
 from plumbfit.formula.transform import Call, Expr, ExprWriter, Scope, Transform, Unary

@@ -18,7 +18,7 @@ from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.errors import InputError
 from plumbfit.inference.margins.cases import Cases, Family, Members, cells_of
 from plumbfit.inference.margins.slopes import slopes_of, variables_in
-from plumbfit.inference.original_scale import Original
+from plumbfit.inference.predicting.original_scale import Original
 from plumbfit.sources.batch import Batch
 from plumbfit.sources.columns.conversion import high_part
 

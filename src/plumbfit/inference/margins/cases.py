@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from plumbfit.arrays import Array, Floats, Integers
-from plumbfit.core.doubles import split_integers
-from plumbfit.core.labels import Labels
+from plumbfit.core.data.doubles import split_integers
+from plumbfit.core.data.labels import Labels
 from plumbfit.design.design import Design, Levels
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.errors import InputError

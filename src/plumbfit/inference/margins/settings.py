@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Array, Integers
-from plumbfit.core.labels import Labels, objects
+from plumbfit.core.data.labels import Labels, objects
 from plumbfit.design.encoder import Encoder, FormulaRows
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.readings import contents_of

@@ -12,7 +12,12 @@ from plumbfit.core.factor import Line
 from plumbfit.design.encoder import FormulaRows
 from plumbfit.design.roles import Purpose, Role, Roles
 from plumbfit.errors import InputError, UnavailableError
-from plumbfit.inference.combinations import Combinations, Statistics, relations_of, report_gaps
+from plumbfit.inference.conclusions.combinations import (
+    Combinations,
+    Statistics,
+    relations_of,
+    report_gaps,
+)
 from plumbfit.inference.covariance import Covariance
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.margins.arrays import as_formula
@@ -29,7 +34,7 @@ from plumbfit.inference.margins.cases import families_of
 from plumbfit.inference.margins.multiplicity import Adjustment, adjusted
 from plumbfit.inference.margins.settings import Axis, Settable, position_of
 from plumbfit.inference.margins.slopes import variables_in
-from plumbfit.inference.original_scale import Original
+from plumbfit.inference.predicting.original_scale import Original
 
 Columns: TypeAlias = dict[str, Sequence[object] | Array]
 

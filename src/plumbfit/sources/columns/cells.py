@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Array, Integers
-from plumbfit.core.labels import Labels, count
+from plumbfit.core.data.labels import Labels, count
 from plumbfit.sources.columns.kinds import Kind
 from plumbfit.sources.columns.texts import coded_text
 

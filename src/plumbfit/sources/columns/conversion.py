@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Array, Flags
-from plumbfit.core.doubles import split_integers
-from plumbfit.core.labels import Labels, objects
-from plumbfit.core.times import Times
+from plumbfit.core.data.doubles import split_integers
+from plumbfit.core.data.labels import Labels, objects
+from plumbfit.core.data.times import Times
 from plumbfit.kernels.packing import readable
 from plumbfit.sources.columns import dates, numbers, periods
 from plumbfit.sources.columns.cells import Category, Cells, missing_words, present

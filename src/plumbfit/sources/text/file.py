@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Flags, Integers
-from plumbfit.core.threads import ahead
+from plumbfit.core.parallel.threads import ahead
 from plumbfit.errors import InputError
 from plumbfit.sources.columns.cells import Cells
 from plumbfit.sources.columns.kinds import Origin

@@ -1,0 +1,1 @@
+"""Rows and columns of numbers, as the user holds them."""

@@ -1,0 +1,1 @@
+"""What moments give away of their rows."""

@@ -1,0 +1,1 @@
+"""Work on threads and on Dask, merged in a fixed order."""

@@ -1,0 +1,1 @@
+"""Precision on demand: fits from rounded products, where those are provably enough."""

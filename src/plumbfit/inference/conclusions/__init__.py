@@ -1,0 +1,1 @@
+"""Tests of a fit, and functions of its coefficients."""

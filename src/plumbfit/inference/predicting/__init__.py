@@ -1,0 +1,1 @@
+"""Predictions, and what their intervals need to know of the noise."""

@@ -1,0 +1,1 @@
+"""Robust covariances, from the rows' scores."""

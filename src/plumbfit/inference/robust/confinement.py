@@ -1,0 +1,92 @@
+"""Combinations of the columns that are zero outside one cluster.
+
+The fit leaves that cluster's residuals no part along such a combination, so they show nothing of
+its noise. The terms that it involves are those that lose their estimate without that cluster.
+"""
+
+import operator
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from plumbfit.arrays import Flags, Floats
+from plumbfit.core.data.labels import Labels
+from plumbfit.core.data.rows import Block, RowSource
+from plumbfit.core.whitening import Whitening
+from plumbfit.inference.estimate import Estimate
+from plumbfit.inference.robust.scores import NO_ROOM
+
+_SILENT_BELOW = 1e-7  # of the scores' total variance; too large only costs a pass
+
+Way: TypeAlias = Callable[[Block], Labels | None]
+"""Gives each row's cluster."""
+
+
+@dataclass(frozen=True)
+class Clusters:
+    way: Way
+    keys: Labels  # one entry a cluster
+    scores: Floats  # each cluster's sum, whitened
+
+
+def confined(
+    clusters: Clusters,
+    estimate: Estimate,
+    rows: RowSource,
+    known: Floats | None = None,
+    among: Flags | None = None,
+) -> Floats:
+    """The share of each feature's variance that is confined to one cluster, or one `among` some.
+
+    `known` has orthonormal rows: whitened combinations that are already known to be confined.
+    """
+    found = np.empty((0, estimate.rank)) if known is None else known
+    # No cluster has a score along such a combination, so most fits have none to look for.
+    meat = clusters.scores.T @ clusters.scores
+    size = max(meat.trace(), estimate.mean_square)
+    if len(suspects := _silent(meat / (size or 1.0) + found.T @ found)):
+        # Give each cluster its own mark. Those of a confined combination's rows do not vary.
+        marks = np.random.default_rng(0).uniform(1, 2, len(clusters.keys))
+        marks = marks if among is None else marks * among
+        whitening = estimate.projection.whitening.mixed(suspects)
+        task = partial(_marked_products, whitening, clusters.way, clusters.keys, marks)
+        powers = rows.fold(task, operator.add)
+        vectors = np.linalg.eigh(powers[1])[1]
+        totals, sums, squares = ((powers @ vectors) * vectors).sum(axis=1)
+        means = sums / totals
+        variances = squares / totals - means**2
+        found = np.vstack([found, vectors.T[(variances < NO_ROOM) & (means > 0.5)] @ suspects])
+    return np.asarray(np.square(found @ estimate.projection.partialled.T).sum(axis=0))
+
+
+def _silent(meat: Floats) -> Floats:
+    """Rows that span the directions with no variance. A factor quickly shows there are none."""
+    with suppress(np.linalg.LinAlgError):
+        np.linalg.cholesky(meat - _SILENT_BELOW * np.eye(len(meat)))
+        return meat[:0]
+    values, vectors = np.linalg.eigh(meat)
+    return np.asarray(vectors.T[values < _SILENT_BELOW])
+
+
+def _marked_products(
+    whitening: Whitening, way: Way, keys: Labels, marks: Floats, block: Block
+) -> Floats:
+    """Σ w·mᵏ·z zᵀ over rows z whose cluster has the mark m, for k = 0, 1 and 2."""
+    block, total = block.counted(), np.zeros((3, whitening.rank, whitening.rank))
+    ids = way(block)
+    assert ids is not None
+    joined = Labels.joined([keys, ids])
+    by_level = np.zeros(len(joined.levels))
+    by_level[joined.codes[: len(keys)]] = marks
+    roots, done = np.sqrt(by_level)[joined.codes[len(keys) :]], 0
+    for part in whitening.slices(block):
+        columns = whitening.columns(part) * np.sqrt(whitening.weights(part))
+        for products in total:
+            products += columns @ columns.T
+            columns *= roots[done : done + part.rows]
+        done += part.rows
+    return total
