@@ -11,7 +11,7 @@ import polars as pl
 
 import plumbfit
 from benchmarks.engine import process
-from benchmarks.harness import Limit, Race, close, group, take_turn
+from benchmarks.harness import ROUNDS, Limit, Race, close, group, take_turn
 
 ROWS = int(os.environ.get("PANEL_ROWS", "1000000"))  # fewer, to try the benchmarks out
 GRAPHS = "random", "chain", "mobility"
@@ -111,7 +111,8 @@ def panel_growth():
         tables = panel(graph, ROWS), panel(graph, 10 * ROWS)
         for effects in EFFECTS[graph != "random" :]:
             ours(formula := formula_of(effects), tables[0])  # may compile
-            few, many = (take_turn(partial(ours, formula, data), 1.5)[1] for data in tables)
+            calls = (partial(ours, formula, data) for data in tables)
+            few, many = (min(take_turn(call)[1] for _ in range(ROUNDS)) for call in calls)
             yield Limit(f"{graph}, {effects}: ten times the rows", many / few, "x the time", 13)
 
 
