@@ -7,11 +7,14 @@ import pickle
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import config
 from numba.core.caching import FunctionCache, NullCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.serialize import dumps
 from numba.extending import register_jitable
 
@@ -33,12 +36,37 @@ def kernel(function: Function) -> Function:
 
 def routine(function: Function) -> Function:
     """Compile a function that only kernels call."""
-    return cast(Function, register_jitable(**_OPTIONS)(function))
+    return cast(Function, register_jitable(pipeline_class=_Linking, **_OPTIONS)(function))
 
 
 def inlined(function: Function) -> Function:
     """Compile a small function into its callers, so that vectors stay in registers."""
-    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+    register = register_jitable(forceinline=True, pipeline_class=_Linking, **_OPTIONS)
+    return cast(Function, register(function))
+
+
+class _Linking(Compiler):
+    """Compiles a routine only as far as is needed to link it into a kernel.
+
+    Numba would optimise it and make machine code of it, and then do both again in each caller.
+    """
+
+    def compile_extra(self, func: Any) -> Any:
+        self.state.library = _Unoptimised(self.state.targetctx.codegen(), func.__qualname__)
+        return super().compile_extra(func)
+
+
+class _Unoptimised(JITCodeLibrary):
+    codegen = SimpleNamespace(set_env=lambda _name, _env: None)  # no machine code holds one
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return 0
 
 
 class _DiskCache(FunctionCache):

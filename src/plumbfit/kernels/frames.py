@@ -40,7 +40,8 @@ def fit_range(frame: Floats, column: int, low: float, high: float, keep_shift: b
         return
     nearest, farthest = (low, high) if low > 0.0 else (-high, -low)
     frame[SCALE, column] = scale_for(larger(-low, high))
-    if nearest <= 0.0 or farthest > 2.0 * nearest or column in (0, frame.shape[1] - 1):
+    is_data = 0 < column < frame.shape[1] - 1  # not the ones, nor the weights
+    if nearest <= 0.0 or farthest > 2.0 * nearest or not is_data:
         frame[SHIFT, column] = 0.0
     elif low == high:
         frame[SHIFT, column] = low

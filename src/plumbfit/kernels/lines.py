@@ -15,7 +15,7 @@ from plumbfit.kernels.memory import at
 from plumbfit.kernels.simd import Signed
 
 WORD = 64
-_LINE_FEED, _RETURN = 10, 13
+_LINE_FEED, _RETURN, _A, _Z = b"\n\raz"
 _LOWER_CASE = 32  # the bit that makes an ASCII letter so
 _LETTER, _ALL = 64, 255  # the bit that every ASCII letter has, and no digit
 
@@ -129,4 +129,4 @@ def _is_word(text: Array, place: int, words: Array, k: int, length: int) -> bool
     for i in range(length):
         if text[place + i] | _LOWER_CASE != words[k, i]:
             return False
-    return not ord("a") <= text[place + length] | _LOWER_CASE <= ord("z")
+    return not _A <= text[place + length] | _LOWER_CASE <= _Z
