@@ -102,7 +102,8 @@ def test_dependence_is_still_found(rng, rows, columns, kind):
 @pytest.mark.parametrize(
     ("rows", "columns", "mixing", "grade"),
     [
-        (13_000, 159, 0, "exact"),
+        (22_000, 95, 0, "exact"),
+        (22_000, 96, 0, "refined"),
         (12_499, 160, 0, "exact"),
         (12_500, 160, 0, "refined"),
         (4016, 500, 0, "exact"),

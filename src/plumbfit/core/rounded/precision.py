@@ -21,7 +21,7 @@ from plumbfit.core.moments import Moments
 from plumbfit.core.parallel.blas import serial_blas
 
 FROM_COLUMNS = 160
-"""With fewer, exact sums cost no more than rounded ones and a second pass."""
+"""With fewer, exact sums cost no more than rounded ones and an estimator's further passes."""
 
 _ROUNDINGS = 32  # the error of a rounded sum, in roundings; this many if its terms repeat
 _SAFE_SQUARES = {4: 1e15, 8: 1e100}  # by item size; nothing within these overflows or underflows
@@ -94,9 +94,11 @@ def _norm(times: Callable[[Array], Array], vector: Array) -> float:
     return float(np.linalg.norm(vector))
 
 
-def is_worth_rounding(block: Block, width: int, intercept: bool, l2: float = 0.0) -> bool:
+def is_worth_rounding(
+    block: Block, width: int, intercept: bool, l2: float = 0.0, fewest: int = FROM_COLUMNS
+) -> bool:
     """Whether to try rounded products. Of many rows a few go first, so a failure costs little."""
-    if width < FROM_COLUMNS or block.sparse or block.places is not None:
+    if width < fewest or block.sparse or block.places is not None:
         return False
     step = block.rows // (_PILOT_ROWS * width) | 1
     if step < _PILOT_SHARE:

@@ -19,9 +19,12 @@ from plumbfit.core.parallel.blas import serial_blas
 from plumbfit.core.parallel.threads import fold
 from plumbfit.core.rounded.precision import factor_of, is_worth_rounding
 from plumbfit.kernels import forms, residuals
+from plumbfit.kernels.frames import HIGH, LOW, SHIFT
 from plumbfit.kernels.packing import BLOCK, new_panel
 from plumbfit.kernels.simd import LANES
+from plumbfit.kernels.tiles import padded
 
+_LEAST_COLUMNS = 96  # with fewer, exact sums cost no more than float64 ones and a second pass
 _LEAST_ROWS = 8  # for each column; with fewer, the factorisation is most of the cost
 _LEAST_VALUES = 2_000_000
 _MOST_CONDITION = 2e4  # standard errors get no refinement, and must keep 11 digits
@@ -31,7 +34,7 @@ def quickest_moments(block: Block, intercept: bool, l2: float) -> Moments:
     """Moments that give every promised digit of this problem's solution. `block` has one target."""
     width = block.size - 2
     is_large = block.rows > _LEAST_ROWS * block.size and block.rows * width >= _LEAST_VALUES
-    if not is_large or not is_worth_rounding(block, width, intercept):
+    if not is_large or not is_worth_rounding(block, width, intercept, fewest=_LEAST_COLUMNS):
         return Moments.of(block)
     rough = Moments.of(block, rough=True)
     if block.has_wide_type and np.abs(rough.ranges).max() >= EXACT_INTEGERS:
@@ -63,28 +66,41 @@ def _residual_combination(moments: Moments, intercept: bool, l2: float) -> Float
 def true_products(block: Block, frame: Floats, combination: Floats) -> Floats:
     """Σ w·z·r for each framed column z, and then Σ w·r², where r is this combination of them."""
     reader, size = Pass(block), block.size
+    reaches = np.abs(frame[LOW : HIGH + 1, 1:-2] - frame[SHIFT, 1:-2]).max(axis=0)
+    in_place = _lies_in_rows(block) and np.isfinite(reaches).all()
+
+    def packed(start: int, stop: int) -> Floats:
+        lanes, errors = np.zeros((2, size + 1, LANES)), np.empty((2, 2, BLOCK))
+        work = errors, new_panel(size + 1), np.empty(size - 1 + reader.weighted, np.int64)
+        residuals.correlate(
+            reader.sources, reader.weighted, start, stop, frame, combination, lanes, *work
+        )
+        return np.hstack(lanes)
+
+    def unpacked(start: int, stop: int) -> Floats:
+        columns, lanes = np.zeros((3, padded(size))), np.zeros((2, size + 1, LANES))
+        columns[:, : size - 2] = frame[SHIFT, 1:-2], combination[1:-1], reaches
+        sums, ends = np.zeros((2, 1, padded(size))), (combination[0], frame[SHIFT, -2])
+        work = np.empty((2, 1, LANES))
+        residuals.correlate_rows(reader.sources, start, stop, columns, *ends, lanes, sums, work)
+        lanes[:, 1:-2, 0] = sums[:, 0, : size - 2]
+        return np.hstack(lanes)
 
     def of_span(span: tuple[int, int]) -> list[Floats]:
-        lanes = np.zeros((2, size + 1, LANES))
-        work = (
-            np.empty((2, 2, BLOCK)),
-            new_panel(size + 1),
-            np.empty(size - 1 + reader.weighted, np.int64),
-        )
-        residuals.correlate(
-            reader.sources,
-            reader.weighted,
-            span[0],
-            span[1],
-            frame,
-            combination,
-            lanes,
-            *work,
-        )
-        return list(lanes)
+        start, stop = span
+        edge = stop - (stop - start) % LANES if in_place else start
+        parts = (unpacked, start, edge), (packed, edge, stop)
+        return [read(first, last) for read, first, last in parts if first < last]
 
     parts: list[Floats] = fold(of_span, block.spans(size, overhead=1e4 * size), operator.add)
     return np.array(list(map(math.fsum, np.hstack(parts).tolist())))
+
+
+def _lies_in_rows(block: Block) -> bool:
+    """Whether it is one matrix of contiguous rows and a target, all float64 and unweighted."""
+    X, *targets = block.dense
+    is_plain = block.weights is None and [y.dtype for y in targets] == [np.float64]
+    return is_plain and X.dtype == np.float64 and X.strides[-1] == X.itemsize
 
 
 def _refined(moments: Moments, block: Block, combination: Floats) -> Moments:
