@@ -1,7 +1,6 @@
 """The factorisation of the moments: solution, rank, dependencies and accuracy."""
 
 import math
-import operator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +10,7 @@ from plumbfit.arrays import Flags, Floats, Integers
 from plumbfit.core.data.doubles import two_sum
 from plumbfit.core.data.rows import Block
 from plumbfit.core.moments import MOMENT_ERROR, Grade, Moments
-from plumbfit.core.parallel.threads import fold
+from plumbfit.core.parallel.threads import for_each
 from plumbfit.errors import InputError
 from plumbfit.kernels.factor import (
     DEPENDENT_BELOW,
@@ -192,13 +191,15 @@ class Factorisation:
         return fits[:, :-1]
 
     def _regress(self, columns: Integers) -> Floats:
-        count, features = len(columns), self.features
-        if count > _COLUMNS_A_TASK:
-            runs = np.split(columns, range(_COLUMNS_A_TASK, count, _COLUMNS_A_TASK))
-            return np.concatenate(fold(lambda run: [self._regress(run)], runs, operator.add))
-        fits, work = np.empty((count, features + 1)), np.empty((2, min(count, BAND), features))
+        fits = np.empty((len(columns), self.features + 1))
         columns = columns if self._places is None else self._places[columns]
-        regress(self._factor, self._shortcuts, self._taken.frame, columns, fits, work)
+
+        def fill(start: int) -> None:
+            run, frame = slice(start, start + _COLUMNS_A_TASK), self._taken.frame
+            work = np.empty((2, min(len(columns), BAND), self.features))
+            regress(self._factor, self._shortcuts, frame, columns[run], fits[run], work)
+
+        for_each(fill, list(range(0, len(columns), _COLUMNS_A_TASK)))
         return self._in_place(fits)
 
     def line(self, target: int = -1) -> Line:

@@ -53,9 +53,7 @@ class Moments:
     grade: Grade = Grade.EXACT
     float32: frozenset[int] = frozenset()  # the columns of which any rows came as float32
     penalised: bool = False  # whether a ridge is added, which settles what rounding leaves open
-    gross: Floats | None = (
-        None  # `norms` and `lengths`, where the columns are what is left of others
-    )
+    gross: Floats | None = None  # `norms` and `lengths`, if the columns are remainders of others
 
     @classmethod
     def empty(cls, size: int) -> Self:
@@ -134,17 +132,17 @@ class Moments:
 
     @property
     def tolerances(self) -> Floats:
-        if self.gross is not None and not self.penalised:
-            own = self.own_lengths
-            growth = np.divide(self.gross[1], own, out=np.ones(self.size), where=own > 0)
-            return np.asarray(self.own_tolerances * growth)
-        if not self.penalised:
-            return tolerances_of(self.size, self.float32)
-        # Only the sums' own rounding counts, which is of the shifted columns.
-        squares, shift = self.sums[0].diagonal(), self.shift * self.scale
-        unshifted = squares + shift * (2 * self.sums[0, :, 0] + shift * squares[0])
-        shares = np.divide(squares, unshifted, out=np.ones(self.size), where=unshifted > squares)
-        return np.asarray(DEPENDENT_BELOW * np.sqrt(shares))
+        """For each column, the fraction of its length that the rank rule puts down to rounding."""
+        if self.penalised:  # only the sums' own rounding counts, which is of the shifted columns
+            shifted = np.sqrt(self.sums[0].diagonal())
+            return DEPENDENT_BELOW * np.minimum(self._beside_own_lengths(shifted), 1.0)
+        if self.gross is None:
+            return self.own_tolerances
+        return self.own_tolerances * self._beside_own_lengths(self.gross[1])
+
+    def _beside_own_lengths(self, lengths: Floats) -> Floats:
+        own = self.own_lengths
+        return np.asarray(np.divide(lengths, own, out=np.ones(self.size), where=own > 0))
 
     def copy(self) -> Self:
         return replace(self, sums=self.sums.copy(), frame=self.frame.copy())
@@ -232,28 +230,13 @@ class Pass:
     def work(self, moments: Moments) -> tuple[Floats, Floats, Floats, Integers]:
         lines = self.lines
         panel = new_panel(3 * padded(lines + 1) if self.weighted else padded(lines))
-        return (
-            moments.frame.copy(),
-            panel,
-            new_tiles(lines),
-            np.empty(lines - 1 + self.weighted, np.int64),
-        )
+        pieces = np.empty(lines - 1 + self.weighted, np.int64)
+        return moments.frame.copy(), panel, new_tiles(lines), pieces
 
     def of_span(self, span: tuple[int, int]) -> Moments:
-        moments, tally, (start, stop) = self.empty(), np.zeros(2), span
-        sums, frame, work = moments.sums, moments.frame, self.work(moments)
-        if not accumulate(
-            self.sources,
-            self.entries,
-            self.weighted,
-            self.rough,
-            start,
-            stop,
-            sums,
-            frame,
-            tally,
-            *work,
-        ):
+        moments, tally = self.empty(), np.zeros(2)
+        rows = self.sources, self.entries, self.weighted, self.rough, *span
+        if not accumulate(*rows, moments.sums, moments.frame, tally, *self.work(moments)):
             raise BadValueError
         moments.n, moments.log_weights = int(tally.item(0)), tally.item(1)
         return moments
@@ -261,12 +244,8 @@ class Pass:
 
 @lru_cache(16)
 def tolerances_of(size: int, float32: frozenset[int]) -> Floats:
-    """For each column, the fraction of its length that the rank rule puts down to rounding.
-
-    The array is shared, so it must not be written to.
-    """
-    tolerances = np.empty(size)
-    tolerances.fill(DEPENDENT_BELOW)
+    """`Moments.tolerances` of plain sums. The array is shared, so it must not be written to."""
+    tolerances = np.full(size, DEPENDENT_BELOW)
     if float32:
         tolerances[list(float32)] = FLOAT32_DEPENDENT_BELOW
     return tolerances

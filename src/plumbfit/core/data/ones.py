@@ -41,9 +41,8 @@ def without_column(block: Block, column: int) -> Block:
     dense = []
     for (first, part), array in zip(block.dense_parts(), block.dense, strict=True):
         if 0 <= (j := column + 1 - first) < part.shape[1]:
-            dense += [side for side in (part[:, :j], part[:, j + 1 :]) if side.shape[1]] or [
-                part[:, :0]
-            ]
+            left, right = part[:, :j], part[:, j + 1 :]
+            dense += [side for side in (left, right) if side.shape[1]] or [left]
         else:
             dense.append(array)
     return replace(block, size=block.size - 1, dense=tuple(dense))

@@ -59,9 +59,7 @@ def fold(
         return reduce(merge, map(task, items))
     job = _Fold(task, items, merge, 2 * threads)
     helpers = []
-    with contextlib.suppress(
-        RuntimeError
-    ):  # once the main thread has ended, the caller works alone
+    with contextlib.suppress(RuntimeError):  # after the main thread's end, the caller works alone
         for _ in range(threads - 1):
             helpers.append(_pool.submit(job.work))
     try:
