@@ -75,7 +75,7 @@ def true_products(block: Block, frame: Floats, combination: Floats) -> Floats:
         residuals.correlate(
             reader.sources, reader.weighted, start, stop, frame, combination, lanes, *work
         )
-        return np.hstack(lanes)
+        return lanes
 
     def unpacked(start: int, stop: int) -> Floats:
         columns, lanes = np.zeros((3, padded(size))), np.zeros((2, size + 1, LANES))
@@ -84,7 +84,7 @@ def true_products(block: Block, frame: Floats, combination: Floats) -> Floats:
         work = np.empty((2, 1, LANES))
         residuals.correlate_rows(reader.sources, start, stop, columns, *ends, lanes, sums, work)
         lanes[:, 1:-2, 0] = sums[:, 0, : size - 2]
-        return np.hstack(lanes)
+        return lanes
 
     def of_span(span: tuple[int, int]) -> list[Floats]:
         start, stop = span
@@ -93,7 +93,8 @@ def true_products(block: Block, frame: Floats, combination: Floats) -> Floats:
         return [read(first, last) for read, first, last in parts if first < last]
 
     parts: list[Floats] = fold(of_span, block.spans(size, overhead=1e4 * size), operator.add)
-    return np.array(list(map(math.fsum, np.hstack(parts).tolist())))
+    terms = np.hstack([half for lanes in parts for half in lanes])
+    return np.array(list(map(math.fsum, terms.tolist())))
 
 
 def _lies_in_rows(block: Block) -> bool:
