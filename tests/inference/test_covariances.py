@@ -340,3 +340,36 @@ def test_with_cov_asks_again_for_times_that_came_as_values(rng):
         model.with_cov(NeweyWest(3), x, y)
     assert_allclose(model.with_cov(NeweyWest(3), x, y, order=times).se, model.se)
     assert_allclose(model.with_cov("HC0", x, y).se, fit_arrays(x, y, cov="HC0").se)
+
+
+def with_noisy_arm(panel, arm, times, /, **options):
+    noise = np.where(panel.kind == arm, np.random.default_rng(5).normal(size=len(panel)), 0.0)
+    with quietly(f"{WITHHELD}|depend on|not positive"):
+        return fit("y ~ kind + kind:x", panel.assign(y=panel.y + times * noise), **options)
+
+
+OF_QUIET_ARMS = {"a": ["kind[T.b] - kind[T.c]", "kind[b]:x"], "b": ["kind[T.c]", "kind[a]:x"]}
+
+
+@pytest.mark.parametrize("arm", OF_QUIET_ARMS)
+@pytest.mark.parametrize("case", [*CASES, "HC0", "HC3", "few clusters"])
+def test_a_noisy_arm_costs_the_others_no_digits(panel, case, arm, tmp_path):
+    """With an intercept and a slope of its own, an arm is fitted as if it were alone."""
+    few = Cluster(panel.index.to_numpy() % 5)
+    cov, roles, _ = CASES.get(case) or (few if case == "few clusters" else case, {}, None)
+    # A repair mixes the arms, but less and less differently as one grows.
+    calm, rtol = (1e6, 1e-4) if case in ("two ways", "three ways") else (0, 1e-6)
+    expected = with_noisy_arm(panel, arm, calm, cov=cov, **roles).estimate(OF_QUIET_ARMS[arm])
+    for times in 1e6, 1e9:
+        fitted = with_noisy_arm(panel, arm, times, cov=cov, **roles)
+        fitted.save(tmp_path / "m.json", moments=True)
+        for model in fitted, load(tmp_path / "m.json"):
+            assert_allclose(model.estimate(OF_QUIET_ARMS[arm])["se"], expected["se"], rtol=rtol)
+
+
+@pytest.mark.parametrize("cov", ["HC0", Cluster("firm", "year")], ids=str)
+def test_a_noisy_arm_costs_no_digits_beside_a_term_without_an_error(panel, cov):
+    panel.loc[0, "kind"] = "lone"
+    calm, wild = (with_noisy_arm(panel, "b", times, cov=cov) for times in (1e5, 1e10))
+    asked = OF_QUIET_ARMS["b"]
+    assert_allclose(wild.estimate(asked)["se"], calm.estimate(asked)["se"], rtol=1e-4)

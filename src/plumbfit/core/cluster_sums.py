@@ -5,14 +5,17 @@ only as much as its entries.
 """
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from plumbfit.arrays import Floats, Integers
 from plumbfit.core.data.rows import Block
+from plumbfit.core.parallel.threads import for_each
 from plumbfit.core.whitening import Whitening
 from plumbfit.kernels import cluster_sums
+from plumbfit.kernels.cluster_sums import SPARE_ROWS, STRIP
 from plumbfit.kernels.packing import BLOCK, aligned_zeros, describe, new_panel
 from plumbfit.kernels.simd import LANES
 from plumbfit.kernels.sparse import Entries
@@ -32,16 +35,36 @@ class StoredRows(NamedTuple):
         if self.entries is not None:
             cluster_sums.add_sparse_products(table[lines:], self.dense, self.entries, factors)
 
-    def times(self, matrix: Floats) -> Floats:
-        """For a matrix that is `padded`."""
-        product = np.empty((self.dense.shape[1], matrix.shape[1]))
-        cluster_sums.multiply(self.dense, self.entries, matrix, product)
-        return product
 
+class ClusterSquares:
+    """Each cluster's weighted sums of squares of some combinations of the stored columns.
 
-def padded(matrix: Floats) -> Floats:
-    extra = -matrix.shape[1] % cluster_sums.WIDTH_STEP
-    return np.ascontiguousarray(np.hstack([matrix, np.zeros((len(matrix), extra))]))
+    They are kept in strips of a few combinations, which stay in the cache and share out among
+    threads. BLAS would have to write every row's combinations out first.
+    """
+
+    def __init__(self, matrix: Floats, clusters: list[int]) -> None:
+        """The matrix is stored columns × combinations. `clusters` counts those of each way."""
+        self._width, self._starts = matrix.shape[1], np.cumsum([0, *clusters])
+        self._strips: list[tuple[Floats, Floats]] = []
+        for first in range(0, self._width, STRIP):
+            width, strip = min(STRIP, self._width - first), aligned_zeros(len(matrix), STRIP)
+            strip[:, :width] = matrix[:, first : first + width]
+            table = aligned_zeros(sum(clusters) + SPARE_ROWS, width + -width % LANES)
+            self._strips.append((strip, table))
+
+    def add(self, codes: list[Integers], rows: StoredRows, weights: Floats) -> None:
+        places = np.array(codes) + self._starts[:-1, None]
+
+        def add_strip(strip: tuple[Floats, Floats]) -> None:
+            matrix, table = strip
+            cluster_sums.add_squares(table, places, *rows, matrix, weights)
+
+        for_each(add_strip, self._strips)
+
+    def by_way(self) -> list[Floats]:
+        whole = np.hstack([table for _, table in self._strips])
+        return [whole[start:stop, : self._width] for start, stop in pairwise(self._starts)]
 
 
 def whitened_sums(

@@ -1,8 +1,10 @@
 """A line beside the moments that it was fitted to, and all that follows from the two."""
 
+import copy
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -235,6 +237,16 @@ class Projection:
         root = self.factorisation.inverse_root.T
         lengths = np.linalg.norm(root, axis=1, keepdims=True)
         return np.asarray(root / np.where(lengths > 0, lengths, 1.0))
+
+    def span(self, features: Flags) -> Floats:
+        """Orthonormal columns that span these features' `partialled` vectors."""
+        return np.asarray(np.linalg.qr(self.partialled[features].T)[0], float)
+
+    def turned(self, axes: Floats) -> Self:
+        """With `whitening` and `partialled` along other orthonormal axes, one a row."""
+        turned = copy.copy(self)
+        turned.whitening, turned.partialled = self.whitening.mixed(axes), self.partialled @ axes.T
+        return turned
 
     @property
     def whitened_coef(self) -> Floats:

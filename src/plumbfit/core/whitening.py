@@ -13,6 +13,11 @@ from plumbfit.core.factor import Line
 _VALUES_AT_ONCE = 1 << 17
 
 
+def slice_length(width: int) -> int:
+    """Few enough to stay in the cache, but enough to pay for handling a square of that width."""
+    return max(_VALUES_AT_ONCE // (width + 1), 4 * width)
+
+
 @dataclass(frozen=True)
 class Whitening:
     """A row's score is its weight times its residual times its whitened columns.
@@ -35,12 +40,8 @@ class Whitening:
         """With these combinations of the whitened columns in their place."""
         return replace(self, matrix=np.dot(matrix, self.matrix))
 
-    @property
-    def rows_at_once(self) -> int:
-        return max(_VALUES_AT_ONCE // (self.rank + 1), 4 * self.rank)
-
     def slices(self, block: Block) -> Iterator[Block]:
-        return block.slices(self.rows_at_once)
+        return block.slices(slice_length(self.rank))
 
     def residuals(self, block: Block) -> Floats:
         residuals = self.line.residuals(block)

@@ -196,7 +196,9 @@ def _covariance(saved: schema.SavedCovariance, rank: int, features: int) -> Cova
     meat = None if saved.meat is None else array("covariance.meat", saved.meat, rank, rank)
     unsupported = dict(saved.unsupported)
     require(max(unsupported, default=0) < features, "an unsupported term is not there")
-    return Covariance(saved.label, meat, saved.df, saved.withheld, unsupported, saved.notes)
+    root = None if saved.root is None else array("covariance.root", saved.root, rank, rank)
+    fields = saved.label, meat, saved.df, saved.withheld, unsupported, saved.notes
+    return Covariance(*fields, known_root=root)
 
 
 def _noise(saved: schema.SavedNoise) -> Noise:

@@ -101,6 +101,7 @@ def _covariance(covariance: Covariance) -> schema.SavedCovariance:
         covariance.withheld,
         tuple((int(feature), reason) for feature, reason in covariance.unsupported.items()),
         covariance.notes,
+        None if covariance.known_root is None else covariance.known_root.tolist(),
     )
 
 

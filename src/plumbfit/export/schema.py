@@ -78,6 +78,7 @@ class SavedCovariance(Fields):
     withheld: str | None = None
     unsupported: tuple[tuple[Count, str], ...] = ()
     notes: tuple[str, ...] = ()
+    root: Matrix | None = None
 
 
 class SavedVarianceTest(Fields):

@@ -1,13 +1,14 @@
 """The covariances that may be asked for, and the record of one that was estimated."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from plumbfit.arrays import Floats
+from plumbfit.arrays import Flags, Floats
 from plumbfit.checks import check_count
 from plumbfit.core.parallel.blas import serial_blas_for
 from plumbfit.design.roles import Role
@@ -127,24 +128,45 @@ class Covariance:
     meat: Floats | None = None  # Σ of products of whitened scores; None: σ² times the identity
     df: int | None = None  # of t and F; None: the residual degrees of freedom
     withheld: str | None = None  # why no term has an error
-    unsupported: Mapping[int, str] = field(
-        default_factory=dict
-    )  # why each of these features has none
+    unsupported: Mapping[int, str] = field(default_factory=dict)  # by feature: why it has none
     notes: tuple[str, ...] = ()
     first_stage: tuple[Test, ...] = ()  # the instruments' strength, under this covariance
+    known_root: Floats | None = None  # where rounding hides its least variances in the meat
 
     @property
     def is_robust(self) -> bool:
         return self.label != "classical"
 
+    def supported_among(self, features: Flags) -> Flags:
+        flags = features.copy()
+        flags[list(self.unsupported)] = False
+        return flags
+
     @cached_property
     def root(self) -> Floats | None:
         """B with BᵀB the meat."""
-        if self.meat is None:
-            return None
-        with serial_blas_for(len(self.meat)):
-            values, vectors = np.linalg.eigh(self.meat)
-        return np.asarray((vectors * np.sqrt(np.maximum(values, 0))).T)
+        if self.meat is None or self.known_root is not None:
+            return self.known_root
+        return root_of(self.meat)
+
+
+def root_of(meat: Floats) -> Floats:
+    """B with BᵀB the meat. Each entry keeps its digits beside its own row's and column's size."""
+    with serial_blas_for(len(meat)):
+        with suppress(np.linalg.LinAlgError):
+            return np.asarray(np.linalg.cholesky(meat).T, float)
+        sizes = np.sqrt(np.abs(meat.diagonal()))
+        units = np.where(sizes > 0, sizes, 1.0)
+        values, vectors = np.linalg.eigh(meat / units / units[:, None])
+    return np.asarray((vectors * np.sqrt(np.maximum(values, 0))).T * sizes)
+
+
+def exceeds(meat: Floats, floor: float) -> bool:
+    """Whether its variance is above this in every direction. It is far quicker than eigenvalues."""
+    with suppress(np.linalg.LinAlgError):
+        np.linalg.cholesky(meat - floor * np.eye(len(meat)))
+        return True
+    return False
 
 
 CLASSICAL = Covariance()

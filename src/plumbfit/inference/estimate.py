@@ -295,9 +295,7 @@ class Estimate:
     @cached_property
     def has_error(self) -> Flags:
         """For each feature, whether it is estimable and the data can support its error."""
-        flags = self.projection.estimable
-        flags[list(self.covariance.unsupported)] = False
-        return flags
+        return self.covariance.supported_among(self.projection.estimable)
 
     @property
     def vcov(self) -> Floats:

@@ -3,15 +3,15 @@
 import numpy as np
 
 from plumbfit.arrays import Floats, Integers
-from plumbfit.kernels.compiler import kernel
+from plumbfit.kernels.compiler import inlined, kernel
 from plumbfit.kernels.conditioning import shift_and_scale
 from plumbfit.kernels.memory import at, load, load_first, loader, scatter, store, store_first
 from plumbfit.kernels.packing import BLOCK, LINE_BYTES, pack
-from plumbfit.kernels.simd import LANES, fma, full, transposed
+from plumbfit.kernels.simd import LANES, Vector, fma, full, transposed
 from plumbfit.kernels.sparse import Entries, entry_value, first_entry
 
 _REGISTERS = 3
-WIDTH_STEP = _REGISTERS * LANES
+STRIP, SPARE_ROWS = _REGISTERS * LANES, _REGISTERS - 1
 _RUN = 8  # registers of one column
 
 _load_square = loader(range(LANES))
@@ -33,40 +33,63 @@ def add_rows(
 
 
 @kernel
-def multiply(dense: Floats, entries: Entries | None, matrix: Floats, result: Floats) -> None:
-    """result = (the rows) @ matrix, whose width is a multiple of WIDTH_STEP.
-
-    BLAS would do, but its own threads would contend with ours.
-    """
-    lines, last = len(dense), len(result) - 1
-    for first in range(0, matrix.shape[1], WIDTH_STEP):
-        for i in range(0, len(result), 4):
-            j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
-            a = b = c = d = full(0.0, _REGISTERS)
-            for line in range(lines):
-                factors = load(at(matrix, (line, first)), _REGISTERS)
-                a, b = fma(factors, dense[line, i], a), fma(factors, dense[line, j], b)
-                c, d = fma(factors, dense[line, k], c), fma(factors, dense[line, m], d)
-            store(at(result, (i, first)), a)
-            store(at(result, (j, first)), b)
-            store(at(result, (k, first)), c)
-            store(at(result, (m, first)), d)
-    if entries is not None:
-        for i in range(len(result)):
-            target = result[i]
-            for entry in range(first_entry(entries, i), first_entry(entries, i + 1)):
-                value, row = entry_value(entries, entry), matrix[lines + entries[1][entry]]
-                for column in range(len(target)):
-                    target[column] += value * row[column]
+def add_by_group(table: Floats, codes: Integers, rows: Floats) -> None:
+    """table[codes[i]] += rows[i]."""
+    for i in range(len(codes)):
+        target, row = table[codes[i]], rows[i]
+        for j in range(len(target)):
+            target[j] += row[j]
 
 
 @kernel
-def add_squares(table: Floats, codes: Integers, rows: Floats, factors: Floats) -> None:
-    """table[codes[i]] += factors[i]·rows[i]², as far as the table is wide."""
-    for i in range(len(codes)):
-        target, row, factor = table[codes[i]], rows[i], factors[i]
-        for j in range(len(target)):
-            target[j] += factor * row[j] * row[j]
+def add_squares(
+    table: Floats,
+    codes: Integers,
+    dense: Floats,
+    entries: Entries | None,
+    matrix: Floats,
+    weights: Floats,
+) -> None:
+    """table[c] += weights[i]·(row i @ matrix)², for each c in codes[:, i].
+
+    The matrix is STRIP wide. If it ends in zeros, the table may be narrower: they are then added
+    to the rows that follow, so it needs SPARE_ROWS.
+    """
+    lines, count = dense.shape
+    for i in range(0, count, 4):
+        j, k, m = min(i + 1, count - 1), min(i + 2, count - 1), min(i + 3, count - 1)
+        a = b = c = d = full(0.0, _REGISTERS)
+        for line in range(lines):
+            factors, values = load(at(matrix, (line, 0)), _REGISTERS), dense[line]
+            a, b = fma(factors, values[np.uint64(i)], a), fma(factors, values[np.uint64(j)], b)
+            c, d = fma(factors, values[np.uint64(k)], c), fma(factors, values[np.uint64(m)], d)
+        _add_square(table, codes, entries, matrix[lines:], weights, i, a)
+        _add_square(table, codes, entries, matrix[lines:], weights, i + 1, b)
+        _add_square(table, codes, entries, matrix[lines:], weights, i + 2, c)
+        _add_square(table, codes, entries, matrix[lines:], weights, i + 3, d)
+
+
+@inlined
+def _add_square(
+    table: Floats,
+    codes: Integers,
+    entries: Entries | None,
+    matrix: Floats,
+    weights: Floats,
+    row: int,
+    product: Vector,
+) -> None:
+    """Finish one row, given the product of its dense part."""
+    if row >= len(weights):
+        return
+    if entries is not None:
+        for entry in range(first_entry(entries, row), first_entry(entries, row + 1)):
+            factors = load(at(matrix, (entries[1][np.uint64(entry)], 0)), _REGISTERS)
+            product = fma(factors, entry_value(entries, entry), product)
+    square = product * product * weights[np.uint64(row)]
+    for way in range(len(codes)):
+        target = at(table, (codes[way, np.uint64(row)], 0))
+        store(target, load(target, _REGISTERS) + square)
 
 
 @kernel

@@ -112,12 +112,3 @@ def _store_some(address: int, values: Vector, count: int, spare: int) -> None:
     store(spare, values)
     for k in range(0, min(count, _WIDTH * LANES), LANES):
         store_first(address + 8 * k, load(spare + 8 * k, 1), count - k)
-
-
-@kernel
-def add_by_group(table: Floats, codes: Integers, rows: Floats, factors: Floats) -> None:
-    """table[codes[i]] += factors[i]·rows[i]."""
-    for i in range(len(codes)):
-        target, row = table[codes[i]], rows[i]
-        for j in range(len(target)):
-            target[j] += factors[i] * row[j]

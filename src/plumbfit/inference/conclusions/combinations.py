@@ -111,8 +111,7 @@ class Combinations:
         units = whitened / np.maximum(np.linalg.norm(whitened, axis=0), np.finfo(float).tiny)
 
         def along(features: Flags) -> Floats:
-            basis = np.linalg.qr(projection.partialled[features].T)[0]
-            return np.asarray(np.square(basis.T @ units).sum(axis=0))
+            return np.asarray(np.square(projection.span(features).T @ units).sum(axis=0))
 
         kept, features = projection.factorisation.pivots > 0, np.arange(self.rows.shape[1])
         is_lost = np.isin(features, lost)

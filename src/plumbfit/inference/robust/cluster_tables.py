@@ -8,7 +8,7 @@ import numpy as np
 
 from plumbfit.arrays import Floats, Integers
 from plumbfit.core.data.labels import Labels
-from plumbfit.kernels.products import add_by_group
+from plumbfit.kernels.cluster_sums import add_by_group
 
 _FEW_PARTS, _LONG_PART = 8, 10_000  # such parts wait, as they may be all that there are
 
@@ -48,7 +48,7 @@ Condense: TypeAlias = Callable[[Cells, list[Floats]], Tables]
 def summed(cells: Cells, arrays: list[Floats]) -> Tables:
     totals = [np.zeros((cells.size, array.shape[1])) for array in arrays]
     for total, array in zip(totals, arrays, strict=True):
-        add_by_group(total, cells.codes, array, np.ones(len(array)))
+        add_by_group(total, cells.codes, array)
     return Tables(cells.keys, totals)
 
 

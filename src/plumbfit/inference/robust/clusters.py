@@ -9,8 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from plumbfit.arrays import Flags, Floats, Integers
-from plumbfit.core.cluster_sums import Storage, StoredRows, padded, whitened_sums
+from plumbfit.arrays import Flags, Floats
+from plumbfit.core.cluster_sums import ClusterSquares, Storage, StoredRows, whitened_sums
 from plumbfit.core.data.labels import Labels
 from plumbfit.core.data.rows import Block, RowSource
 from plumbfit.errors import InputError
@@ -19,8 +19,7 @@ from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.robust import jackknife
 from plumbfit.inference.robust.cluster_tables import ByCluster, Cells, Tables
 from plumbfit.inference.robust.confinement import Clusters, Way, confined
-from plumbfit.inference.robust.scores import NO_ROOM, Scores, Sweep
-from plumbfit.kernels.cluster_sums import add_squares
+from plumbfit.inference.robust.scores import FAINT, NO_ROOM, Scores, Sweep
 from plumbfit.kernels.simd import LANES
 
 _FEWEST_EFFECTIVE = 2.5  # below 3, so that three clusters of nearly one size are enough
@@ -39,61 +38,40 @@ def cluster_sums(sweep: Sweep, ways: Sequence[Labels]) -> list[ByCluster]:
     squares and then, if the model could hold an indicator for every cluster, the sums of the
     whitened columns and of the weights.
     """
-    whitening, partialled = sweep.scorer.whitening, sweep.scorer.partialled
+    whitening, partialling = sweep.scorer.whitening, sweep.scorer.partialling
     cells = [Cells.of(chosen) for chosen in _subsets(ways)]
-    is_narrow = len(partialled) <= LANES and not sweep.block.sparse
+    is_narrow = partialling.rank <= LANES and not sweep.block.sparse
     if is_narrow and len(cells) == 1 and cells[0].size > whitening.rank:
         return [ByCluster((_narrow_sums(sweep, cells[0]),))]
-    storage = Storage(sweep.block, whitening)
-    whiten = storage.matrix(whitening)
-    partial_out = padded(whiten @ partialled.T)
-    sums = [_Sums(each, len(whiten), len(partialled), whitening.rank) for each in cells]
-    done = 0
+    storage, sizes = Storage(sweep.block, whitening), [way.size for way in cells[: len(ways)]]
+    whiten, squares = storage.matrix(whitening), ClusterSquares(storage.matrix(partialling), sizes)
+    sums = [np.zeros((each.size, len(whiten))) for each in cells]
+    totals = {k: np.zeros_like(sums[k]) for k, size in enumerate(sizes) if size <= whitening.rank}
 
-    def prepare(scores: Scores) -> tuple[Scores, StoredRows, Floats]:
-        rows = storage.rows(scores.block)
-        return scores, rows, rows.times(partial_out)
+    def add(scores: Scores, rows: StoredRows) -> None:
+        codes, factors = [each.codes[scores.span] for each in cells], scores.factors
+        for table, own in zip(sums, codes, strict=True):
+            rows.add_to(table, own, factors)
+        for k, table in totals.items():
+            rows.add_to(table, codes[k], scores.weights)
+        squares.add(codes[: len(ways)], rows, scores.weights)
 
-    def add(prepared: tuple[Scores, StoredRows, Floats]) -> None:
-        nonlocal done
-        start, done = done, done + prepared[0].block.rows
-        for each in sums:
-            each.add(each.cells.codes[start:done], *prepared)
-
-    sweep.in_turn(prepare, add)
-    return [ByCluster((each.tables(whiten),)) for each in sums]
+    sweep.in_turn(storage, add)
+    tables = [Tables(each.keys, [table @ whiten]) for each, table in zip(cells, sums, strict=True)]
+    for k, table in enumerate(squares.by_way()):
+        tables[k].arrays.append(table)
+    for k, table in totals.items():
+        tables[k].arrays.extend([table @ whiten, table[:, :1].copy()])
+    return [ByCluster((each,)) for each in tables]
 
 
 def _narrow_sums(sweep: Sweep, cells: Cells) -> Tables:
     """The same, where a row fits in a register, so that it is cheapest whitened as it comes."""
     block, whitening, rank = sweep.block, sweep.scorer.whitening, sweep.scorer.whitening.rank
-    matrix = np.vstack([whitening.matrix, sweep.scorer.partialled @ whitening.matrix])
+    matrix = np.vstack([whitening.matrix, sweep.scorer.partialling.matrix])
     table, squares = whitened_sums(block, whitening, matrix, cells.codes, cells.size)
     sweep.take_note(float(squares.sum()), squares <= sweep.scorer.tiny**2)
     return Tables(cells.keys, [table[:, :rank], table[:, rank : len(matrix)]])
-
-
-class _Sums:
-    def __init__(self, cells: Cells, stored: int, features: int, rank: int) -> None:
-        self.cells, one_way = cells, len(cells.keys) == 1
-        self._scores = np.zeros((cells.size, stored))
-        self._squares = np.zeros((cells.size, features)) if one_way else None
-        self._totals = np.zeros((cells.size, stored)) if one_way and cells.size <= rank else None
-
-    def add(self, codes: Integers, scores: Scores, rows: StoredRows, partialled: Floats) -> None:
-        rows.add_to(self._scores, codes, scores.factors)
-        if self._squares is not None:
-            add_squares(self._squares, codes, partialled, scores.weights)
-        if self._totals is not None:
-            rows.add_to(self._totals, codes, scores.weights)
-
-    def tables(self, whiten: Floats) -> Tables:
-        arrays = [self._scores @ whiten]
-        if self._squares is not None:
-            arrays.append(self._squares)
-        if self._totals is not None:
-            arrays += [self._totals @ whiten, self._totals[:, :1].copy()]
-        return Tables(self.cells.keys, arrays)
 
 
 def _subsets(ways: Sequence[Labels]) -> list[tuple[Labels, ...]]:
@@ -189,12 +167,17 @@ def _repaired(covariance: Covariance, one_way: list[Floats], estimate: Estimate)
 
     The usual repair, a variance of zero, would claim certainty just where the estimate failed.
     """
-    kept = estimate.projection.factorisation.pivots != 0
-    kept[list(covariance.unsupported)] = False
-    basis = np.linalg.qr(estimate.projection.partialled[kept].T)[0]
-    values, vectors = np.linalg.eigh(basis.T @ covariance.meat @ basis)
-    directions, rounding = basis @ vectors, 1e-12 * np.abs(values).max(initial=0.0)
-    largest = np.max([((meat @ directions) * directions).sum(axis=0) for meat in one_way], axis=0)
-    failed = values < -rounding
-    meat = (directions * np.where(failed, largest, values)) @ directions.T
+    projection, meat = estimate.projection, covariance.meat
+    assert meat is not None
+    directions = projection.span(covariance.supported_among(projection.factorisation.pivots > 0))
+    values, vectors = np.linalg.eigh(directions.T @ meat @ directions)
+    directions, greatest = directions @ vectors, np.abs(values).max(initial=0.0)
+    # The least values were rounded beside the greatest, so they are found again on their own.
+    faint = np.abs(values) < FAINT * greatest
+    values[faint], vectors = np.linalg.eigh(directions[:, faint].T @ meat @ directions[:, faint])
+    directions[:, faint] = directions[:, faint] @ vectors
+    largest = np.max([((each @ directions) * directions).sum(axis=0) for each in one_way], axis=0)
+    sizes = np.max([each.diagonal() for each in one_way], axis=0) @ np.square(directions)
+    failed = values < -1e-12 * (sizes + 1e-12 * greatest)
+    meat = (directions * np.where(failed, largest, np.maximum(values, 0))) @ directions.T
     return replace(covariance, meat=meat, notes=(_REPAIRED,) if failed.any() else ())

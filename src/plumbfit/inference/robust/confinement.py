@@ -6,7 +6,6 @@ its noise. The terms that it involves are those that lose their estimate without
 
 import operator
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
@@ -17,6 +16,7 @@ from plumbfit.arrays import Flags, Floats
 from plumbfit.core.data.labels import Labels
 from plumbfit.core.data.rows import Block, RowSource
 from plumbfit.core.whitening import Whitening
+from plumbfit.inference.covariance import exceeds
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.robust.scores import NO_ROOM
 
@@ -64,9 +64,8 @@ def confined(
 
 
 def _silent(meat: Floats) -> Floats:
-    """Rows that span the directions with no variance. A factor quickly shows there are none."""
-    with suppress(np.linalg.LinAlgError):
-        np.linalg.cholesky(meat - _SILENT_BELOW * np.eye(len(meat)))
+    """Rows that span the directions with no variance."""
+    if exceeds(meat, _SILENT_BELOW):
         return meat[:0]
     values, vectors = np.linalg.eigh(meat)
     return np.asarray(vectors.T[values < _SILENT_BELOW])

@@ -4,6 +4,7 @@ Each is (XᵀX)⁻¹·M·(XᵀX)⁻¹ for some sum M, the meat, of products of s
 whitened columns, where XᵀX is the identity, so that float64 is enough.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,9 +14,10 @@ from typing import Self
 import numpy as np
 
 from plumbfit.arrays import Floats
-from plumbfit.core.cluster_sums import Storage, StoredRows
+from plumbfit.core.cluster_sums import Storage
 from plumbfit.core.data.rows import Block, RowSource
 from plumbfit.core.parallel.blas import serial_blas_for
+from plumbfit.core.projection import Projection
 from plumbfit.errors import InputError
 from plumbfit.inference.covariance import (
     Cluster,
@@ -25,11 +27,22 @@ from plumbfit.inference.covariance import (
     Heteroskedastic,
     NeweyWest,
     Robust,
+    exceeds,
+    root_of,
 )
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.robust.clusters import ClusterMeat
 from plumbfit.inference.robust.nested_effects import NestedMeat, nested_by_name
-from plumbfit.inference.robust.scores import NO_ROOM, Audit, Meat, Scorer, Scores, Sweep, room_in
+from plumbfit.inference.robust.scores import (
+    FAINT,
+    NO_ROOM,
+    Audit,
+    Meat,
+    Scorer,
+    Scores,
+    Sweep,
+    room_in,
+)
 from plumbfit.inference.robust.serial import DriscollKraayMeat, newey_west_meat
 
 _LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
@@ -48,12 +61,48 @@ def sandwich(estimate: Estimate, cov: Robust, rows: RowSource, verify: bool) -> 
     start = _starter(cov)
     if estimate.effects and isinstance(cov, Cluster):
         start = partial(NestedMeat.of, start, cov.jackknife, nested_by_name(estimate.effects, cov))
+    covariance = _one_pass(estimate, start, rows, verify)
+    with serial_blas_for(estimate.rank):
+        axes = _axes_if_faint(covariance, estimate.projection)
+    if axes is None:
+        return covariance
+    # Along these axes, the noisy rows' scores do not round away those of the quiet ones.
+    with serial_blas_for(estimate.rank):
+        turned = replace(estimate, sums=estimate.projection.turned(axes))
+        covariance = _one_pass(turned, start, rows, verify=False)
+        assert covariance.meat is not None
+        root = root_of(covariance.meat) @ axes
+        return replace(covariance, meat=root.T @ root, known_root=root)
+
+
+def _one_pass(
+    estimate: Estimate, start: Callable[[Sweep], Meat], rows: RowSource, verify: bool
+) -> Covariance:
     meat, audit = rows.fold(partial(_of_block, Scorer.of(estimate), start), _add_pairs)
     _require_fitted_rows(estimate, audit, verify)
     with serial_blas_for(estimate.rank, estimate.n):
         covariance = meat.finish(estimate, rows)
     lone = dict.fromkeys(np.flatnonzero(audit.lone_shares > NO_ROOM).tolist(), _LONE_ROW)
     return replace(covariance, unsupported={**lone, **covariance.unsupported})
+
+
+def _axes_if_faint(covariance: Covariance, projection: Projection) -> Floats | None:
+    """The meat's own axes, one a row, if a variance that will be used is lost in its rounding."""
+    meat = covariance.meat
+    assert meat is not None
+    greatest = meat.diagonal().max(initial=0.0)
+    if not (projection.residual_sum and greatest > 0) or exceeds(meat, FAINT * greatest):
+        return None
+    kept = covariance.supported_among(projection.factorisation.pivots > 0)
+    if covariance.unsupported or (covariance.df or math.inf) < len(meat):
+        # Then some directions have no variance at all, so only the terms' own are judged.
+        terms = projection.partialled[kept]
+        if (np.einsum("ij,ij->i", terms @ meat, terms) > FAINT * greatest).all():
+            return None
+    # Raised within the span of the terms that have an error, so that no axis straddles its edge.
+    span = projection.span(kept)
+    apart = span @ (span.T @ meat @ span + greatest * np.eye(span.shape[1])) @ span.T
+    return np.asarray(np.linalg.eigh(apart)[1].T)
 
 
 def require_possible(cov: Cov, effects: int, instrumented: bool) -> None:
@@ -146,11 +195,7 @@ def _summed_as_stored(sweep: Sweep) -> Floats | None:
     storage = Storage(sweep.block, sweep.scorer.whitening)
     whiten, lines = storage.matrix(sweep.scorer.whitening), storage.lines
     table = np.zeros((len(whiten), len(whiten)))
-
-    def prepare(scores: Scores) -> tuple[StoredRows, Floats]:
-        return storage.rows(scores.block), np.square(scores.factors)
-
-    sweep.in_turn(prepare, lambda prepared: prepared[0].add_products(table, prepared[1]))
+    sweep.in_turn(storage, lambda scores, rows: rows.add_products(table, np.square(scores.factors)))
     table[:lines, lines:] = table[lines:, :lines].T
     meat = whiten.T @ table @ whiten
     sizes = table.diagonal() @ np.square(whiten)  # what each variance was before it cancelled

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, Self, TypeVar
+from functools import cached_property
+from typing import NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from plumbfit.arrays import Flags, Floats, Integers
+from plumbfit.core.cluster_sums import Storage, StoredRows
 from plumbfit.core.data.rows import Block, RowSource
 from plumbfit.core.parallel.threads import fold
-from plumbfit.core.whitening import Whitening
+from plumbfit.core.whitening import Whitening, slice_length
 from plumbfit.inference.covariance import Covariance
 from plumbfit.inference.estimate import Estimate
 
@@ -17,6 +19,9 @@ Result = TypeVar("Result")
 
 NO_ROOM = 1e-10
 """A leverage this near to 1 is taken as 1."""
+
+FAINT = 1e-6
+"""A variance this small beside the meat's greatest keeps only ten digits in it."""
 
 _LEAST_ROOM = 0.2  # that several effects leave a row; two periods of two units leave a quarter
 
@@ -32,6 +37,7 @@ def room_in(block: Block) -> Floats | float:
 class Scores(NamedTuple):
     """A row's score is its factor times its whitened columns."""
 
+    span: slice  # of the swept block
     block: Block
     whitening: Whitening
     residuals: Floats
@@ -48,6 +54,9 @@ class Scores(NamedTuple):
     @property
     def factors(self) -> Floats:
         return self.weights * self.residuals
+
+
+_Slices: TypeAlias = list[tuple[Scores, StoredRows]]
 
 
 class Meat(Protocol):
@@ -81,14 +90,18 @@ class Scorer:
     @classmethod
     def of(cls, estimate: Estimate) -> Self:
         projection = estimate.projection
-        whitening, partialled = projection.whitening, projection.partialled
         typical = (projection.residual_sum / estimate.n) ** 0.5
         tiny = 10 * NO_ROOM**0.5 * typical + projection.residual_rounding
-        return cls(whitening, partialled, typical or 1.0, tiny)
+        return cls(projection.whitening, projection.partialled, typical or 1.0, tiny)
+
+    @cached_property
+    def partialling(self) -> Whitening:
+        """It gives the partialled-out columns in place of the whitened ones."""
+        return self.whitening.mixed(self.partialled)
 
     def lone_shares(self, block: Block, suspects: Integers) -> Floats:
         """See `Audit`."""
-        shares, step = np.zeros(len(self.partialled)), self.whitening.rows_at_once
+        shares, step = np.zeros(len(self.partialled)), slice_length(self.whitening.rank)
         for start in range(0, len(suspects), step):
             part = block.take(suspects[start : start + step])
             whitened = self.whitening.columns(part) * np.sqrt(self.whitening.weights(part))
@@ -106,16 +119,21 @@ class Sweep:
         self.scorer, self.block = scorer, block.counted()
 
     def fold(
-        self, task: Callable[[Scores], Result], merge: Callable[[Result, Result], Result]
+        self,
+        task: Callable[[Scores], Result],
+        merge: Callable[[Result, Result], Result],
+        width: int | None = None,
     ) -> Result:
+        """`width` is how many numbers the task makes of a row, if not one a whitened column."""
         block, whitening, tiny = self.block, self.scorer.whitening, self.scorer.tiny
         # A row of leverage 1 has no residual, so few rows need their leverage worked out.
-        suspects, step = np.empty(block.rows, bool), whitening.rows_at_once
+        suspects, step = np.empty(block.rows, bool), slice_length(width or whitening.rank)
 
         def of_slice(start: int) -> tuple[Result, float]:
             rows = slice(start, start + step)
             part = block if block.rows <= step else block.take(rows)
-            scores = Scores(part, whitening, whitening.residuals(part), whitening.weights(part))
+            residuals, weights = whitening.residuals(part), whitening.weights(part)
+            scores = Scores(rows, part, whitening, residuals, weights)
             squares = scores.factors * scores.residuals
             suspects[rows] = squares <= tiny * tiny
             return task(scores), float(squares.sum())
@@ -132,12 +150,12 @@ class Sweep:
         shares = self.scorer.lone_shares(self.block, np.flatnonzero(suspects))
         self.audit = Audit(self.block.rows, residual_sum, shares)
 
-    def in_turn(self, task: Callable[[Scores], Result], use: Callable[[Result], None]) -> None:
-        """Hand each slice's result to `use`, one at a time and in order."""
+    def in_turn(self, storage: Storage, use: Callable[[Scores, StoredRows], None]) -> None:
+        """Hand each slice to `use` as it is stored, one at a time and in order."""
 
-        def merge(earlier: list[Result], later: list[Result]) -> list[Result]:
-            for result in earlier + later:
-                use(result)
+        def merge(earlier: _Slices, later: _Slices) -> _Slices:
+            for scores, rows in earlier + later:
+                use(scores, rows)
             return []
 
-        merge(self.fold(lambda scores: [task(scores)], merge), [])
+        merge(self.fold(lambda s: [(s, storage.rows(s.block))], merge, storage.lines), [])
