@@ -11,11 +11,11 @@ HERE = Path(__file__).parent
 
 PAST_THE_END = """
 import numpy as np
-from plumbfit.kernels import ordering, packing, products
+from plumbfit.kernels import cluster_sums, ordering, packing
 
 room = np.zeros((9, 8))  # the kernels get only its start, so that a miss does no harm
 def by_subscript():
-    products.add_by_group(room[:3], np.array([4]), room[:1], np.ones(1))
+    cluster_sums.add_by_group(room[:3], np.array([4]), room[:1])
 def by_address():
     values = np.ones(1)
     sources, panel = packing.describe([values]), packing.new_panel(9)
