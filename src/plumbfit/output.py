@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 from urllib.parse import unquote
 
-from plumbfit.errors import OutputError
+from plumbfit.errors import InputError, OutputError
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _PASSWORDS = (
@@ -40,6 +40,13 @@ def without_passwords(text: str, address: str = "") -> str:
     return text
 
 
+def path_of(given: str | os.PathLike[str]) -> Path:
+    """With ~ as the home folder."""
+    if not isinstance(given, str | os.PathLike) or "\0" in str(given):
+        raise InputError(f"Expected the path of a file, not {given!r:.60}.")
+    return Path(os.path.expanduser(given))
+
+
 def scratch_copy(stream: IO[bytes], owner: object) -> Path:
     """A temporary file that lasts as long as its owner. It is closed, so Windows can reopen it."""
     descriptor, name = tempfile.mkstemp(prefix="plumbfit-")
@@ -58,7 +65,7 @@ def _remove(name: str, process: int) -> None:
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is complete and on disk."""
-    given = Path(path).expanduser()
+    given = path_of(path)
     target = Path(os.path.realpath(given))
     draft = target.with_name(f".plumbfit-{secrets.token_hex(6)}.tmp") if target.name else target
     try:
@@ -87,7 +94,7 @@ def locked(path: str | os.PathLike[str] | None) -> Iterator[None]:
     """Wait until no other process holds this path, and hold it. A process that dies lets go."""
     from filelock import FileLock
 
-    target = None if path is None else Path(os.path.realpath(Path(path).expanduser()))
+    target = None if path is None else Path(os.path.realpath(path_of(path)))
     if target is None or (target.exists() and not target.is_file()):
         yield
         return

@@ -1,6 +1,7 @@
 """Models with absorbed effects or instruments, in files, expressions, pages and the command."""
 
 import json
+from contextlib import nullcontext
 
 import numpy as np
 import polars as pl
@@ -188,3 +189,45 @@ def test_the_sums_of_one_worker_who_changes_are_not_saved(text, workers, weights
 def test_more_parts_than_levels_are_refused(tmp_path):
     fitted(FORMULAS[0]).save(path := tmp_path / "m.json")
     assert_refused_after(lambda structure: structure.update(parts=[999] * 3), path)
+
+
+@pytest.mark.parametrize("level", ["text", 0], ids=["of another type", "repeated"])
+def test_impossible_levels_are_refused(level, tmp_path):
+    def damage(structure):
+        structure["effects"][0]["levels"][0][:2] = 0, level
+
+    fitted("y ~ x | firm").save(path := tmp_path / "m.json")
+    assert_refused_after(damage, path)
+
+
+@pytest.mark.parametrize("workers", [40, 20_000])
+@pytest.mark.parametrize("moments", [None, False])
+@pytest.mark.parametrize("terms", ["treated * after", "treated * after + x + I(2 * x)"])
+def test_a_difference_in_differences_opens_whole(terms, moments, workers, tmp_path):
+    data, path = two_periods(workers), tmp_path / "m.json"
+    with quietly(DEPENDENT, "shows their mean target, less the terms. If"):
+        model = plumbfit.fit(f"y ~ {terms} | worker + after", data)
+        model.save(path, moments)
+    plumbfit.load(path).save(path)
+    loaded = plumbfit.load(path)
+    assert_allclose(loaded.predict(data), model.predict(data), atol=1e-12, equal_nan=False)
+    with pytest.warns(PlumbfitWarning, match="cannot determine"):
+        assert np.isnan(loaded.predict(data.with_columns(treated=1 - pl.col("treated")))).all()
+
+
+@pytest.mark.parametrize(("sharing", "lost"), [(2, 2), (3, 0)])
+def test_a_rare_combination_of_determined_columns_is_omitted(sharing, lost, tmp_path):
+    # Many are treated and many are old, but few are both.
+    worker = pl.col("worker")
+    data = two_periods(40).with_columns(old=(pl.col("treated") == 0) | (worker < 2 * sharing))
+    data = data.with_columns(old=pl.col("old") & (worker < 30))
+    with quietly(DEPENDENT):
+        model = plumbfit.fit("y ~ x + treated + old | worker", data)
+    expected = (
+        pytest.warns(PlumbfitWarning, match="predicts NaN for 2 of") if lost else nullcontext()
+    )
+    with expected:
+        model.save(path := tmp_path / "m.json", moments=False)
+    (effect,) = json.loads(path.read_text())["structure"]["effects"]
+    pairs = zip(effect["levels"][0], effect["gaps"], strict=True)
+    assert sorted(level for level, gaps in pairs if None in gaps) == [1, 3][:lost]

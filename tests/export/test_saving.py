@@ -146,6 +146,7 @@ def test_a_failed_save_loses_nothing(cars, tmp_path, monkeypatch):
     ("field", "value", "message"),
     [
         (("scores", "n"), "240", r"Expected `int`, got `str` - at `\$.scores.n`"),
+        (("scores", "mse"), -1.0, r"Expected `float` >= 0"),
         (("solver", "status"), "bored", r"Invalid enum value 'bored'"),
         (("line", "colour"), 1, "unknown field `colour`"),
         (("line", "coef"), [1.0], r"line.coef has the shape \(1,\), not \(2,\)"),
@@ -211,3 +212,10 @@ def test_the_first_fits_fingerprint_outlasts_any_number_of_updates(rng):
     model.update(X[[10]], y[[10]])
     with pytest.warns(PlumbfitWarning, match="seen these 10 rows before"):
         model.update(X[:10], y[:10])
+
+
+@pytest.mark.parametrize("path", [None, 3, "a\0b"])
+def test_what_is_no_path_is_refused(cars, path):
+    for use in load, fit("price ~ age", cars).save:
+        with pytest.raises(InputError, match="Expected the path of a file"):
+            use(path)

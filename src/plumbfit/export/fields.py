@@ -1,25 +1,14 @@
-"""The kinds of field that a model file is made of, and their passage to and from arrays."""
+"""The passage of a model file's fields to and from arrays, and checks of what they hold."""
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from msgspec import Meta, Struct
 
 from plumbfit.arrays import Floats
 from plumbfit.errors import InputError
-
-Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-Positive: TypeAlias = Annotated[int, Meta(ge=1, le=2**63 - 1)]
-Vector: TypeAlias = list[float]
-Matrix: TypeAlias = list[list[float]]
-Figure: TypeAlias = float | None
-"""None stands for a number that is not finite, which JSON cannot hold."""
-
-
-class Fields(Struct, forbid_unknown_fields=True):
-    """A JSON object."""
+from plumbfit.export.schema import Figure, Vector
 
 
 def require(condition: object, problem: str) -> None:

@@ -12,7 +12,7 @@ from plumbfit.design.inputs import Inputs
 from plumbfit.design.tally import Census, Tally
 from plumbfit.errors import InputError
 from plumbfit.export.fields import array, require
-from plumbfit.export.formula_schema import SavedFormula, SavedReading
+from plumbfit.export.schema import SavedFormula, SavedReading
 from plumbfit.formula.coding import ONES, TARGET, Key
 from plumbfit.formula.expressions import pi_as_column
 from plumbfit.formula.grammar import parse

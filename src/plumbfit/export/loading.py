@@ -26,13 +26,14 @@ from plumbfit.inference.predicting.noise import Noise, VarianceTest
 from plumbfit.inference.predicting.smearing import Smearing
 from plumbfit.inference.predicting.spread import NORMAL_SCORES, Spread
 from plumbfit.inference.provenance import Provenance, Saves
+from plumbfit.output import path_of
 from plumbfit.solvers.solution import History
 
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 
 
 def read(path: str | os.PathLike[str]) -> Estimate:
-    content = _json(path)
+    content = _json(path_of(path))
     version, claimed = content.pop("version", None), content.pop("checksum", None)
     if isinstance(version, int) and version > schema.VERSION:
         raise InputError(
@@ -42,14 +43,7 @@ def read(path: str | os.PathLike[str]) -> Estimate:
     try:
         require(type(version) is int and version >= 1, "its version is not one that exists")
         require(claimed == schema.checksum(content), "its contents do not match their checksum")
-        saved = msgspec.convert(migrated(content, version), schema.SavedModel)
-        return replace(
-            _whole(saved),
-            selected=saved.selected,
-            passed_over=saved.passed_over,
-            smearing=Smearing(*msgspec.structs.astuple(saved.smearing)) if saved.smearing else None,
-            serial_correlation=saved.serial_correlation,
-        )
+        return _estimate(msgspec.convert(migrated(content, version), schema.SavedModel))
     except (InputError, msgspec.ValidationError) as error:
         cause = str(error).rstrip(".")
     except _MALFORMED as error:
@@ -57,9 +51,9 @@ def read(path: str | os.PathLike[str]) -> Estimate:
     raise InputError(f"{path} is damaged: {cause}. Restore it from a copy, or fit the model again.")
 
 
-def _json(path: str | os.PathLike[str]) -> Json:
+def _json(path: Path) -> Json:
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with path.open("rb") as file:
             start = file.read(64).removeprefix(codecs.BOM_UTF8)
             # A large data file is refused unread.
             content = msgspec.json.decode(start + file.read()) if b"{" in start else None
@@ -76,42 +70,50 @@ def _json(path: str | os.PathLike[str]) -> Json:
     return content
 
 
-def _whole(saved: schema.SavedModel) -> Estimate:
-    estimate = _estimate(saved)
-    is_reduced = getattr(estimate.inputs, "whole", None) is not None
-    require(is_reduced == bool(saved.structure), "its structure is not that of its formula")
-    require(saved.terms or is_reduced, "it has no terms")
-    if not saved.structure:
-        return estimate
-    from plumbfit.export.structure_fields import with_structure
-
-    return with_structure(estimate, saved.structure)
-
-
 def _estimate(saved: schema.SavedModel) -> Estimate:
     inputs, moments = _inputs(saved)
+    is_reduced = getattr(inputs, "whole", None) is not None
     require(inputs.terms == saved.terms, "its terms are not those of its inputs")
-    features = len(saved.terms) + (not inputs.intercept)
+    require(is_reduced == bool(saved.structure), "its structure is not that of its formula")
+    require(saved.terms or is_reduced, "it has no terms")
+    features, solver = len(saved.terms) + (not inputs.intercept), saved.solver
     coef = array("line.coef", saved.line.coef, features)
     shift = array("line.shift", saved.line.shift, features)
-    line = Line(coef, shift, saved.line.level, saved.line.level_low)
-    penalty = Penalty(**msgspec.structs.asdict(saved.penalty))
-    solver, noise = saved.solver, _noise(saved.noise)
     history = _history(saved.history, len(saved.terms)) if saved.history else None
-    run = Run(solver.name, solver.exact, solver.minimum_norm, solver.status, history)
-    timing = Timing(saved.order, saved.panel)
-    if not (moments and saved.moments):
-        totals, covariance = _totals(saved, features), Covariance(saved.covariance.label)
-        return Estimate(inputs, line, penalty, run, totals, covariance, noise, timing=timing)
+    estimate = Estimate(
+        inputs,
+        Line(coef, shift, saved.line.level, saved.line.level_low),
+        Penalty(**msgspec.structs.asdict(saved.penalty)),
+        Run(solver.name, solver.exact, solver.minimum_norm, solver.status, history),
+        _totals(saved, features),
+        Covariance(saved.covariance.label),
+        _noise(saved.noise),
+        timing=Timing(saved.order, saved.panel),
+        selected=saved.selected,
+        passed_over=saved.passed_over,
+        smearing=Smearing(*msgspec.structs.astuple(saved.smearing)) if saved.smearing else None,
+        serial_correlation=saved.serial_correlation,
+    )
+    if moments:
+        estimate = _with_moments(estimate, moments, saved)
+    if saved.structure:
+        from plumbfit.export.structure_fields import with_structure
 
+        estimate = with_structure(estimate, saved.structure)
+    return estimate
+
+
+def _with_moments(estimate: Estimate, moments: Moments, saved: schema.SavedModel) -> Estimate:
+    assert saved.moments is not None
+    inputs, run, features = estimate.inputs, estimate.run, len(estimate.line.coef)
     require(moments.size == features + 1, "its moments are not those of its terms")
     order = None if saved.moments.order is None else np.array(saved.moments.order, int)
     if order is not None:
         require(sorted(order) == list(range(features)) and not order[0], "its order is impossible")
     if saved.structure:
         moments.gross = array("structure.gross", saved.structure.gross or (), 2, moments.size)
-    objective = LeastSquares(moments, inputs.intercept, penalty)
-    projection = Projection(objective, line, run.exact, run.minimum_norm, order)
+    objective = LeastSquares(moments, inputs.intercept, estimate.penalty)
+    projection = Projection(objective, estimate.line, run.exact, run.minimum_norm, order)
     require(projection.rank <= moments.n, "its rank is above its number of rows")
     covariance = _covariance(saved.covariance, projection.rank, features)
     provenance = Provenance(
@@ -121,17 +123,7 @@ def _estimate(saved: schema.SavedModel) -> Estimate:
         fingerprints=dict(saved.moments.fingerprints),
         saves=Saves(own=(inputs, moments)),
     )
-    return Estimate(
-        inputs,
-        line,
-        penalty,
-        run,
-        projection,
-        covariance,
-        noise,
-        provenance=provenance,
-        timing=timing,
-    )
+    return replace(estimate, sums=projection, covariance=covariance, provenance=provenance)
 
 
 def _inputs(model: schema.SavedModel) -> tuple[Inputs, Moments | None]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from plumbfit.arrays import Floats
+from plumbfit.arrays import Floats, Integers
 from plumbfit.core.constraints import Constraints
 from plumbfit.core.data.rows import Block
 from plumbfit.core.disclosure.exposure import FEW, Exposure
@@ -16,6 +16,7 @@ from plumbfit.core.factor import Factorisation
 from plumbfit.core.moments import Moments
 from plumbfit.core.objectives.objective import LeastSquares, Penalty
 from plumbfit.core.projection import Projection
+from plumbfit.design.effects import Effects
 from plumbfit.design.inputs import Inputs
 from plumbfit.errors import InputError, warn
 from plumbfit.inference.covariance import CLASSICAL
@@ -40,28 +41,35 @@ class Disclosure:
 
     moments: bool  # and with them the covariance and the noise's spread
     constraints: Constraints | None
+    gaps: Floats | None  # of the absorbed levels, with NaN for each that is kept out
     history: bool = True
     consent: bool = False
     cause: str | None = None  # why moments that were not declined are left out
 
     def report(self, estimate: Estimate) -> None:
-        origin = estimate.provenance.origin
+        origin, effects = estimate.provenance.origin, estimate.effects
         was_in_file = estimate.provenance.loaded or (origin and origin.cleared)
-        if not (self.consent or was_in_file) and (factors := estimate.inputs.rare_bounds()):
+        is_news = not (self.consent or was_in_file)
+        if is_news and (factors := estimate.inputs.rare_bounds()):
             warn(
                 f"The file shows the exact lowest and highest value in {' and '.join(factors)}, "
                 "which predictions need, and one of those belongs to only one or two rows. To keep "
                 "them out, write Boundary.knots=[low, high], or a list of breaks for cut. If they "
                 f"are no secret, {_CONSENT}."
             )
-        effects = estimate.effects if self.moments and not (self.consent or was_in_file) else None
-        if effects and (small := effects.level_with_at_most(FEW)):
-            lost = " The file omits its values of the left-out columns, so it predicts NaN there."
-            warn(
+        notes = []
+        if is_news and self.moments and effects and (small := effects.level_with_at_most(FEW)):
+            notes.append(
                 f"The level {small} has only two rows, and its saved value shows their mean "
-                f"target, less the terms.{lost if self.constraints else ''} If the rows are no "
-                f"secret, {_CONSENT}."
+                "target, less the terms."
             )
+        if effects and (lost := self._levels_lost(effects)):
+            notes.append(
+                f"The file predicts NaN for {lost:,} of the absorbed levels: each has only two "
+                "rows, and values of the left-out columns so rare that the file omits them."
+            )
+        if notes:
+            warn(f"{' '.join(notes)} If the rows are no secret, {_CONSENT}.")
         if self.cause:
             warn(
                 f"Saved without moments and covariance, as {self.cause}, which the sums would "
@@ -69,17 +77,25 @@ class Disclosure:
                 f"cannot update, merge or give standard errors. To keep them, {_CONSENT}."
             )
 
+    def _levels_lost(self, effects: Effects) -> int:
+        if self.gaps is None or effects.gaps is None:
+            return 0
+        had_gaps = (effects.counts > 0) & ~np.isnan(effects.gaps[:, 0])
+        return int(np.count_nonzero(had_gaps & np.isnan(self.gaps[:, 0])))
+
 
 def disclosure(estimate: Estimate, moments: bool | None) -> Disclosure:
     """Apply the `moments` option. Raises where leaving them out would be a loss, or no help."""
     if moments not in (None, True, False):
         raise InputError(f"moments must be True, False or None, not {moments!r}.")
     provenance, constraints = estimate.provenance, estimate.sums.constraints
-    if moments or (moments is None and provenance.consent):
+    consent = provenance.consent if moments is None else bool(moments)
+    gaps = _shown_gaps(estimate, consent)
+    if consent:
         estimate.need_projection("Saving moments")
-        return Disclosure(True, constraints, consent=True)
+        return Disclosure(True, constraints, gaps, consent=True)
     if not estimate.objective:
-        return Disclosure(False, constraints)
+        return Disclosure(False, constraints, gaps)
     if moments is None and estimate.n <= FEW:
         raise InputError(
             f"Nothing was saved, as a model of one or two rows shows them. If they are no secret, "
@@ -87,7 +103,7 @@ def disclosure(estimate: Estimate, moments: bool | None) -> Disclosure:
         )
     audit = _Audit(estimate)
     if not (cause := audit.cause()):
-        return Disclosure(moments is None, constraints)
+        return Disclosure(moments is None, constraints, gaps)
     if moments is None and (provenance.origin or provenance.loaded):
         raise InputError(
             f"Nothing was saved, as {cause}, which the sums would reveal. Add more rows first; or, "
@@ -96,7 +112,32 @@ def disclosure(estimate: Estimate, moments: bool | None) -> Disclosure:
         )
     # Each step of a history is a gradient, which is made of the same sums.
     cause = cause if moments is None else None
-    return Disclosure(False, audit.constraints(), history=False, cause=cause)
+    return Disclosure(False, audit.constraints(), gaps, history=False, cause=cause)
+
+
+def _shown_gaps(estimate: Estimate, consent: bool) -> Floats | None:
+    """A level's gaps are its values of the columns that the effects determine, such as `treated`.
+
+    Those of a level of a few rows are shown only if they mark a group of more than a few levels.
+    """
+    effects, constraints = estimate.effects, estimate.sums.constraints
+    if not (effects and constraints) or effects.gaps is None:
+        return None
+    shown = effects.counts > (0 if consent else FEW)
+    for at in effects.places.values():
+        levels = np.flatnonzero(effects.counts[at]) + at.start
+        shown[levels] |= _alike(effects.gaps[levels], constraints.tolerances) > FEW
+    return np.where(shown[:, None], effects.gaps, np.nan)
+
+
+def _alike(rows: Floats, tolerances: Floats) -> Integers:
+    """For each row, how many have the same values, itself included. NaN is like nothing."""
+    groups = np.zeros(len(rows), int)
+    for values, tolerance in zip(rows.T, tolerances, strict=True):
+        order = np.lexsort([values, groups])
+        same = (np.diff(groups[order]) == 0) & (np.diff(values[order]) <= tolerance)
+        groups[order] = np.append(0, np.cumsum(~same))
+    return np.bincount(groups)[groups]
 
 
 @dataclass(frozen=True)

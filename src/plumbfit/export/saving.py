@@ -12,7 +12,6 @@ from plumbfit.design.array_inputs import ArrayInputs
 from plumbfit.design.inputs import Inputs, widened
 from plumbfit.export import schema
 from plumbfit.export.fields import figures
-from plumbfit.export.formula_schema import SavedFormula
 from plumbfit.export.privacy import Disclosure, disclosure
 from plumbfit.inference.covariance import Covariance
 from plumbfit.inference.estimate import Estimate
@@ -71,7 +70,7 @@ def _saved_model(estimate: Estimate, allowed: Disclosure) -> schema.SavedModel:
     )
 
 
-def _inputs(inputs: Inputs, with_moments: bool) -> schema.SavedArrays | SavedFormula:
+def _inputs(inputs: Inputs, with_moments: bool) -> schema.SavedArrays | schema.SavedFormula:
     if isinstance(inputs, ArrayInputs):
         ranges = None if inputs.ranges is None else widened(inputs.ranges).tolist()
         intercept = bool(inputs.intercept)

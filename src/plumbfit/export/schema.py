@@ -6,17 +6,28 @@ Shapes, and whatever else ties one field to another, are checked by `loading`.
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeAlias
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from plumbfit.core.moments import Grade
-from plumbfit.export.fields import Count, Fields, Figure, Matrix, Positive, Vector
-from plumbfit.export.formula_schema import SavedFormula
-from plumbfit.export.structure_schema import SavedStructure
 from plumbfit.solvers.solution import Status
 
 FORMAT, VERSION = "plumbfit-model", 2
+
+Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Positive: TypeAlias = Annotated[int, Meta(ge=1, le=2**63 - 1)]
+Size: TypeAlias = Annotated[float, Meta(ge=0)]
+Vector: TypeAlias = list[float]
+Matrix: TypeAlias = list[list[float]]
+Level: TypeAlias = str | bool | int | float
+SavedKey: TypeAlias = tuple[tuple[tuple[str, Count], ...], tuple[tuple[str, Level], ...]]
+Figure: TypeAlias = float | None
+"""None stands for a number that is not finite, which JSON cannot hold."""
+
+
+class Fields(Struct, forbid_unknown_fields=True):
+    """A JSON object."""
 
 
 class SavedArrays(Fields, tag="arrays", tag_field="kind"):
@@ -25,6 +36,35 @@ class SavedArrays(Fields, tag="arrays", tag_field="kind"):
     names: tuple[str, ...] | None
     ranges: Matrix | None
     ones: int | None = None
+
+
+class SavedReading(Fields, omit_defaults=True):
+    kind: Literal["number", "true/false", "date", "duration", "period", "text"]
+    category: bool
+    unit: str | None
+    zoned: bool
+    currency: str | None = None
+
+
+class SavedFormula(Fields, tag="formula", tag_field="kind"):
+    formula: str
+    dot: tuple[str, ...]
+    readings: dict[str, dict[str, SavedReading]]  # by column, then by its use
+    flags: tuple[str, ...]
+    states: dict[str, dict[str, Vector]]
+    levels: dict[str, list[Level]]
+    ordered: tuple[str, ...]
+    ranges: list[tuple[SavedKey, tuple[float, float]]]
+    aliases: dict[str, str]
+    weights: str | None
+    where: str | None
+    na: tuple[str, ...] | None
+    dropped: Count
+    missing: dict[str, Count]
+    keys: list[SavedKey] | None
+    counts: list[Count] | None
+    references: tuple[str, ...] = ()
+    timeline: tuple[str, tuple[str, ...]] | None = None
 
 
 class SavedLine(Fields):
@@ -36,7 +76,7 @@ class SavedLine(Fields):
 
 class SavedScores(Fields):
     n: Positive
-    mse: Figure
+    mse: Size | None
     r2: Figure
     rank: Count | None
 
@@ -89,7 +129,7 @@ class SavedVarianceTest(Fields):
 
 
 class SavedSpread(Fields):
-    sigma: float
+    sigma: Annotated[float, Meta(gt=0)]
     knots: Annotated[Vector, Meta(min_length=1)]
     centres: Vector
     scales: Vector
@@ -105,8 +145,8 @@ class SavedNoise(Fields):
 
 class SavedSmearing(Fields):
     factor: Annotated[float, Meta(gt=0)]
-    variance: Annotated[float, Meta(ge=0)]
-    doubt: Annotated[float, Meta(ge=0)]
+    variance: Size
+    doubt: Size
 
 
 class SavedMoments(Fields):
@@ -122,6 +162,41 @@ class SavedMoments(Fields):
     order: tuple[Count, ...] | None
     privacy: Literal["checked", "waived", "unchecked"]
     fingerprints: list[tuple[str, Positive]]
+
+
+class SavedEffect(Fields):
+    name: str
+    levels: list[list[Level]]  # a list for each column that it crosses
+    counts: list[Count]
+    values: Vector
+    marks: Vector | None
+    gaps: list[list[Figure]] | None
+
+
+class SavedTest(Fields):
+    statistic: Figure
+    df: Count
+    p: Figure
+    df_resid: float | None
+
+
+class SavedInstruments(Fields):
+    names: tuple[str, ...]
+    first_stage: tuple[SavedTest, ...]
+    robust_first_stage: tuple[SavedTest, ...]
+    weakest: Figure
+    sargan: SavedTest
+    wu_hausman: SavedTest
+
+
+class SavedStructure(Fields):
+    effects: tuple[SavedEffect, ...]
+    parts: tuple[Positive, ...]
+    singletons: Count
+    r2_within: Figure
+    instruments: SavedInstruments | None
+    target: tuple[float, float] | None
+    gross: Matrix | None
 
 
 class SavedModel(Fields):

@@ -8,18 +8,17 @@ from typing import cast
 
 import numpy as np
 
-from plumbfit.arrays import Array
+from plumbfit.arrays import Array, Floats
 from plumbfit.core.absorbing.absorption import Links
 from plumbfit.core.data.labels import objects
-from plumbfit.core.disclosure.exposure import FEW
 from plumbfit.core.projection import Totals
 from plumbfit.core.reduced import Reduced, TargetSums
 from plumbfit.design.effects import Effects
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.export.fields import array, figures, number, require
-from plumbfit.export.formula_schema import Level
 from plumbfit.export.privacy import Disclosure
-from plumbfit.export.structure_schema import (
+from plumbfit.export.schema import (
+    Level,
     SavedEffect,
     SavedInstruments,
     SavedStructure,
@@ -47,7 +46,7 @@ def saved_structure(
     sums = estimate.sums if allowed.moments and isinstance(estimate.sums, Reduced) else None
     gross = sums.objective.moments.gross if sums else None
     return SavedStructure(
-        tuple(_saved_effects(effects, allowed.consent)) if effects else (),
+        _saved_effects(effects, allowed.gaps) if effects else (),
         tuple(effects.links.parts.values()) if effects else (),
         effects.singletons if effects else 0,
         figures(structure.r2_within),
@@ -61,28 +60,25 @@ def _saved_test(test: Test) -> SavedTest:
     return SavedTest(figures(test.statistic), test.df, figures(test.p), test.df_resid)
 
 
-def _saved_effects(effects: Effects, consent: bool) -> list[SavedEffect]:
-    values, gaps, saved = effects.normalised() * (effects.counts > 0), effects.gaps, []
-    if gaps is not None:  # they are a level's own values of the columns that it determines
-        gaps = np.where(effects.counts[:, None] > (0 if consent else FEW), gaps, np.nan)
-    for name, at in effects.places.items():
-        saved.append(
-            SavedEffect(
-                name,
-                effects.crossed(name),
-                effects.counts[at].tolist(),
-                values[at].tolist(),
-                None if effects.marks is None else effects.marks[at].tolist(),
-                None if gaps is None else figures(gaps[at]),
-            )
+def _saved_effects(effects: Effects, gaps: Floats | None) -> tuple[SavedEffect, ...]:
+    values = effects.normalised() * (effects.counts > 0)
+    return tuple(
+        SavedEffect(
+            name,
+            effects.crossed(name),
+            effects.counts[at].tolist(),
+            values[at].tolist(),
+            None if effects.marks is None else effects.marks[at].tolist(),
+            None if gaps is None else figures(gaps[at]),
         )
-    return saved
+        for name, at in effects.places.items()
+    )
 
 
 def with_structure(estimate: Estimate, saved: SavedStructure) -> Estimate:
     """From the estimate of the reduced problem, with the model's own line."""
     inputs, sums = cast(FormulaInputs, estimate.inputs), estimate.sums
-    formula, instruments, robust = inputs.design.formula, None, _tests(())
+    formula, found = inputs.design.formula, saved.instruments
     if not isinstance(sums, Totals):
         require(saved.target, "its structure lacks the sums of its target")
         if formula.effects:  # the reduced columns have no shift
@@ -90,15 +86,9 @@ def with_structure(estimate: Estimate, saved: SavedStructure) -> Estimate:
         sums = Reduced(sums, TargetSums(*saved.target or ()))
     constraints = len(sums.constraints.columns) if sums.constraints else 0
     effects = _effects(saved, formula, constraints, sums.n) if formula.effects else None
-    require(bool(saved.instruments) == bool(formula.endogenous), "its instruments are missing")
-    if found := saved.instruments:
-        terms = tuple(c.name for c in inputs.columns if c.term in formula.endogenous_names)
-        counts = {len(found.first_stage), len(found.robust_first_stage) or len(terms)}
-        require(counts == {len(terms)}, "its first stages are not those of its terms")
-        weakest = math.inf if found.weakest is None else found.weakest
-        first, robust = _tests(found.first_stage), _tests(found.robust_first_stage)
-        others = _tests([found.sargan, found.wu_hausman])
-        instruments = Instruments(terms, found.names, first, weakest, *others)
+    require(bool(found) == bool(formula.endogenous), "its instruments are missing")
+    instruments = _instruments(found, inputs) if found else None
+    robust = _tests(found.robust_first_stage) if found else ()
     return replace(
         estimate,
         inputs=replace(inputs, effects=effects),
@@ -107,6 +97,16 @@ def with_structure(estimate: Estimate, saved: SavedStructure) -> Estimate:
         absorbed=effects.links.rank() if effects else 0,
         structure=Structure(effects, instruments, number(saved.r2_within)),
     )
+
+
+def _instruments(saved: SavedInstruments, inputs: FormulaInputs) -> Instruments:
+    endogenous = inputs.design.formula.endogenous_names
+    terms = tuple(column.name for column in inputs.columns if column.term in endogenous)
+    counts = {len(saved.first_stage), len(saved.robust_first_stage) or len(terms)}
+    require(counts == {len(terms)}, "its first stages are not those of its terms")
+    weakest = math.inf if saved.weakest is None else saved.weakest
+    others = _tests([saved.sargan, saved.wu_hausman])
+    return Instruments(terms, saved.names, _tests(saved.first_stage), weakest, *others)
 
 
 def _tests(saved: Sequence[SavedTest]) -> tuple[Test, ...]:
@@ -126,10 +126,8 @@ def _effects(saved: SavedStructure, formula: Formula, constraints: int, rows: in
     found, names = saved.effects, [effect.name for effect in saved.effects]
     require(sorted(names) == sorted(formula.effects), "its effects are not those of its formula")
     for effect in found:
-        lists: list[Sized] = [*effect.levels, effect.values, effect.marks or effect.values]
-        whole = {*map(len, lists), len(effect.gaps or effect.values)} == {len(effect.counts)}
-        whole &= len(effect.levels) == len(formula.effects[effect.name])
-        require(whole and sum(effect.counts) == rows, f"the levels of {effect.name} are impossible")
+        is_whole = _is_whole(effect, len(formula.effects[effect.name]), rows)
+        require(is_whole, f"the levels of {effect.name} are impossible")
     sizes = {effect.name: int(np.count_nonzero(effect.counts)) for effect in found}
     links = Links(sizes, dict(zip(combinations(names, 2), saved.parts, strict=True)))
     fewer = all(parts <= min(sizes[a], sizes[b]) for (a, b), parts in links.parts.items())
@@ -144,6 +142,18 @@ def _effects(saved: SavedStructure, formula: Formula, constraints: int, rows: in
     values = np.concatenate([effect.values for effect in found])
     return Effects(
         formula.effect_columns, levels, counts, links, saved.singletons, values, marks, gaps
+    )
+
+
+def _is_whole(effect: SavedEffect, columns: int, rows: int) -> bool:
+    """Whether its levels are distinct and can be sorted, and each has one entry in every list."""
+    lists: list[Sized | None] = [*effect.levels, effect.values, effect.marks, effect.gaps]
+    return (
+        len(effect.levels) == columns
+        and sum(effect.counts) == rows
+        and all(each is None or len(each) == len(effect.counts) for each in lists)
+        and all(len({isinstance(level, str) for level in each}) == 1 for each in effect.levels)
+        and len(set(zip(*effect.levels, strict=True))) == len(effect.counts)
     )
 
 

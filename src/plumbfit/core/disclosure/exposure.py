@@ -130,12 +130,16 @@ class Exposure:
 
     def _on_two_rows(self, relations: Floats) -> Flags:
         squares, products = self._sums(relations)
-        real = squares > 1e-24 * (relations**2 @ self.moments.sums[0].diagonal())
+        real = self._beyond_rounding(relations, squares)
         weight, heaviest = self._weights
         if weight != heaviest:  # two unknown weights could explain almost any sums
             return np.zeros(len(relations), bool)
         ends = self._ends @ relations.T
         return np.asarray(real & two_rows(products[:, 0] / weight, squares / weight, ends))
+
+    def _beyond_rounding(self, relations: Floats, squares: Floats) -> Flags:
+        """Whether each relation, with this sum of squares, is truly broken by some row."""
+        return np.asarray(squares > 1e-24 * (relations**2 @ self.moments.sums[0].diagonal()))
 
     @cached_property
     def _weights(self) -> tuple[float, float]:
@@ -262,7 +266,7 @@ class Exposure:
         if not several.any():
             return
         squares, products = self._sums(relations)
-        real = squares > 1e-24 * (relations**2 @ self.moments.sums[0].diagonal())
+        real = self._beyond_rounding(relations, squares)
         columns, several = columns[real], several[real]
         norms = np.sqrt(squares[real])
         relations, products = relations[real] / norms[:, None], products[real] / norms[:, None]
