@@ -38,3 +38,19 @@ def test_help_loads_nothing_heavy(arguments):
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "Usage" in result.stdout
     assert not re.search(r"\b(numpy|polars)\b", result.stderr)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_has_plain_placeholders(command):
+    text = CliRunner().invoke(app, [command, "--help"]).output
+    assert not re.search(r"<[\w\[\]]+>|[{}]|\b(INTEGER|FLOAT|PATH)\b", text)
+    assert all(parameter.help for parameter in COMMANDS[command].params)
+
+
+def test_usage_shows_what_is_optional_and_what_repeats():
+    text = CliRunner().invoke(app, ["predict", "--help"]).output
+    assert "predict [OPTIONS] MODEL [FILE]...\n" in text
+
+
+def test_an_option_is_not_filed_under_another_commands_job():
+    assert "--by" in sections_of("means")["Options"]

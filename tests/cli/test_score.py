@@ -121,3 +121,13 @@ def test_score_without_an_interval(run):
     found = json.loads(run("score", arrays, table, "--json", "--weights", "mileage").stdout)
     assert found["r2"] == pytest.approx(arrays.score(NEW, NEW["price"], NEW["mileage"]))
     assert found["coverage"] > 0.5
+
+
+def test_a_missed_threshold_keeps_its_warnings(run):
+    twice = pl.col("age") * 2
+    with pytest.warns(UserWarning, match="twice"):
+        model = fit("price ~ age + twice", OLD.with_columns(twice=twice))
+    rows = NEW.with_columns(twice=twice + (pl.int_range(pl.len()) == 0))
+    said = run("score", model, rows, "--min-r2", "1", code=1).stderr
+    assert "warning: The fit cannot determine 1 of these rows" in said
+    assert said.endswith("plumbfit: failed: The model misses --min-r2.\n")

@@ -1,17 +1,28 @@
-"""Commands that fit."""
+"""The command that fits."""
 
-import inspect
-import json
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Context
 
 import plumbfit
-from plumbfit.cli import options
-from plumbfit.cli.terminal import check_model_path, print_model, print_preface, print_table, protect
-from plumbfit.errors import InputError
-from plumbfit.sources.options import Files
+from plumbfit.cli import choices, options
+from plumbfit.cli.fit_options import cov_from, solver_from
+from plumbfit.cli.parsing import BuiltBy, flag, option, spelling_of
+from plumbfit.cli.terminal import (
+    check_model_path,
+    print_json,
+    print_model,
+    print_preface,
+    print_table,
+    protect,
+)
+from plumbfit.errors import InputError, import_extra
+
+if TYPE_CHECKING:
+    from plumbfit.inference.covariance import Cov
+    from plumbfit.solvers.choice import SolverOption
 
 _ERRORS = {"cov", "cluster", "newey_west", "driscoll_kraay"}
 _INFERENCE = _ERRORS | {"solver", "minimum_norm"}
@@ -43,122 +54,91 @@ _NEEDS = {
 
 
 def fit(
+    context: Context,
     formula: options.Formula,
-    files: Files,
+    files: options.Data,
+    cov: Annotated["Cov", BuiltBy(cov_from)],
+    solver: Annotated["SolverOption", BuiltBy(solver_from)],
     as_json: options.Json = False,
-    save: Annotated[Path | None, Option(help="Write the model here.")] = None,
-    report: Annotated[Path | None, Option(help="Write an HTML report here.")] = None,
+    save: Annotated[Path | None, option("FILE", "Write the model here, as JSON.")] = None,
+    report: Annotated[Path | None, option("FILE", "Write an HTML report here.")] = None,
     moments: options.Moments = None,
     smearing: Annotated[
-        bool, Option("--smearing", help="Read the rows again, for an exact --scale original.")
+        bool,
+        flag("--smearing", "Read the rows again, so that predict --scale original is exact."),
     ] = False,
     weights: options.Weights = None,
     where: options.Where = None,
-    cov: Annotated[
-        str, Option(help="Standard errors: classical, HC0, HC1, HC2 or HC3.")
-    ] = "classical",
-    cluster: Annotated[
-        list[str] | None,
-        Option(help="Cluster the errors by this column. Repeat for up to three.", metavar="COLUMN"),
-    ] = None,
-    jackknife: Annotated[
-        bool, Option("--jackknife", help="For --cluster: leave out each cluster in turn (CR3).")
-    ] = False,
-    newey_west: Annotated[
-        int | None, Option(help="Newey-West errors with this many lags.", metavar="LAGS")
-    ] = None,
-    driscoll_kraay: Annotated[
-        int | None, Option(help="Driscoll-Kraay errors with this many lags.", metavar="LAGS")
-    ] = None,
     order: options.Order = None,
     panel: options.Panel = None,
-    l2: Annotated[float, Option(help="The ridge penalty.")] = 0.0,
-    l1: Annotated[float, Option(help="The lasso penalty.")] = 0.0,
-    positive: Annotated[bool, Option("--positive", help="Allow no negative slope.")] = False,
-    solver: Annotated[str, Option(help="auto, closed-form, gd, sgd, grid or random.")] = "auto",
-    minimum_norm: Annotated[
-        bool | None, Option("--minimum-norm", help="Share the fit among dependent columns.")
-    ] = None,
-    learning_rate: Annotated[
-        float | None, Option(help="For gd and sgd: take textbook steps at this rate.")
-    ] = None,
-    momentum: Annotated[float | None, Option(help="For gd.")] = None,
-    max_epochs: Annotated[int | None, Option(help="For gd and sgd.")] = None,
-    tol: Annotated[
-        float | None, Option(help="For gd and sgd: the excess loss at which to stop.")
-    ] = None,
-    batch_size: Annotated[int | None, Option(help="For sgd.")] = None,
-    sampling: Annotated[str | None, Option(help="For sgd: shuffle, uniform or cyclic.")] = None,
-    seed: Annotated[int | None, Option(help="For sgd and random.")] = None,
-    bounds: Annotated[str | None, Option(help="For grid and random: low:high,low:high,...")] = None,
-    points: Annotated[int | None, Option(help="For grid: values of each term.")] = None,
-    samples: Annotated[int | None, Option(help="For random.")] = None,
+    l2: Annotated[float, option("STRENGTH", "The ridge penalty.")] = 0.0,
+    l1: Annotated[float, option("STRENGTH", "The lasso penalty.")] = 0.0,
+    positive: Annotated[bool, flag("--positive", "Allow no negative slope.")] = False,
     select: Annotated[
-        str | None,
-        Option(help="Choose among the terms: best, forward or backward.", metavar="METHOD"),
+        choices.Method | None,
+        option("METHOD", "Choose among the terms: best, forward or backward."),
     ] = None,
-    criterion: Annotated[str, Option(help="For --select: bic, aic or cv.")] = "bic",
+    criterion: Annotated[
+        choices.Criterion, option("NAME", "For --select: bic, aic or cv.")
+    ] = "bic",
     max_branches: Annotated[
-        int, Option(help="For --select best: how far to search for the best of each size.")
+        int, option("N", "For --select best: how far to search for the best of each size.")
     ] = 20_000,
     cv: Annotated[
-        str | None, Option(help="Choose this penalty, l1 or l2, by cross-validation.")
+        choices.Penalty | None,
+        option("PENALTY", "Choose the strength of l1 or l2 by cross-validation."),
     ] = None,
     folds: Annotated[
         str | None,
-        Option(
-            help="For --cv and --criterion cv: a count (by default 5; in time, with --order), "
-            "a column, or the word file."
+        option(
+            "FOLDS",
+            "For --cv and --criterion cv: a count (by default 5; in time, with --order), a column, "
+            "or the word file, for a fold of each file.",
         ),
     ] = None,
     one_se: Annotated[
-        bool,
-        Option("--one-se", help="For --cv: the strongest within a standard error of the best."),
+        bool, flag("--one-se", "For --cv: the strongest within a standard error of the best.")
     ] = False,
     standardize: Annotated[
-        bool, Option("--standardize", help="For --cv: a penalty that ignores the columns' units.")
+        bool, flag("--standardize", "For --cv: a penalty that ignores the columns' units.")
     ] = False,
     beside: Annotated[
         list[str] | None,
-        Option(
-            help="Fit this too, and print them side by side. Repeat for more.", metavar="FORMULA"
-        ),
+        option("FORMULA", "Fit this too, and print them side by side. Repeat for more."),
     ] = None,
     table: Annotated[
-        Path | None, Option(help="For --beside: write a .txt, .md, .tex, .html or .docx file.")
+        Path | None, option("FILE", "For --beside: write a .txt, .md, .tex, .html or .docx file.")
     ] = None,
     by: Annotated[
-        list[str] | None,
-        Option(help="Print a fit for each group. Repeat for more keys.", metavar="COLUMN"),
+        list[str] | None, option("COLUMN", "Print a fit for each group. Repeat for more keys.")
     ] = None,
     window: Annotated[
         str | None,
-        Option(
-            help="Print a fit for each window: of so many rows, a time such as 90d, or expanding."
+        option(
+            "SIZE", "Print a fit for each window: so many rows, a time such as 90d, or expanding."
         ),
     ] = None,
     half_life: Annotated[
         str | None,
-        Option(
-            help="Print a fit for each row, with weights that halve every so many rows, or time."
+        option(
+            "SIZE", "Print a fit for each row, with weights that halve in so many rows, or a time."
         ),
     ] = None,
-    min_rows: Annotated[int | None, Option(help="The complete rows that a window needs.")] = None,
+    min_rows: Annotated[int | None, option("N", "The complete rows that a window needs.")] = None,
     predictions: Annotated[
-        bool, Option("--predictions", help="For windows: predict each row from earlier ones.")
+        bool, flag("--predictions", "For windows: predict each row from earlier ones.")
     ] = False,
     se: Annotated[
-        bool, Option("--se", help="For groups and windows: add standard errors and R².")
+        bool, flag("--se", "For groups and windows: add standard errors and R².")
     ] = False,
     scheduler: Annotated[
-        str | None, Option(help="Read the files on this Dask cluster's workers.", metavar="ADDRESS")
+        str | None, option("ADDRESS", "Read the files on this Dask cluster's workers.")
     ] = None,
     na: options.Missing = None,
-    threads: Annotated[int | None, Option(help="Fit on at most this many threads.")] = None,
+    threads: Annotated[int | None, option("N", "Fit on at most this many threads.")] = None,
 ) -> None:
     """Fit a formula to files, and print the coefficient table."""
-    given = dict(locals())
-    _refuse_unused(given)
+    _refuse_unused(context)
     protect(files.listed, save, report, table)
     check_model_path(save)
     if str(report) == "-":
@@ -169,23 +149,8 @@ def fit(
         format_for(table)  # a wrong suffix is refused before the fits
     write_report = plumbfit.report if report else None  # a missing extra is refused before the fit
     plumbfit.set_threads(threads)
-    chosen = options.solver_from(
-        solver,
-        minimum_norm=minimum_norm,
-        learning_rate=learning_rate,
-        momentum=momentum,
-        max_epochs=max_epochs,
-        tol=tol,
-        batch_size=batch_size,
-        sampling=sampling,
-        seed=seed,
-        bounds=bounds,
-        points=points,
-        samples=samples,
-    )
-    errors = options.cov_from(cov, cluster, jackknife, newey_west, driscoll_kraay)
     penalties: dict[str, Any] = {"l2": l2, "l1": l1, "positive": positive}
-    with options.client_at(scheduler) as client:
+    with _client_at(scheduler) as client:
         common: dict[str, Any] = {"weights": weights, "where": where, "na": na}
         if window is not None or half_life is not None:
             windows = plumbfit.fit_rolling(
@@ -205,22 +170,22 @@ def fit(
             return print_table(windows, as_json)
         common |= {"order": order, "panel": panel, "client": client}
         if by:
-            with_r2 = se or errors != "classical"
+            with_r2 = se or cov != "classical"
             groups = plumbfit.fit_groups(
-                formula, files, by, cov=errors, l2=l2, se=se, r2=with_r2, **common
+                formula, files, by, cov=cov, l2=l2, se=se, r2=with_r2, **common
             )
             return print_table(groups, as_json)
         if beside:
             models = plumbfit.fit_many(
-                [formula, *beside], files, cov=errors, solver=chosen, **penalties, **common
+                [formula, *beside], files, cov=cov, solver=solver, **penalties, **common
             )
             return _print_side_by_side(models, table, as_json)
         if select:
             found = plumbfit.select(
                 formula,
                 files,
-                cast(Any, select),
-                cast(Any, criterion),
+                select,
+                criterion,
                 folds=folds and _count_or_name(folds),
                 max_branches=max_branches,
                 **common,
@@ -231,7 +196,7 @@ def fit(
             path = plumbfit.cross_validate(
                 formula,
                 files,
-                penalty=cast(Any, cv),
+                penalty=cv,
                 folds=_count_or_name(folds or "5"),
                 rule="one-se" if one_se else "least",
                 standardize=standardize,
@@ -241,7 +206,7 @@ def fit(
             print_preface(str(path.summary()), as_json)
             model = path.model
         else:
-            model = plumbfit.fit(formula, files, cov=errors, solver=chosen, **penalties, **common)
+            model = plumbfit.fit(formula, files, cov=cov, solver=solver, **penalties, **common)
     if save:
         (model.with_smearing(files) if smearing else model).save(save, moments)
     if write_report:
@@ -253,11 +218,13 @@ def _print_side_by_side(models: list["plumbfit.Model"], path: Path | None, as_js
     drawn = plumbfit.tabulate(models)
     if path:
         drawn.save(path)
-    figures = {"models": [model.to_dict() for model in models]} if as_json else None
-    print(json.dumps(figures, allow_nan=False) if figures else drawn)
+    if as_json:
+        print_json({"models": [model.to_dict() for model in models]})
+    else:
+        print(drawn)
 
 
-def _count_or_name(text: str) -> Any:
+def _count_or_name(text: str) -> int | str:
     return int(text) if text.isdecimal() else text
 
 
@@ -268,17 +235,29 @@ def _number_or_name(text: str) -> float | str:
         return text
 
 
-def _refuse_unused(given: dict[str, Any]) -> None:
+def _client_at(address: str | None) -> AbstractContextManager[object]:
+    if address is None:
+        return nullcontext()
+    try:
+        client: AbstractContextManager[object] = import_extra("distributed", "dask").Client(address)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from error
+    return client
+
+
+def _refuse_unused(context: Context) -> None:
     """An option that would have no effect is a mistake."""
-    defaults = {name: p.default for name, p in inspect.signature(fit).parameters.items()}
-    changed = {name for name, value in given.items() if value != defaults[name]}
+    defaults = {parameter.name: parameter.default for parameter in context.command.params}
+    given = {
+        name for name, value in context.params.items() if value not in (defaults[name], (), [])
+    }
     for name, needs in _NEEDS.items():
-        if name in changed and not changed & set(needs):
-            raise InputError(f"{_flag(name)} goes with {' or '.join(map(_flag, needs))}.")
+        if name in given and not given & set(needs):
+            raise InputError(
+                f"{spelling_of(name)} goes with {' or '.join(map(spelling_of, needs))}."
+            )
     for mode, unused in _UNUSED.items():
-        if mode in changed and (extra := sorted(changed & unused)):
-            raise InputError(f"{_flag(extra[0])} does not apply with {_flag(mode)}. Leave one out.")
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+        if mode in given and (extra := sorted(given & unused)):
+            raise InputError(
+                f"{spelling_of(extra[0])} does not apply with {spelling_of(mode)}. Leave one out."
+            )

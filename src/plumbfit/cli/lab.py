@@ -4,33 +4,28 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
-
 import plumbfit
 from plumbfit.cli import options
+from plumbfit.cli.parsing import option
 from plumbfit.cli.terminal import protect
 from plumbfit.output import printable
-from plumbfit.sources.options import Files
 
 
 def lab(
     formula: options.Formula,
-    files: Files,
+    files: options.Data,
     output: Annotated[
-        Path, Option("--output", "-o", help="Write the page here; - for standard output.")
+        Path, option("FILE", "Write the page here; - for standard output.", "--output", "-o")
     ] = Path("lab.html"),
     terms: Annotated[
         list[str] | None,
-        Option(
-            help="The two coefficients on the axes, as a,b. The rest are held at the optimum.",
-            metavar="A,B",
-        ),
+        option("A,B", "The two coefficients on the axes. The rest are held at the optimum."),
     ] = None,
     weights: options.Weights = None,
     where: options.Where = None,
     order: options.Order = None,
     panel: options.Panel = None,
-    seed: Annotated[int, Option(help="For SGD and random search.")] = 0,
+    seed: Annotated[int, option("N", "The seed of SGD and random search.")] = 0,
     na: options.Missing = None,
 ) -> None:
     """Write a page on which to watch the solvers work on your data."""

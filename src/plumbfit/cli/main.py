@@ -12,7 +12,7 @@ import typer
 
 import plumbfit
 from plumbfit.cli import conclusions, fitting, lab, saved, tables
-from plumbfit.cli.options import Command, Group, with_file_options
+from plumbfit.cli.parsing import Command, Group, expanded
 from plumbfit.cli.terminal import speaking, terminate
 
 app = typer.Typer(
@@ -42,9 +42,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     lab.lab,
 )
 for command in _COMMANDS:
-    app.command(command.__name__.replace("_", "-"), cls=Command)(
-        speaking(with_file_options(command))
-    )
+    app.command(command.__name__.replace("_", "-"), cls=Command)(speaking(expanded(command)))
 
 
 def _print_version(wanted: bool) -> None:
@@ -62,7 +60,13 @@ def _about(
         ),
     ] = False,
 ) -> None:
-    """Linear regression that is fast, accurate and right by default."""
+    """Linear regression that is fast, accurate and right by default.
+
+    \b
+    plumbfit fit "price ~ age + make" cars.csv --save model.json
+    plumbfit predict model.json new_cars.csv -o scored.csv
+    plumbfit COMMAND --help
+    """
 
 
 def _defer_numpy_tools() -> None:

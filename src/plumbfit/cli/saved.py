@@ -1,16 +1,16 @@
 """Commands on saved models."""
 
-import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any, cast
-
-from typer import Argument, Exit, Option
+from typing import Annotated
 
 import plumbfit
-from plumbfit.cli import options
+from plumbfit.cli import choices, options
+from plumbfit.cli.parsing import argument, flag, option
 from plumbfit.cli.terminal import (
+    ThresholdMissedError,
     check_model_path,
+    print_json,
     print_model,
     print_preface,
     protect,
@@ -18,32 +18,34 @@ from plumbfit.cli.terminal import (
 )
 from plumbfit.errors import InputError
 from plumbfit.output import locked, printable
-from plumbfit.sources.options import Files
 
 _LEVEL = 0.95
-_THRESHOLD_MISSED = 1
+_SAVE = "--output", "--save", "-o"
 
-_Level = Annotated[float, Option(help="The interval's coverage.")]
 _Noise = Annotated[
-    str,
-    Option(help="For a prediction interval: auto follows uneven noise; even is the textbook's."),
+    choices.NoiseChoice,
+    option("KIND", "For a prediction interval: auto follows uneven noise; even is the textbook's."),
 ]
 _Unseen = Annotated[
-    str, Option(help="A level that the model has not seen: error, or nan to skip and count it.")
+    choices.Unseen,
+    option("ACTION", "For a level that is new to the model: error, or nan to go on and count it."),
 ]
 
 
 def predict(
     model: options.ModelPath,
-    files: Files,
+    files: options.Data,
     output: Annotated[
         Path | None,
-        Option("--output", "-o", help="A .csv, .tsv or .parquet file; by default, stdout."),
+        option("FILE", "A .csv, .tsv or .parquet file; by default, stdout.", "--output", "-o"),
     ] = None,
     interval: Annotated[
-        str | None, Option(help="Add an interval: prediction or confidence.", metavar="KIND")
+        choices.IntervalKind | None,
+        option(
+            "KIND", "Add an interval: prediction, for a new value, or confidence, for the mean."
+        ),
     ] = None,
-    level: _Level = _LEVEL,
+    level: options.Level = _LEVEL,
     noise: _Noise = "auto",
     scale: options.Scale = "target",
     unseen: _Unseen = "error",
@@ -59,22 +61,23 @@ def predict(
         raise InputError("--noise goes with --interval prediction.")
     protect([model, *files.listed], output)
     estimate = read(model)
-    # All are checked where they are used.
-    kind, choice, *policies = cast(Any, (interval, noise, unseen, scale))
     with whole_output(output) as file:
-        write_predictions(estimate, files, na, kind, level, choice, file, output, *policies)
+        write_predictions(estimate, files, na, interval, level, noise, file, output, unseen, scale)
 
 
 def score(
     model: options.ModelPath,
-    files: Files,
+    files: options.Data,
     as_json: options.Json = False,
-    min_r2: Annotated[float | None, Option(help="Exit with status 1 if R² is lower.")] = None,
-    max_rmse: Annotated[float | None, Option(help="Likewise if the RMSE is higher.")] = None,
+    min_r2: Annotated[float | None, option("NUMBER", "Exit with status 1 if R² is lower.")] = None,
+    max_rmse: Annotated[float | None, option("NUMBER", "Likewise if the RMSE is higher.")] = None,
     min_coverage: Annotated[
-        float | None, Option(help="Likewise if the interval holds a smaller share, such as 0.9.")
+        float | None,
+        option(
+            "SHARE", "Likewise if the prediction interval holds fewer of the rows, such as 0.9."
+        ),
     ] = None,
-    level: _Level = _LEVEL,
+    level: options.Level = _LEVEL,
     noise: _Noise = "auto",
     unseen: _Unseen = "error",
     weights: options.Weights = None,
@@ -84,32 +87,31 @@ def score(
     from plumbfit.design.roles import Roles
     from plumbfit.export.assessment import assess
     from plumbfit.export.loading import read
-    from plumbfit.text.figures import plain
 
     if min_coverage is not None and not 0 <= min_coverage <= 1:
         raise InputError("--min-coverage is a share from 0 to 1, such as 0.9.")
-    estimate, (choice, policy) = read(model), cast(Any, (noise, unseen))
-    roles = Roles(weights, unseen=policy)
-    found = assess(estimate, files, na, roles, level, choice, min_coverage is not None)
+    estimate, roles = read(model), Roles(weights, unseen=unseen)
+    found = assess(estimate, files, na, roles, level, noise, min_coverage is not None)
     # A figure that is NaN meets no threshold.
     met = {
         "--min-r2": min_r2 is None or found.r2 >= min_r2,
         "--max-rmse": max_rmse is None or found.rmse <= max_rmse,
         "--min-coverage": min_coverage is None or found.coverage >= min_coverage,
     }
-    missed = [option for option, passed in met.items() if not passed]
-    figures = plain(found._asdict() | {"target": estimate.inputs.target, "missed": missed})
-    print(json.dumps(figures) if as_json else found)
+    missed = [threshold for threshold, passed in met.items() if not passed]
+    if as_json:
+        print_json(found._asdict() | {"target": estimate.inputs.target, "missed": missed})
+    else:
+        print(found)
     if missed:
-        print(f"plumbfit: failed: The model misses {' and '.join(missed)}.", file=sys.stderr)
-        raise Exit(_THRESHOLD_MISSED)
+        raise ThresholdMissedError(f"The model misses {' and '.join(missed)}.")
 
 
 def update(
     model: options.ModelPath,
-    files: Files,
+    files: options.Data,
     output: Annotated[
-        Path | None, Option("--output", "--save", "-o", help="Write here; by default, over MODEL.")
+        Path | None, option("FILE", "Write here, and not over MODEL.", *_SAVE)
     ] = None,
     as_json: options.Json = False,
     moments: options.Moments = None,
@@ -117,10 +119,10 @@ def update(
 ) -> None:
     """Add rows to a saved model.
 
-    It first says how well the model predicted them.
+    It says how well the model predicted them, and replaces MODEL with the fit of all the rows.
     """
     from plumbfit.model import estimate_of
-    from plumbfit.text.forecast import forecast_note
+    from plumbfit.text.summary import forecast_note
 
     protect(files.listed, output)
     check_model_path(output)
@@ -133,14 +135,12 @@ def update(
 
 
 def merge(
-    models: Annotated[list[Path], Argument(help="Two saved models or more.", metavar="MODEL")],
-    output: Annotated[
-        Path | None, Option("--output", "--save", "-o", help="Write the merged model here.")
-    ] = None,
+    models: Annotated[list[Path], argument("MODEL", "Two saved models or more, of one formula.")],
+    output: Annotated[Path | None, option("FILE", "Write the merged model here.", *_SAVE)] = None,
     as_json: options.Json = False,
     moments: options.Moments = None,
 ) -> None:
-    """Give the model of all the rows of several models."""
+    """Combine saved models into the fit of all their rows."""
     if len(models) < 2:
         raise InputError("Merging takes two models or more.")
     if moments is not None and not output:
@@ -156,38 +156,37 @@ def merge(
 def show(
     model: options.ModelPath,
     as_json: options.Json = False,
-    anova: Annotated[bool, Option("--anova", help="Add the ANOVA table.")] = False,
-    vif: Annotated[bool, Option("--vif", help="Add variance inflation factors.")] = False,
-    test: Annotated[str | None, Option(help='Add a joint test, such as "a = 0, b = c".')] = None,
-    explain: Annotated[bool, Option("--explain", help="Add the derivation.")] = False,
+    anova: Annotated[bool, flag("--anova", "Add the ANOVA table.")] = False,
+    vif: Annotated[bool, flag("--vif", "Add variance inflation factors.")] = False,
+    test: Annotated[
+        str | None, option("EQUATIONS", 'Add a joint test, such as "a = 0, b = c".')
+    ] = None,
+    explain: Annotated[
+        bool, flag("--explain", "Add the derivation, on the fit's own numbers.")
+    ] = False,
 ) -> None:
     """Print a saved model."""
-    from plumbfit.text.display import frame_text
-
     loaded = plumbfit.load(model)
-    extras: list[str] = [
-        frame_text(table())
-        for table, wanted in ((loaded.anova, anova), (loaded.vif, vif))
-        if wanted
-    ]
-    extras += [str(loaded.test(test))] if test else []
+    extras: list[object] = [loaded.anova()] if anova else []
+    extras += [loaded.vif()] if vif else []
+    extras += [loaded.test(test)] if test else []
     extras += [loaded.explain()] if explain else []
     if as_json and extras:
         raise InputError("--json prints the model alone. Leave it out to add tables.")
     print_model(loaded, as_json)
     for extra in extras:
-        print(f"\n{extra}")
+        print(f"\n{extra!s}")
 
 
 def sql(
     model: options.ModelPath,
     dialect: Annotated[
-        str, Option(help="duckdb, sqlite, postgres, mariadb, mysql, bigquery, snowflake...")
+        str, option("NAME", "duckdb, sqlite, postgres, mariadb, mysql, bigquery, snowflake...")
     ] = "duckdb",
     scale: options.Scale = "target",
 ) -> None:
     """Print a SQL expression that scores a table."""
-    expression = plumbfit.load(model).to_sql(dialect, scale=cast(Any, scale))
+    expression = plumbfit.load(model).to_sql(dialect, scale=scale)
     if sys.stdout.isatty():
         print(printable(expression))
     else:  # in UTF-8, as a level that the console's encoding had to escape would match no row

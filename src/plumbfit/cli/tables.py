@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
-
 import plumbfit
+from plumbfit.cli.parsing import argument, option
 from plumbfit.cli.terminal import protect
 from plumbfit.errors import InputError
 
@@ -13,27 +12,21 @@ _TERM = "Repeat for more. A category's name stands for all its levels."
 
 
 def table(
-    models: Annotated[list[Path], Argument(help="Saved models.", metavar="MODEL")],
+    models: Annotated[list[Path], argument("MODEL", "Saved models, one for each column.")],
     output: Annotated[
         Path | None,
-        Option(
-            "--output", "-o", help="A .txt, .md, .tex, .html or .docx file; by default, stdout."
-        ),
+        option("FILE", "Write a .txt, .md, .tex, .html or .docx file instead.", "--output", "-o"),
     ] = None,
-    keep: Annotated[
-        list[str] | None, Option(help=f"A term to show. {_TERM}", metavar="TERM")
-    ] = None,
-    drop: Annotated[
-        list[str] | None, Option(help=f"A term to hide. {_TERM}", metavar="TERM")
-    ] = None,
+    keep: Annotated[list[str] | None, option("TERM", f"A term to show. {_TERM}")] = None,
+    drop: Annotated[list[str] | None, option("TERM", f"A term to hide. {_TERM}")] = None,
     label: Annotated[
         list[str] | None,
-        Option(help="Another name for a term or a target. Repeat for more.", metavar="NAME=TEXT"),
+        option("NAME=TEXT", "Another name for a term or a target. Repeat for more."),
     ] = None,
     stars: Annotated[
-        str, Option(help="The p-values below which a term gets one more star, or none.")
+        str, option("P,P", "The p-values below which a term gets one more star, or none.")
     ] = "0.1,0.05,0.01",
-    digits: Annotated[int, Option(help="Decimal places.")] = 3,
+    digits: Annotated[int, option("N", "Decimal places.")] = 3,
 ) -> None:
     """Set saved models side by side."""
     protect(models, output)

@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NoReturn, ParamSpec
@@ -24,7 +24,11 @@ if TYPE_CHECKING:
 
 Options = ParamSpec("Options")
 
-_BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 2, 130, 141, 143
+_MISSED, _BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 1, 2, 130, 141, 143
+
+
+class ThresholdMissedError(Exception):
+    """The command did its work, and the result is not as good as was asked."""
 
 
 class Terminated(KeyboardInterrupt):
@@ -43,6 +47,10 @@ def speaking(command: Callable[Options, None]) -> Callable[Options, None]:
                 warnings.simplefilter("always", PlumbfitWarning)
                 command(*args, **kwargs)
                 sys.stdout.flush()
+        except ThresholdMissedError as missed:
+            _say_warnings(caught)
+            _say("failed", str(missed))
+            raise typer.Exit(_MISSED) from None
         except BrokenPipeError:
             _abandon_stdout()
             raise typer.Exit(_PIPE_CLOSED) from None
@@ -54,10 +62,14 @@ def speaking(command: Callable[Options, None]) -> Callable[Options, None]:
             sys.unraisablehook = lambda _: None  # a driver that was cut off fails as it tidies up
             _say("stopped", "Interrupted. No file was left half written.")
             raise typer.Exit(_TERMINATED if type(stop) is Terminated else _INTERRUPTED) from None
-        for message in dict.fromkeys(str(warning.message) for warning in caught):
-            _say("warning", message)
+        _say_warnings(caught)
 
     return run
+
+
+def _say_warnings(caught: list[warnings.WarningMessage]) -> None:
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        _say("warning", message)
 
 
 def refuse(message: str) -> NoReturn:
@@ -74,6 +86,12 @@ def _abandon_stdout() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
+def print_json(figures: Mapping[str, object]) -> None:
+    from plumbfit.text.figures import plain
+
+    print(json.dumps(plain(figures), default=str))
+
+
 def print_model(model: "Model", as_json: bool) -> None:
     print(json.dumps(model.to_dict(), allow_nan=False) if as_json else model.summary())
 
@@ -86,14 +104,15 @@ def print_preface(text: str, as_json: bool) -> None:
 @contextmanager
 def whole_output(path: Path | None) -> Iterator[IO[bytes]]:
     """A seekable file, which goes to the path, or to stdout, only once it is complete."""
-    if path and str(path) != "-" and (path.is_file() or not path.exists()):
+    path = None if str(path) == "-" else path
+    if path and (path.is_file() or not path.exists()):
         with replacing(path) as file:
             yield file
         return
     with tempfile.TemporaryFile() as spool:
         yield spool
         spool.seek(0)
-        if path and str(path) != "-":
+        if path:
             with replacing(path) as device:
                 shutil.copyfileobj(spool, device)
         elif sys.stdout.isatty():
@@ -103,16 +122,15 @@ def whole_output(path: Path | None) -> Iterator[IO[bytes]]:
             shutil.copyfileobj(spool, sys.stdout.buffer)
 
 
-def print_table(table: "pl.DataFrame", as_json: bool) -> None:
-    """As CSV, or as one JSON object with a list for each column."""
+def print_table(table: "pl.DataFrame", as_json: bool, path: Path | None = None) -> None:
+    """As one JSON object with a list for each column; or as CSV, or as `path`'s suffix says."""
     from plumbfit.export.writing import write_table
-    from plumbfit.text.figures import plain
 
     if as_json:
-        print(json.dumps(plain(table.to_dict(as_series=False)), default=str))
+        print_json(table.to_dict(as_series=False))
         return
-    with whole_output(None) as output:
-        write_table(table, output)
+    with whole_output(path) as output:
+        write_table(table, output, path)
 
 
 def check_model_path(path: Path | None) -> None:

@@ -23,7 +23,7 @@ from plumbfit.inference.predicting.prediction import (
     warn_undetermined,
 )
 from plumbfit.sources.batch import Batch
-from plumbfit.sources.options import Files, Missing
+from plumbfit.sources.options import Files, Missing, Query
 from plumbfit.text.display import aligned
 
 
@@ -59,7 +59,7 @@ class Assessment(NamedTuple):
 
 def assess(
     estimate: Estimate,
-    files: Files,
+    files: Files | Query,
     na: Missing | None,
     roles: Roles,
     level: float,

@@ -17,7 +17,7 @@ from plumbfit.sources.batch import Batch
 from plumbfit.sources.columns.conversion import high_part
 from plumbfit.sources.columns.kinds import Kind, Need, Reading, Use
 from plumbfit.sources.interpreter import Wanted
-from plumbfit.sources.options import Files, Missing, missing_texts
+from plumbfit.sources.options import Files, Missing, Query, missing_texts
 from plumbfit.sources.reader import Reader
 from plumbfit.sources.source import local_source
 
@@ -27,7 +27,7 @@ PerRow: TypeAlias = Callable[[Task, bool, Batch], tuple[Floats, int]]
 
 
 def open_files(
-    inputs: Inputs, files: Files, na: Missing | None, purpose: Purpose, roles: Roles
+    inputs: Inputs, files: Files | Query, na: Missing | None, purpose: Purpose, roles: Roles
 ) -> tuple[Reader, PerRow]:
     """Batches keep all their columns, unless the target is read."""
     stored = not purpose.has_target

@@ -24,7 +24,7 @@ from plumbfit.inference.predicting.prediction import (
     Scale,
 )
 from plumbfit.sources.batch import Batch
-from plumbfit.sources.options import Files, Missing
+from plumbfit.sources.options import Files, Missing, Query
 from plumbfit.sources.parts import Header
 
 
@@ -36,7 +36,7 @@ class _Scored(NamedTuple):
 
 def write_predictions(
     estimate: Estimate,
-    files: Files,
+    files: Files | Query,
     na: Missing | None,
     kind: IntervalKind | None,
     level: float,
