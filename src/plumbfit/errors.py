@@ -2,9 +2,9 @@
 
 import importlib
 import inspect
+import os
 import warnings
 from contextvars import ContextVar
-from pathlib import Path
 from types import ModuleType
 
 
@@ -45,7 +45,7 @@ def warn(message: str, category: type[PlumbfitWarning] = PlumbfitWarning) -> Non
     if (held := HELD_WARNINGS.get(None)) is not None:
         held.append((message, category))
         return
-    package, frame, level = str(Path(__file__).parent), inspect.currentframe(), 1
+    package, frame, level = os.path.dirname(__file__) + os.sep, inspect.currentframe(), 1
     while frame and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

@@ -76,9 +76,8 @@ def assess(
         interval = None
     task = partial(_by_row, Predictor.of(estimate), interval, estimate.inputs.weighted)
     moments, sums = reader.fold(partial(_totals, per_row, task), _added)
-    rows, weightless, unseen, undetermined, covered, weight, signed, absolute, square = (
-        sums.tolist()
-    )
+    rows, weightless, unseen, undetermined, covered, *weighted = sums.tolist()
+    weight, signed, absolute, square = weighted
     if not moments.n:
         raise InputError("There are no complete rows with known levels to score.")
     if needs_coverage and math.isnan(covered):

@@ -12,8 +12,9 @@ import polars as pl
 from plumbfit.arrays import Floats
 from plumbfit.core.absorbing.rows import UNCONNECTED_ABOVE
 from plumbfit.design.array_inputs import ArrayInputs
+from plumbfit.design.design import Design
 from plumbfit.design.effects import Effects
-from plumbfit.design.formula_inputs import FormulaInputs
+from plumbfit.design.formula_inputs import FormulaInputs, Settings
 from plumbfit.errors import InputError
 from plumbfit.formula.coding import Key, Numbers
 from plumbfit.formula.terms import Factor
@@ -35,20 +36,26 @@ MICROSECONDS_A_DAY = 86_400e6
 _MOST_IN_A_ROW = 20
 
 
-class Writer(ABC):
+class ModelWriter(ABC):
     """The `ExprWriter` that transforms use, and the sum of their columns."""
 
     def __init__(self, estimate: Estimate) -> None:
         inputs, self._estimate = estimate.inputs, estimate
-        self._formula = inputs if isinstance(inputs, FormulaInputs) else None
         self._columns: dict[str, list[Expr]] = {}  # of each factor, once it has been written
-        self._effects = self._formula.design.formula.effects if self._formula else {}
+        self._design: Design | None
         if isinstance(inputs, FormulaInputs):
+            self._design, self._settings, self._levels = (
+                inputs.design,
+                inputs.settings,
+                inputs.levels,
+            )
             self._factors, self._keys = inputs.design.formula.factors, inputs.keys[1:-1]
-        else:
+        else:  # each column of X is a factor, and a plain number
             names = inputs.terms[inputs.intercept :]
+            self._design, self._settings, self._levels = None, Settings(), {}
             self._factors = {name: Factor.of_column(name) for name in names}
             self._keys = [Key(((name, 0),)) for name in names]
+        self._effects = self._design.formula.effects if self._design else {}
 
     # What a back end supplies
 
@@ -97,18 +104,21 @@ class Writer(ABC):
     def chain(self, symbol: str, parts: Sequence[Expr]) -> Expr:
         return reduce(lambda a, b: self.operator(symbol, a, b), parts)
 
+    def _false(self) -> Expr:
+        """Some dialects have no word for it."""
+        return self.operator("!=", 0.0, 0.0)
+
     # Columns
 
     @property
     def states(self) -> States:
-        return self._formula.design.states if self._formula else {}
+        return self._design.states if self._design else {}
 
     def reading(self, use: Use) -> Reading:
-        return self._formula.design.readings[use] if self._formula else Reading(Kind.NUMBER)
+        return self._design.readings[use] if self._design else Reading(Kind.NUMBER)
 
     def _name(self, use: Use) -> str:
-        aliases = self._formula.settings.aliases if self._formula else {}
-        return aliases.get(use.column, use.column)
+        return self._settings.aliases.get(use.column, use.column)
 
     def number(self, use: Use) -> Expr:
         reading, cell = self.reading(use), self.column(self._name(use))
@@ -134,13 +144,17 @@ class Writer(ABC):
         return self.column(name) if kind is Kind.NUMBER else self.as_text(self.column(name))
 
     def has_level(self, use: Use, levels: Sequence[Level]) -> Expr:
-        label, meant = self.label(use), [v for v in self._as_labelled(use, levels) if v == v]
+        label, meant = self.label(use), self._readable(use, levels)
         if self.reading(use).kind is Kind.PERIOD:  # which has many spellings
             bare = reduce(self.without, periods.SEPARATORS, self.column(self._name(use)))
             label = self.as_text(self.function("lower", bare))
             starts = (Date(str(level)).days.item(0) for level in levels)
             meant = [text for s in starts if s == s for text in periods.bare_spellings(int(s))]
-        return self.is_in(label, meant) if meant else self.operator("!=", 0.0, 0.0)
+        return self.is_in(label, meant) if meant else self._false()
+
+    def _readable(self, use: Use, levels: Sequence[Level]) -> list[Level]:
+        """`_as_labelled`, less the NaN that comes of text which is no date or duration."""
+        return [level for level in self._as_labelled(use, levels) if level == level]
 
     def _as_labelled(self, use: Use | None, levels: Sequence[Level]) -> list[Level]:
         """Levels in the form that `label` gives them."""
@@ -161,14 +175,14 @@ class Writer(ABC):
 
     def _is_present(self, use: Use) -> list[Expr]:
         reading, cell = self.reading(use), self.column(self._name(use))
-        kind, na = reading.kind, self._formula.settings.na or () if self._formula else ()
+        kind, na = reading.kind, self._settings.na or ()
         measure = reading.unit or reading.currency
         there = self.holds(self.without(cell, measure) if measure else cell, kind)
         codes: Sequence[Level] = ()
         if kind is Kind.NUMBER:
             value, codes = self.number(use), missing_codes(na)
         elif kind in (Kind.TEXT, Kind.PERIOD, Kind.DATE):
-            value, codes = self.label(use), [v for v in self._as_labelled(use, na) if v == v]
+            value, codes = self.label(use), self._readable(use, na)
         return [there, self.function("not", self.is_in(value, codes))] if codes else [there]
 
     # The model
@@ -185,11 +199,11 @@ class Writer(ABC):
             if effects.marks is not None:
                 apart = self.function("abs", self._of_levels(effects, effects.marks))
                 held.append(self.operator("<=", apart, UNCONNECTED_ABOVE))
-        if self._formula and (offset := self._formula.design.formula.offset):
+        if self._design and (offset := self._design.formula.offset):
             score = self.operator("+", score, offset.transform.write(self))
         if original := original_of(self._estimate, scale):
             score = original.written(self, score)
-        for name, levels in self._formula.levels.items() if self._formula else ():
+        for name, levels in self._levels.items():
             known = self._as_labelled(self._factors[name].use, levels)
             tests.append(self.is_in(self._category(name), known))
         whole = (factor.transform for factor in self._factors.values())
@@ -227,7 +241,7 @@ class Writer(ABC):
             levels = zip(*(self._as_labelled(f.use, column) for f, column in columns), strict=True)
             table = dict(compress(zip(levels, values[at].tolist(), strict=True), known))
             labels = [factor.transform.write_label(self) for factor in term]
-            nothing = self.choice([(self.operator("!=", 0.0, 0.0), 0.0)], None)
+            nothing = self.choice([(self._false(), 0.0)], None)
             parts.append(self.lookup(labels, table, None) if table else nothing)
         return self._joined("+", parts)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 import polars as pl
 import polars.selectors as cs
 
-from plumbfit.export.expression import MICROSECONDS_A_DAY, TIMES, Table, Writer
+from plumbfit.export.expression import MICROSECONDS_A_DAY, TIMES, ModelWriter, Table
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.predicting.prediction import Scale, original_of, predicted_name
 from plumbfit.sources.columns import periods
@@ -54,7 +54,7 @@ def _positions(label: pl.Expr, levels: Sequence[Level]) -> pl.Expr:
     return label.replace_strict(old, range(len(old)), default=None, return_dtype=pl.Int64)
 
 
-class _PolarsWriter(Writer):
+class _PolarsWriter(ModelWriter):
     zeros: pl.Expr | None = None  # one a row, once any column has been asked for
 
     def constant(self, value: Level) -> pl.Expr:

@@ -24,6 +24,7 @@ from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.predicting.noise import weights_of
 from plumbfit.inference.provenance import Origin
 from plumbfit.inference.structure import Structure
+from plumbfit.text.display import counted
 
 if TYPE_CHECKING:
     from plumbfit.inference.reduction import Reduction
@@ -213,7 +214,7 @@ class _Audit:
             return None
         differs = "this file would differ from the earlier one by just"
         if added <= FEW:
-            return f"{differs} {'1 new row' if added == 1 else f'{added} new rows'}"
+            return f"{differs} {counted(added, 'new row')}"
         rows = Counter({cell.name: cell.rows for cell in inputs.cells()})
         for old, _ in earlier:
             rows.subtract({cell.name: cell.rows for cell in old.cells()})

@@ -13,7 +13,7 @@ from plumbfit.design.encoder import warn_unseen
 from plumbfit.design.roles import Purpose, Roles, Unseen
 from plumbfit.errors import InputError
 from plumbfit.export.new_files import PerRow, open_files
-from plumbfit.export.writing import Layout, Writer
+from plumbfit.export.writing import TableFormat, Writer
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.predicting import prediction
 from plumbfit.inference.predicting.prediction import (
@@ -51,17 +51,15 @@ def write_predictions(
     predictor = Predictor.of(estimate, scale)
     purpose = Purpose.NOISE if kind == "prediction" else Purpose.PREDICTIONS
     reader, per_row = open_files(estimate.inputs, files, na, purpose, Roles(unseen=unseen))
-    first, added = (
-        reader.source.first.header,
-        [prediction.predicted_name(estimate, predictor.original)],
-    )
+    first = reader.source.first.header
+    added = [prediction.predicted_name(estimate, predictor.original)]
     added += ["lower", "upper", "extrapolated"] if interval else []
     added += ["noise"] if kind == "prediction" else []
     while set(added) & set(first.columns):
         added = [f"{column}_" for column in added]
-    layout = Layout([*(first.as_written or first.columns), *added], name, first.separator)
-    scorer = _Scorer(predictor, interval, per_row, first, layout)
-    with layout.writing(output) as writer:
+    form = TableFormat([*(first.as_written or first.columns), *added], name, first.separator)
+    scorer = _Scorer(predictor, interval, per_row, first, form)
+    with form.writing(output) as writer:
 
         def prepare(_readings: object) -> Callable[[Batch], _Scored]:
             writer.start()
@@ -85,7 +83,7 @@ class _Scorer:
     interval: Interval | None
     per_row: PerRow
     first: Header
-    layout: Layout
+    form: TableFormat
 
     def scored(self, batch: Batch) -> _Scored:
         interval, count = self.interval, 3 if self.interval else 1
@@ -94,21 +92,18 @@ class _Scorer:
         if interval:
             added.append(pl.Series(results[-1], nan_to_null=True).cast(pl.Boolean))
             added.append(pl.repeat(interval.noise, batch.span, eager=True))
-        columns = [*self._own_columns(batch), *added][: len(self.layout.header)]
+        columns = [*self._own_columns(batch), *added][: len(self.form.header)]
         # Columns of unequal length are an error, so each row that was read is written once.
         frame = pl.DataFrame({str(k): column for k, column in enumerate(columns)})
-        piece = self.layout.piece(frame, bool(batch.header.separator), batch.decimal_comma)
+        piece = self.form.piece(frame, bool(batch.header.separator), batch.decimal_comma)
         undetermined = np.nansum(results[count]) if self.predictor.constraints else 0
         return _Scored(piece, int(undetermined), unseen)
 
     def _own_columns(self, batch: Batch) -> list[pl.Series]:
         """In the first file's order."""
         assert batch.stored is not None
-        names, wanted, columns = (
-            list(batch.header.columns),
-            list(self.first.columns),
-            batch.stored.get_columns(),
-        )
+        names, wanted = list(batch.header.columns), list(self.first.columns)
+        columns = batch.stored.get_columns()
         if sorted(names) != sorted(wanted):
             raise InputError(
                 f"{batch.file} has other columns than {self.first.origin.name}. Predict for each "

@@ -9,7 +9,7 @@ from sqlglot import Dialect, ErrorLevel, exp
 from sqlglot.errors import SqlglotError
 
 from plumbfit.errors import InputError
-from plumbfit.export.expression import Table, Writer
+from plumbfit.export.expression import ModelWriter, Table
 from plumbfit.formula.transform import Expr
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.predicting.prediction import Scale
@@ -100,7 +100,7 @@ def to_sql(estimate: Estimate, dialect: str, scale: Scale) -> str:
     return writer.written(exp.cast(score, "DOUBLE") if name == "postgres" else score)
 
 
-class _SqlWriter(Writer):
+class _SqlWriter(ModelWriter):
     """Expressions share their parts, which are never changed."""
 
     def __init__(self, estimate: Estimate, name: str, dialect: Dialect) -> None:

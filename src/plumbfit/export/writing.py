@@ -2,6 +2,7 @@
 
 import csv
 import io
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,7 +21,7 @@ _UNWRITTEN = {*DATA_SUFFIXES, ".gz", ".json"} - {*PARQUET, ".csv", ".tsv", ".tab
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableFormat:
     """`name`'s suffix chooses the format. `separator` is that of the text that came in, if any."""
 
     header: Sequence[str]
@@ -48,9 +49,8 @@ class Layout:
         piece = io.BytesIO()
         with _named_errors():
             if self._suffix in PARQUET:
-                frame.rename(
-                    dict(zip(frame.columns, _distinct(self.header), strict=True))
-                ).write_ipc(piece)
+                names = dict(zip(frame.columns, _distinct(self.header), strict=True))
+                frame.rename(names).write_ipc(piece)
                 return piece.getvalue()
             # A cell that was already in a text file goes back as it came. Any other was safely
             # text, and must not turn into a formula when a spreadsheet opens this file.
@@ -78,7 +78,7 @@ class Layout:
                 whole = pl.concat(map(pl.scan_ipc, pieces.paths), how="vertical_relaxed")
                 whole.sink_parquet(Path(folder, "whole"))
             with Path(folder, "whole").open("rb") as file:
-                output.writelines(iter(lambda: file.read(1 << 20), b""))
+                shutil.copyfileobj(file, output)
 
 
 @dataclass
@@ -113,11 +113,11 @@ Writer = _TextWriter | _PieceWriter
 
 def write_table(table: pl.DataFrame, output: IO[bytes], name: Path | None = None) -> None:
     """As CSV, or as the suffix of the output's `name` says."""
-    layout = Layout(table.columns, name)
-    with layout.writing(output) as writer:
+    form = TableFormat(table.columns, name)
+    with form.writing(output) as writer:
         writer.start()
         for rows in table.iter_slices():
-            writer.write(layout.piece(rows))
+            writer.write(form.piece(rows))
 
 
 @contextmanager

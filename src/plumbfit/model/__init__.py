@@ -40,10 +40,18 @@ class Model(Figures, Conclusions, Predictions, Panels, PlugIn):
         *,
         na: str | Sequence[str] | None = None,
     ) -> "Model":
-        """The exact fit of the model's rows with `data`, `y` and `weights`. `na` is as in `fit`."""
+        """The exact fit of the model's rows together with new ones.
+
+        Args:
+            data: The new rows.
+            y: Their target, for a model fitted on arrays.
+            weights: Their weights, unless the model knows the column.
+            na: As in `fit`; by default, the model's.
+        """
         return Model(solving.update(self._estimate, data, y, weights, na))
 
     def __add__(self, other: "Model") -> "Model":
+        """The exact fit of this model's rows together with those of the `other`."""
         if not isinstance(other, Model):
             return NotImplemented
         return Model(solving.merge(self._estimate, other._estimate))

@@ -146,9 +146,12 @@ class Conclusions(Holder):
         order: Role | None = None,
         panel: Role | None = None,
     ) -> "SerialTest":
-        """The Durbin-Watson statistic and the Breusch-Godfrey test, on `data`, `y` and `weights`.
+        """The Durbin-Watson statistic and the Breusch-Godfrey test.
 
         Args:
+            data: The rows that were fitted.
+            y: Their target, for a model fitted on arrays.
+            weights: Their weights, unless the model knows the column.
             lags: How many steps back the correlation may reach.
             order: Each row's time; by default, the model's, or else the rows as they come.
             panel: Each row's unit; by default, the model's.
@@ -182,7 +185,13 @@ class Conclusions(Holder):
     def variance_test(
         self, data: object, y: ArrayLike | None = None, weights: Role | None = None
     ) -> noise.VarianceTest:
-        """The Breusch-Pagan test for uneven variance, on `data`, `y` and `weights`."""
+        """The Breusch-Pagan test for uneven variance.
+
+        Args:
+            data: The rows that were fitted.
+            y: Their target, for a model fitted on arrays.
+            weights: Their weights, unless the model knows the column.
+        """
         self._estimate.require("The variance test")
         self._estimate.refuse_instruments("The variance test", 'Use cov="HC1", which needs no test')
         rows = self._estimate.inputs.rows(data, y, Purpose.FITTED, Roles(weights))

@@ -1,9 +1,11 @@
 """What a model can say without rows."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from plumbfit.arrays import Floats
 from plumbfit.core.objectives.objective import LeastSquares
+from plumbfit.errors import UnavailableError
 from plumbfit.inference.conclusions import hypotheses
 from plumbfit.model.by_term import ByTerm
 from plumbfit.model.holder import Holder
@@ -14,6 +16,12 @@ from plumbfit.text.display import Text
 if TYPE_CHECKING:
     import polars as pl
 
+_REPORTED = (
+    "terms", "coef", "se", "t", "p", "params", "n", "n_dropped", "rank", "df_resid", "mse",
+    "sigma", "r2", "adj_r2", "f", "f_p", "loglik", "aic", "bic", "null_space", "digits",
+    "converged", "target",
+)  # fmt: skip
+
 
 class Figures(Holder):
     def _by_term(self, values: Floats, axes: int = 1) -> ByTerm:
@@ -23,6 +31,7 @@ class Figures(Holder):
 
     @property
     def terms(self) -> list[str]:
+        """The coefficients' names, in order."""
         return list(self._estimate.inputs.terms)
 
     @property
@@ -32,27 +41,32 @@ class Figures(Holder):
 
     @property
     def coef(self) -> ByTerm:
+        """The coefficients. Like `se`, `t` and `p`, it takes a term's name too: `coef["age"]`."""
         return self._by_term(self._estimate.coef)
 
     @property
     def params(self) -> dict[str, float]:
+        """Each term's coefficient, by name."""
         return dict(zip(self.terms, self.coef.tolist(), strict=True))
 
     @property
     def se(self) -> ByTerm:
+        """The standard errors."""
         return self._by_term(self._estimate.se)
 
     @property
     def t(self) -> ByTerm:
+        """Each coefficient over its standard error."""
         return self._by_term(self._estimate.t)
 
     @property
     def p(self) -> ByTerm:
-        """Two-sided."""
+        """The two-sided p-value of each `t`."""
         return self._by_term(self._estimate.p)
 
     @property
     def covariance(self) -> ByTerm:
+        """terms × terms: the covariance of the coefficients."""
         return self._by_term(self._estimate.vcov, 2)
 
     def conf_int(self, level: float = 0.95) -> ByTerm:
@@ -61,6 +75,7 @@ class Figures(Holder):
 
     @property
     def n(self) -> int:
+        """The rows that were fitted."""
         return self._estimate.n
 
     @property
@@ -70,10 +85,12 @@ class Figures(Holder):
 
     @property
     def rank(self) -> int:
+        """The number of independent terms."""
         return self._estimate.rank
 
     @property
     def df_resid(self) -> int:
+        """The rows, less the rank and the degrees of freedom of any absorbed effects."""
         return self._estimate.df_resid
 
     @property
@@ -93,6 +110,7 @@ class Figures(Holder):
 
     @property
     def adj_r2(self) -> float:
+        """R², adjusted for the degrees of freedom."""
         return self._estimate.adj_r2
 
     @property
@@ -102,6 +120,7 @@ class Figures(Holder):
 
     @property
     def f_p(self) -> float:
+        """The p-value of `f`."""
         return hypotheses.overall(self._estimate).p
 
     @property
@@ -111,10 +130,12 @@ class Figures(Holder):
 
     @property
     def aic(self) -> float:
+        """Akaike's criterion. As in R, `sigma` counts as a parameter."""
         return self._estimate.aic
 
     @property
     def bic(self) -> float:
+        """The Bayesian criterion, with the parameters of `aic`."""
         return self._estimate.bic
 
     @property
@@ -129,10 +150,12 @@ class Figures(Holder):
 
     @property
     def objective(self) -> LeastSquares:
+        """What was minimised, with its gradient and Hessian."""
         return self._estimate.need_projection("The objective").objective
 
     @property
     def converged(self) -> bool:
+        """Whether the solver met its stopping rule."""
         return self._estimate.run.status == "converged"
 
     @property
@@ -146,9 +169,16 @@ class Figures(Holder):
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes as JSON holds them, with None for what is withheld or not finite."""
-        return figures.reported(self._estimate)
+        estimate, found = self._estimate, dict.fromkeys(_REPORTED)
+        for name in _REPORTED:
+            with suppress(UnavailableError):
+                found[name] = getattr(self, name)
+        found |= {"solver": estimate.run.solver, "cov": estimate.covariance.label}
+        found["history"] = {name: getattr(self.history, name) for name in ("epoch", "mse", "coef")}
+        return dict(figures.plain(found | figures.of_structure(estimate)))
 
     def summary(self) -> Text:
+        """The coefficient table, the fit's scores, and what a reader should know."""
         return summary.summarise(self._estimate)
 
     def explain(self, learning_rate: float | None = None) -> Text:

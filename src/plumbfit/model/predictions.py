@@ -65,18 +65,27 @@ class Predictions(Holder):
             scale: As in `predict`.
             unseen: As in `predict`.
         """
+        import polars as pl
+
         interval = prediction.Interval.of(self._estimate, kind, level, noise, scale)
         purpose = Purpose.NOISE if kind == "prediction" else Purpose.PREDICTIONS
         rows = self._estimate.inputs.rows(data, None, purpose, Roles(weights, unseen=unseen))
         results = np.asarray(rows.map(interval, outside=True))
         fit, lower, upper = interval.predictor.finish(results, 3)
         columns = {"fit": fit, "lower": lower, "upper": upper, "extrapolated": results[-1] == 1}
-        return figures.frame(columns, {"noise": interval.noise} if kind == "prediction" else {})
+        table = pl.DataFrame(columns)
+        return table.with_columns(noise=pl.lit(interval.noise)) if kind == "prediction" else table
 
     def diagnostics(
         self, data: object, y: ArrayLike | None = None, weights: Role | None = None
     ) -> "pl.DataFrame":
-        """residual, studentized, leverage and cooks_distance, for the rows that were fitted."""
+        """residual, studentized, leverage and cooks_distance, for each row.
+
+        Args:
+            data: The rows that were fitted, or some of them.
+            y: Their target, for a model fitted on arrays.
+            weights: Their weights, unless the model knows the column.
+        """
         task = prediction.diagnostics_task(self._estimate)
         rows = self._estimate.inputs.rows(data, y, Purpose.FITTED, Roles(weights))
         results = prediction.Predictor.of(self._estimate).finish(np.asarray(rows.map(task)), 4)
@@ -103,7 +112,7 @@ class Predictions(Holder):
     def to_polars(self, *, scale: Scale = "target") -> "pl.Expr":
         """An expression that scores a Polars table's rows, lazy or not, as `to_sql` does.
 
-        `scale` is as for `predict`.
+        `scale` is as in `predict`.
         """
         from plumbfit.export.polars_expression import to_polars
 

@@ -35,6 +35,7 @@ class ModelTable:
         return table_formats.notebook(self._grid)
 
     def to_markdown(self) -> str:
+        """A pipe table, with its notes below."""
         return table_formats.markdown(self._grid)
 
     def to_latex(self) -> str:
@@ -42,6 +43,7 @@ class ModelTable:
         return table_formats.latex(self._grid)
 
     def to_html(self) -> str:
+        """A whole page."""
         return table_formats.page(self._grid)
 
     def save(self, path: str | os.PathLike[str]) -> None:

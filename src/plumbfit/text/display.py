@@ -1,13 +1,17 @@
 """Text for people, in a terminal or a notebook."""
 
 import html
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import math
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Literal
 
 from plumbfit.output import printable
 
 if TYPE_CHECKING:
     import polars as pl
+
+
+_MOST_NAMED = 8
 
 
 class Text(str):
@@ -25,14 +29,33 @@ class Text(str):
         return self.latex
 
 
-def aligned(rows: Sequence[Sequence[str]], gap: str = "  ") -> list[str]:
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     """Lines of a table whose first column is flush left, and the others flush right."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return [
-        gap.join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip()
+        "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip()
         for first, *rest in cells
     ]
+
+
+def html_rows(rows: Iterable[Sequence[str]], tag: Literal["td", "th"] = "td") -> str:
+    cells = ((f"<{tag}>{html.escape(printable(text))}</{tag}>" for text in row) for row in rows)
+    return "".join(f"<tr>{''.join(row)}</tr>" for row in cells)
+
+
+def number_text(value: float, form: str) -> str:
+    return "NaN" if math.isnan(value) else format(value, form)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def some_of(names: Sequence[str]) -> str:
+    """The first few, and how many more there are."""
+    shown, more = ", ".join(names[:_MOST_NAMED]), len(names) - _MOST_NAMED
+    return f"{shown} and {more:,} more" if more > 0 else shown
 
 
 def frame_cells(frame: "pl.DataFrame") -> list[list[str]]:
@@ -43,7 +66,7 @@ def frame_cells(frame: "pl.DataFrame") -> list[list[str]]:
 def _cell_text(cell: object) -> str:
     if isinstance(cell, float):  # a whole number may be a level or a year, which keeps its digits
         is_whole = cell.is_integer() and abs(cell) < 1e15
-        return f"{cell:.{15 if is_whole else 6}g}".replace("nan", "NaN")
+        return number_text(cell, ".15g" if is_whole else ".6g")
     return "" if cell is None else str(cell)
 
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -12,7 +13,8 @@ from plumbfit.core.objectives.expressions import MOST_VARIABLES, quadratic_text,
 from plumbfit.core.objectives.objective import LeastSquares, Penalty
 from plumbfit.inference.estimate import Estimate
 from plumbfit.output import printable
-from plumbfit.text.display import Text, aligned
+from plumbfit.text.display import Text, aligned, counted
+from plumbfit.text.summary import penalty_text
 
 _STEPS = 2
 _LATEX = {
@@ -44,32 +46,11 @@ def explain(estimate: Estimate, learning_rate: float | None = None) -> Text:
         )
     first, terms = 1 - objective.intercept, estimate.inputs.terms
     shown = slice(first, min(first + MOST_VARIABLES, len(sums) - 1))
-    gram, cross, count, cut = (
-        sums[shown, shown],
-        sums[shown, -1],
-        sums[0, 0],
-        len(terms) > MOST_VARIABLES,
-    )
-    thetas = symbols("θ", len(cross))
+    gram, cross, count = sums[shown, shown], sums[shown, -1], sums[0, 0]
+    thetas, cut = symbols("θ", len(cross)), len(terms) > MOST_VARIABLES
     w, n = ("W", "Σw") if estimate.inputs.weighted else ("", "N")
     page = _Page(cut)
-    page.say(
-        "The coefficients θ are "
-        + ", ".join(f"{t} for {name}" for t, name in zip(thetas, terms, strict=False))
-        + (f", and {len(terms) - MOST_VARIABLES:,} more, not shown" if cut else "")
-        + "."
-    )
-    if offset := estimate.inputs.offset:
-        page.say(f"Here y is {estimate.inputs.target} less {offset}.")
-    if estimate.effects:
-        page.say(
-            "Here X and y are what is left of the columns once the absorbed effects are fitted."
-        )
-    if estimate.instruments:
-        page.say(
-            "Each endogenous column of X is as the first stage fits it from the instruments, and y "
-            "moves with it, so that the residuals stay the model's own."
-        )
+    _introduce(page, estimate, thetas)
     page.say("The data enters only through these sums.")
     page.equation(f"{n} = {_number(count)},  yᵀ{w}y = {_number(sums[-1, -1])}")
     page.matrix(f"Xᵀ{w}X", gram)
@@ -98,6 +79,25 @@ def explain(estimate: Estimate, learning_rate: float | None = None) -> Text:
     return page.text()
 
 
+def _introduce(page: "_Page", estimate: Estimate, thetas: Sequence[str]) -> None:
+    terms = estimate.inputs.terms
+    named = [f"{theta} for {term}" for theta, term in zip(thetas, terms, strict=False)]
+    if more := len(terms) - len(thetas):
+        named.append(f"and {more:,} more, not shown")
+    page.say(f"The coefficients θ are {', '.join(named)}.")
+    if offset := estimate.inputs.offset:
+        page.say(f"Here y is {estimate.inputs.target} less {offset}.")
+    if estimate.effects:
+        page.say(
+            "Here X and y are what is left of the columns once the absorbed effects are fitted."
+        )
+    if estimate.instruments:
+        page.say(
+            "Each endogenous column of X is as the first stage fits it from the instruments, and y "
+            "moves with it, so that the residuals stay the model's own."
+        )
+
+
 def _round_below(limit: float) -> float:
     """1, 2 or 5 times a power of ten."""
     power = math.floor(math.log10(0.95 * limit))
@@ -122,23 +122,18 @@ def _descend(page: "_Page", objective: LeastSquares, rate: float) -> None:
 
 def _solutions(estimate: Estimate) -> str:
     rank, count = estimate.rank, len(estimate.inputs.terms)
-    text = f"X has {count:,} column{'s' * (count != 1)} and rank {rank:,}, so there "
-    text += (
-        "is exactly one solution."
-        if rank == count
-        else (
-            f"are infinitely many solutions, with {count - rank:,} free "
-            f"direction{'s' * (count - rank != 1)}."
-        )
-    )
+    many = f"are infinitely many solutions, with {counted(count - rank, 'free direction')}"
+    there = "is exactly one solution" if rank == count else many
+    text = f"X has {counted(count, 'column')} and rank {rank:,}, so there {there}."
     if estimate.penalty:
-        terms = [f"{name} = {value}" for name, value in vars(estimate.penalty).items() if value]
-        return f"{text} This fit also has {', '.join(terms)}, which moves the minimum to:"
+        penalty = penalty_text(estimate.penalty)
+        return f"{text} This fit also has {penalty}, which moves the minimum to:"
     if not estimate.run.exact:
         return f"{text} With {estimate.run.solver}, the fit reached:"
-    return text + (
-        " The shortest is:" if estimate.run.minimum_norm else " With the dependent columns at zero:"
-    ) * (rank < count)
+    if rank == count:
+        return text
+    which = "The shortest is" if estimate.run.minimum_norm else "With the dependent columns at zero"
+    return f"{text} {which}:"
 
 
 def _number(value: float) -> str:
@@ -172,11 +167,10 @@ class _Page:
         self._latex.append(r"\quad " + _to_latex(equation))
 
     def matrix(self, name: str, values: Floats) -> None:
-        cells = [
-            [_number(value) for value in row] + ["…"] * (self._cut and len(row) > 1)
-            for row in values.tolist()
-        ]
-        cells += [["…"] * len(cells[0])] * self._cut
+        cells = [list(map(_number, row)) for row in values.tolist()]
+        if self._cut:
+            cells = [[*row, "…"] if len(row) > 1 else row for row in cells]
+            cells.append(["…"] * len(cells[0]))
         rows = aligned([["", *row] for row in cells])
         self._lines += [
             f"    {f'{name} =' if i == 0 else '':{len(name) + 2}} [{row[1:]} ]"

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from plumbfit.errors import InputError
 from plumbfit.inference.estimate import Estimate
 from plumbfit.output import printable
 from plumbfit.sources.names import suggestion
+from plumbfit.text.display import number_text, some_of
 
 STATISTICS = {
     "se_type": "Standard errors",
@@ -21,8 +23,6 @@ STATISTICS = {
     "fstat_1st": "First-stage F",
 }
 """The rows below the terms, by maketables' names for them."""
-
-_MOST_NAMED = 8
 
 
 class Grid(NamedTuple):
@@ -62,27 +62,31 @@ class Layout:
         """`estimates` are by their headings."""
         models = list(estimates.values())
         head = [["", *estimates], ["", *(self._label(m.inputs.target, models) for m in models)]]
-        columns, terms = [self._cells(model) for model in models], []
+        sections = head, self._terms(models), self._foot(models)
+        head, terms, foot = ([list(map(printable, row)) for row in rows] for rows in sections)
+        return Grid(head, terms, foot, self._notes(estimates))
+
+    def _terms(self, models: list[Estimate]) -> list[list[str]]:
+        columns, rows = [self._cells(model) for model in models], []
         for term in self._shown(models):
             coef, errors = zip(*(column.get(term, ("", "")) for column in columns), strict=True)
-            terms.append([self._label(term, models), *coef])
-            terms += [["", *errors]] if any(errors) else []
-        figures = [statistics_of(model) for model in models]
-        absorbed = list(map(effects_of, models))
-        foot = [
-            [
-                f"{self._label(name, models)} effects",
-                *("yes" if name in own else "no" for own in absorbed),
-            ]
-            for name in dict.fromkeys(name for own in absorbed for name in own)
-        ]
-        foot += [
-            [name, *(self._statistic(own.get(key, "")) for own in figures)]
-            for key, name in STATISTICS.items()
-            if any(key in own for own in figures)
-        ]
-        sections = ([list(map(printable, row)) for row in rows] for rows in (head, terms, foot))
-        return Grid(next(sections), next(sections), next(sections), self._notes(estimates))
+            rows.append([self._label(term, models), *coef])
+            rows += [["", *errors]] if any(errors) else []
+        return rows
+
+    def _foot(self, models: list[Estimate]) -> list[list[str]]:
+        absorbed, figures, rows = (
+            list(map(effects_of, models)),
+            list(map(statistics_of, models)),
+            [],
+        )
+        for name in dict.fromkeys(chain(*absorbed)):
+            marks = ("yes" if name in own else "no" for own in absorbed)
+            rows.append([f"{self._label(name, models)} effects", *marks])
+        for key, name in STATISTICS.items():
+            if any(key in own for own in figures):
+                rows.append([name, *(self._statistic(own.get(key, "")) for own in figures)])
+        return rows
 
     def _shown(self, models: list[Estimate]) -> list[str]:
         owners = {
@@ -121,14 +125,14 @@ class Layout:
     def _number(self, value: float) -> str:
         """With more places for a small number, so that two of its digits show."""
         if not (value and math.isfinite(value)):
-            return f"{value + 0.0:g}".replace("nan", "NaN")
+            return number_text(value, "zg")
         if not 1e-4 <= abs(value) < 1e12:
             return f"{value:.{max(self.digits - 1, 1)}e}"
         return f"{value:.{max(self.digits, 1 - math.floor(math.log10(abs(value))))}f}"
 
     def _statistic(self, value: str | int | float) -> str:
         if isinstance(value, float):
-            return f"{value:z.{max(self.digits, 2)}f}".replace("nan", "NaN")
+            return number_text(value, f"z.{max(self.digits, 2)}f")
         return value if isinstance(value, str) else f"{value:,}"
 
     def _notes(self, estimates: Mapping[str, Estimate]) -> list[str]:
@@ -153,16 +157,11 @@ def _caveats(estimate: Estimate) -> list[str]:
     if estimate.inputs.weighted:
         notes.append("The rows are weighted.")
     if found := estimate.instruments:
-        notes.append(f"Instruments for {_some(found.endogenous)}: {_some(found.names)}.")
+        notes.append(f"Instruments for {some_of(found.endogenous)}: {some_of(found.names)}.")
         notes += ["The first-stage F is the least of theirs."] if found.endogenous[1:] else []
     if reason := estimate.errors_withheld:
         return [*notes, f"Standard errors are withheld, as {reason}."]
     return notes + estimate.covariance_notes() + estimate.instrument_notes()
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _matching(option: str, names: Sequence[str], owners: Mapping[str, str]) -> list[str]:

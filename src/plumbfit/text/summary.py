@@ -3,18 +3,19 @@
 import math
 import textwrap
 
+from plumbfit.core.objectives.objective import Penalty
 from plumbfit.inference.conclusions import hypotheses
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.solving import forecast_scores
 from plumbfit.inference.structure import Test
 from plumbfit.output import printable
-from plumbfit.text.display import Text, aligned
+from plumbfit.text.display import Text, aligned, counted, number_text, some_of
 from plumbfit.text.figures import coefficients
 
 MOST_TERMS = 1000
 
 _UNEVEN_BELOW = 0.01  # the p-value at which uneven variance is worth a mention
-_MOST_NAMED = 8
+_MOST_STAGES = 8
 _DIGITS = {"coef": 7, "se": 5, "t": 4, "p": 3, "lower": 5, "upper": 5}
 _HEADINGS = {"lower": "2.5%", "upper": "97.5%"}
 
@@ -33,7 +34,7 @@ def coefficient_rows(estimate: Estimate, most: int = MOST_TERMS) -> list[list[st
     """The coefficient table as text, its header first."""
     columns = {"term": estimate.inputs.terms[:most]}
     for name, values in list(coefficients(estimate, 0.95).items())[1:]:
-        cells = [f"{value:.{_DIGITS[name]}g}".replace("nan", "NaN") for value in values[:most]]
+        cells = [number_text(float(value), f".{_DIGITS[name]}g") for value in values[:most]]
         if name == "p":
             cells = [p_text(0) if cell == "0" else cell for cell in cells]
         columns[_HEADINGS.get(name, name)] = cells
@@ -44,21 +45,22 @@ def coefficient_rows(estimate: Estimate, most: int = MOST_TERMS) -> list[list[st
 
 
 def fit_lines(estimate: Estimate) -> list[str]:
-    inputs, sums, n = estimate.inputs, estimate.sums, estimate.n
+    scores = [line.replace("nan", "NaN") for line in _score_lines(estimate) if line]
+    return [*scores, *_effect_lines(estimate), *_instrument_lines(estimate), _method_line(estimate)]
+
+
+def _score_lines(estimate: Estimate) -> list[str]:
+    """They hold no name of the user's, in which "nan" would be no number."""
+    size = counted(estimate.n, "weighted row" if estimate.inputs.weighted else "row")
     r2 = "R²" if estimate.is_centred else "R² (uncentred, as there is no intercept)"
-    rows = "row" if n == 1 else "rows"
-    size = f"{n:,} weighted {rows}" if inputs.weighted else f"{n:,} {rows}"
+    start, mse = f"{size}, {r2} {estimate.sums.r2:.4f}", f"MSE {estimate.sums.mse:.6g}"
     if estimate.refusal:
-        lines = [f"{size}, {r2} {sums.r2:.4f}, MSE {sums.mse:.6g}"]
-    else:
-        lines = [
-            f"{size}, {r2} {sums.r2:.4f}, adjusted {estimate.adj_r2:.4f}, MSE {sums.mse:.6g}",
-            f"Residual standard error {estimate.sigma:.6g} on {estimate.df_resid:,} degrees of "
-            "freedom",
-            _likelihood_line(estimate),
-        ]
-    lines = [*filter(None, lines), *_effect_lines(estimate), *_instrument_lines(estimate)]
-    return [*(line.replace("nan", "NaN") for line in lines), _method_line(estimate)]
+        return [f"{start}, {mse}"]
+    return [
+        f"{start}, adjusted {estimate.adj_r2:.4f}, {mse}",
+        f"Residual standard error {estimate.sigma:.6g} on {estimate.df_resid:,} degrees of freedom",
+        _likelihood_line(estimate),
+    ]
 
 
 def _likelihood_line(estimate: Estimate) -> str:
@@ -78,17 +80,17 @@ def _effect_lines(estimate: Estimate) -> list[str]:
     if not (estimate.structure and (effects := estimate.effects)):
         return []
     sizes = (f"{printable(name)} ({effects.links.sizes[name]:,} levels)" for name in effects.names)
-    return [f"Absorbed {', '.join(sizes)}; within R² {estimate.structure.r2_within:.4f}"]
+    within = number_text(estimate.structure.r2_within, ".4f")
+    return [f"Absorbed {', '.join(sizes)}; within R² {within}"]
 
 
 def _instrument_lines(estimate: Estimate) -> list[str]:
     if not (instruments := estimate.instruments):
         return []
-    names = list(instruments.names)
-    if (more := len(names) - _MOST_NAMED) > 0:
-        names[_MOST_NAMED:] = [f"and {more:,} more"]
-    lines = [f"Two-stage least squares, with the instruments {', '.join(names)}"]
-    for term, test in zip(instruments.endogenous[:_MOST_NAMED], estimate.first_stage, strict=False):
+    lines = [f"Two-stage least squares, with the instruments {some_of(instruments.names)}"]
+    for term, test in zip(
+        instruments.endogenous[:_MOST_STAGES], estimate.first_stage, strict=False
+    ):
         lines.append(f"First stage for {term}: F {_test_text(test)}")
     assumed = " (for classical errors)" if estimate.covariance.is_robust else ""
     if instruments.sargan.df:
@@ -99,13 +101,13 @@ def _instrument_lines(estimate: Estimate) -> list[str]:
 
 def _test_text(test: Test) -> str:
     df = f"{test.df:,}" if test.df_resid is None else f"{test.df:,} and {test.df_resid:,.0f}"
-    return f"{test.statistic:.5g} on {df}, p {p_text(test.p)}"
+    return f"{number_text(test.statistic, '.5g')} on {df}, p {p_text(test.p)}"
 
 
 def _effect_notes(estimate: Estimate) -> list[str]:
     if not (effects := estimate.effects):
         return []
-    notes, rows = [], "1 row" if effects.singletons == 1 else f"{effects.singletons:,} rows"
+    notes, rows = [], counted(effects.singletons, "row")
     if effects.singletons:
         notes.append(f"Left out {rows} alone in a level of the absorbed effects (singletons).")
     if effects.links.parts and (largest := list(effects.links.parts.items())[-1])[1] > 1:
@@ -118,8 +120,8 @@ def _effect_notes(estimate: Estimate) -> list[str]:
 
 def _method_line(estimate: Estimate) -> str:
     line = f"Solved by {estimate.run.solver}"
-    if penalty := [f"{name} = {value}" for name, value in vars(estimate.penalty).items() if value]:
-        line += f" with {', '.join(penalty)}"
+    if penalty := penalty_text(estimate.penalty):
+        line += f" with {penalty}"
     if estimate.objective and estimate.penalty.smooth:
         line += f", to {math.floor(estimate.projection.digits)} digits"
     if not estimate.errors_withheld:
@@ -127,8 +129,12 @@ def _method_line(estimate: Estimate) -> str:
     return line
 
 
+def penalty_text(penalty: Penalty) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in vars(penalty).items() if value)
+
+
 def p_text(p: float) -> str:
-    return f"{p:.3g}" if p else "<1e-300"
+    return number_text(p, ".3g") if p else "<1e-300"
 
 
 def findings(estimate: Estimate) -> list[str]:

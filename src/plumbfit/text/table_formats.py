@@ -8,9 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from plumbfit.errors import import_extra
-from plumbfit.text.display import aligned
+from plumbfit.text.display import aligned, html_rows
 from plumbfit.text.side_by_side import Grid
 
+_RULE = 'style="border-top: 1px solid"'
 # Brackets are harmless unless they make a link, and so is an underscore within a word.
 _MARKDOWN = re.compile(
     r"[\\`*|$~^@#{]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[]|\[(?=\[)|:(?=//|\w+:)|(?<=www)\."
@@ -65,15 +66,9 @@ def markdown(grid: Grid) -> str:
 
 
 def notebook(grid: Grid) -> str:
-    def section(tag: str, rows: list[list[str]], cell: str = "td") -> str:
-        lines = ("".join(f"<{cell}>{html.escape(text)}</{cell}>" for text in row) for row in rows)
-        body = "".join(f"<tr>{line}</tr>" for line in lines)
-        return f'<{tag} style="border-top: 1px solid">{body}</{tag}>'
-
-    table = (
-        section("thead", grid.head, "th")
-        + section("tbody", grid.terms)
-        + section("tbody", grid.foot)
+    head = f"<thead {_RULE}>{html_rows(grid.head, 'th')}</thead>"
+    table = head + "".join(
+        f"<tbody {_RULE}>{html_rows(rows)}</tbody>" for rows in (grid.terms, grid.foot)
     )
     notes = "<br>".join(map(html.escape, grid.notes))
     return f'<div class="tex2jax_ignore mathjax_ignore"><table>{table}</table><p>{notes}</p></div>'

@@ -1,11 +1,8 @@
 """A Polars table that prints whole."""
 
-import html
-
 import polars as pl
 
-from plumbfit.output import printable
-from plumbfit.text.display import frame_cells, frame_text
+from plumbfit.text.display import frame_cells, frame_text, html_rows
 
 _MOST_ROWS = 20_000  # beyond which printing would be the slow part
 
@@ -22,12 +19,5 @@ class WholeTable(pl.DataFrame):
         if self.height > _MOST_ROWS:
             return super()._repr_html_()
         header, *rows = frame_cells(self)
-        body = "".join(_html_row(row, "td") for row in rows)
-        return (
-            f'<table class="tex2jax_ignore"><thead>{_html_row(header, "th")}</thead>'
-            f"<tbody>{body}</tbody></table>"
-        )
-
-
-def _html_row(cells: list[str], tag: str) -> str:
-    return f"<tr>{''.join(f'<{tag}>{html.escape(printable(c))}</{tag}>' for c in cells)}</tr>"
+        head, body = html_rows([header], "th"), html_rows(rows)
+        return f'<table class="tex2jax_ignore"><thead>{head}</thead><tbody>{body}</tbody></table>'
