@@ -1,8 +1,8 @@
 """A formula bound to the readings of its columns: it turns batches into blocks of numbers."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import Self, TypeAlias
@@ -17,7 +17,7 @@ from plumbfit.core.moments import TERM_LIMIT
 from plumbfit.design.references import possible_references
 from plumbfit.design.role_columns import RoleColumns
 from plumbfit.errors import InputError
-from plumbfit.formula.coding import ONES, TARGET, Coding, Key, Numbers, TermColumn, coding_of
+from plumbfit.formula.coding import ONES, TARGET, Coding, Key, TermColumn, coding_of
 from plumbfit.formula.terms import Factor, Formula, Term
 from plumbfit.formula.transform import Scope, States, Transform
 from plumbfit.formula.transforms.arithmetic import add
@@ -32,6 +32,8 @@ Levels: TypeAlias = Mapping[str, Sequence[Level]]
 Rename: TypeAlias = Callable[[str, Labels, Batch], Labels]
 """Checks and respells a category's levels."""
 
+_FLOAT32 = np.dtype(np.float32)
+
 
 @dataclass
 class Encoded:
@@ -41,7 +43,7 @@ class Encoded:
     keys: list[Key]
     batch: Batch  # the rows that were kept
     labels: dict[str, Labels]
-    missing: Counter[str] = field(default_factory=Counter)  # cells, by column
+    missing: dict[str, int] = field(default_factory=dict)  # cells, by column
     dropped: int = 0
     effects: dict[str, Labels] = field(default_factory=dict)
     lacking: bool = False  # whether rows were left out, as their effects have no value
@@ -73,54 +75,9 @@ class Design:
     def categories(self) -> dict[str, Factor]:
         return self.coding.categories
 
-    @cached_property
-    def dense_numbers(self) -> list[Numbers]:
-        """The products of numbers. Those under a category are kept too, for their ranges."""
-        return list(dict.fromkeys(numbers for numbers, _ in self.coding.families if numbers))
-
-    @cached_property
-    def _number_factors(self) -> dict[str, Transform]:
-        factors = self.formula.factors
-        return {name: factors[name].transform for key in self.dense_numbers for name, _ in key}
-
-    @cached_property
-    def _sources(self) -> dict[str, list[Use]]:
-        """For each number factor, the columns whose rounding it inherits. A test inherits none."""
-        return {name: t.row_uses() for name, t in self._number_factors.items() if not t.is_test}
-
-    @cached_property
-    def feature_row_uses(self) -> list[Use]:
-        """The cells that a row needs for a prediction, its lags among them."""
-        if not self.formula.lags:
-            return self.formula.feature_uses
-        factors = *self.formula.factors.values(), *self.formula.effect_factors
-        return list(dict.fromkeys(use for f in factors for use in f.transform.row_uses()))
-
-    @cached_property
-    def _row_uses(self) -> list[Use]:
-        target = self.formula.target.transform.row_uses()
-        return list(dict.fromkeys([*target, *self.feature_row_uses]))
-
-    @cached_property
-    def _trusted(self) -> set[Use]:
-        """Uses whose NaN is sure to reach the kernel, which checks for it anyway."""
-        if any(learner.learns_from_complete_rows for learner in self.formula.learners):
-            return set()  # as it may not know the level of an incomplete one
-        factors = (self.formula.target, *self.formula.factors.values())
-        plain = {f.name for f in factors if f.is_plain and f.name not in self.categories}
-        others = {use for f in factors if f.name not in plain for use in f.transform.uses()}
-        others.update(use for f in self.formula.effect_factors for use in f.transform.uses())
-        return self.readings.keys() - others
-
-    @cached_property
-    def _partial(self) -> dict[str, Transform]:
-        """The categories whose argument may leave a row without a level."""
-        factors = *self.formula.factors.values(), *self.formula.effect_factors
-        return {f.name: f.transform.arguments[0] for f in factors if f.is_marked}
-
     def extrapolated(self, encoded: Encoded, ranges: Mapping[Key, tuple[float, float]]) -> Flags:
         """The rows beyond a spline's knots, or the fitted range of any product of numbers."""
-        flags, factors = np.zeros(encoded.batch.rows, bool), self._number_factors
+        flags, factors = np.zeros(encoded.batch.rows, bool), self.coding.numbers
         for transform in factors.values():
             if (beyond := transform.beyond(Scope(encoded.batch, self.states))) is not None:
                 flags |= beyond
@@ -165,75 +122,101 @@ class Design:
     ) -> Encoded:
         """Rows with a missing cell or zero weight are left out.
 
-        Unless `checked`, plain number columns are taken on trust.
+        Unless `checked`, plain columns of numbers are taken on trust, as kernels find their NaN.
         """
-        uses = self._row_uses if with_target else self.feature_row_uses
-        masks = _missing(
-            [*(u for u in uses if checked or u not in self._trusted), *roles.uses], batch
-        )
-        for name, transform in self._partial.items():
-            if (mask := transform.undefined(Scope(batch, self.states))) is not None and mask.any():
-                masks[name] = mask
-        if masks and not checked:
-            return self.encode(batch, roles, with_target, rename=rename)
+        formula = self.formula
+        if not checked:
+            coded = (f.use for f in self.categories.values() if f.is_plain and f.use)
+            if not self._missing([*formula.computed_uses, *coded, *roles.uses], batch):
+                with suppress(InputError):  # which may be of a row that such a NaN leaves out
+                    return self._of_complete(batch, roles, None, with_target, False, rename)
+        uses = formula.row_uses if with_target else formula.feature_row_uses
+        masks = self._missing([*uses, *roles.uses], batch)
+        complete = np.flatnonzero(~reduce(np.logical_or, masks.values())) if masks else None
+        encoded = self._of_complete(batch, roles, complete, with_target, True, rename)
+        for name, mask in masks.items():
+            encoded.missing[name] = encoded.missing.get(name, 0) + int(mask.sum())
+        return encoded
+
+    def _missing(self, uses: list[Use], batch: Batch) -> dict[str, Flags]:
+        """The missing cells of each column, and the rows that a category gives no level."""
+        masks: dict[str, Flags] = {}
+        for use in uses:
+            if (mask := missing_cells(batch.columns[use])) is not None:
+                masks[use.column] = masks[use.column] | mask if use.column in masks else mask
+        for factor in self.formula.marked:
+            mask = factor.transform.arguments[0].undefined(Scope(batch, self.states))
+            if mask is not None and mask.any():
+                masks[factor.name] = mask
+        return masks
+
+    def _of_complete(
+        self,
+        batch: Batch,
+        roles: RoleColumns,
+        complete: Integers | None,
+        with_target: bool,
+        checked: bool,
+        rename: Rename | None,
+    ) -> Encoded:
+        """`complete` gives the positions of the rows that have no missing cell; None is all."""
         groups, rows = groups_of(batch, roles), batch.rows  # a group may have no complete row
-        if masks:
-            complete = np.flatnonzero(~reduce(np.logical_or, masks.values()))
+        if complete is not None:
             batch, groups = batch.take(complete), None if groups is None else groups[complete]
-        dropped, weights = rows - batch.rows, _weights(batch, roles.weights)
+        dropped = rows - batch.rows + sum(batch.undecided.values())
+        weights = _weights(batch, roles.weights)
         if weights is not None and not (roles.keep_weightless or weights.all()):
             counted = np.flatnonzero(weights)
             batch, groups = batch.take(counted), None if groups is None else groups[counted]
             weights = weights[counted]
-        encoded = self._encode_complete(batch, with_target, checked, rename)
-        block = encoded.block
+        scope = Scope(batch, self.states)
+        labels = self._labels(scope, rename)
+        keys, block = self._block(scope, labels, with_target, checked)
         block.weights, block.groups = weights, groups
         block.clusters = tuple(map(batch.labels, roles.clusters))
         block.panel = batch.labels(roles.panel) if roles.panel else None
         block.times = batch.times(roles.order) if roles.order else None
-        encoded.missing.update({name: int(mask.sum()) for name, mask in masks.items()})
-        encoded.missing.update(batch.undecided)
-        encoded.dropped = dropped + sum(batch.undecided.values())
-        return encoded
+        effects = {name: _effect(name, term, scope) for name, term in self.formula.effects.items()}
+        return Encoded(block, keys, batch, labels, dict(batch.undecided), dropped, effects)
 
-    def _encode_complete(
-        self, batch: Batch, with_target: bool, checked: bool, rename: Rename | None
-    ) -> Encoded:
-        scope = Scope(batch, self.states)
+    def _labels(self, scope: Scope, rename: Rename | None) -> dict[str, Labels]:
         labels = {
-            name: _plain_levels(name, factor.transform.labels(scope), batch)
+            name: _plain_levels(name, factor.transform.labels(scope), scope.batch)
             for name, factor in self.categories.items()
         }
-        if rename:
-            labels = {name: rename(name, column, batch) for name, column in labels.items()}
+        if rename:  # to the levels of a model, which is within the limit
+            return {name: rename(name, column, scope.batch) for name, column in labels.items()}
         if self.coding.width({name: len(c.levels) for name, c in labels.items()}) > TERM_LIMIT:
             self.require_within_limit({name: len(c.used().levels) for name, c in labels.items()})
-        values = {name: factor.columns(scope) for name, factor in self._number_factors.items()}
-        products = {
-            numbers: _product([values[name][k] for name, k in numbers])
-            for numbers in self.dense_numbers
+        return labels
+
+    def _block(
+        self, scope: Scope, labels: dict[str, Labels], with_target: bool, checked: bool
+    ) -> tuple[list[Key], Block]:
+        coding, batch = self.coding, scope.batch
+        values = {name: transform.columns(scope) for name, transform in coding.numbers.items()}
+        columns = {
+            key: _product([values[name][k] for name, k in key.numbers]) for key in coding.products
         }
-        named = {Key(numbers): column for numbers, column in products.items()}
         offset = self._offset(scope, checked)
         if with_target:
             target = self.formula.target.transform
-            named[TARGET] = (
+            columns[TARGET] = (
                 target.columns(scope)[0] if offset is None else add(target.column(scope), -offset)
             )
-        if checked:
-            for key, column in named.items():
+        keys, dense = [ONES], list[Array]()
+        for key, column in columns.items():
+            if checked:
                 self._require_finite(key, column, batch)
-        keys = [ONES, *(key for key, column in named.items() for _ in range(column.ndim))]
-        dense = tuple(part for column in named.values() for part in np.atleast_2d(column))
-        sparse = self._sparse(labels, products, keys, batch.rows) if labels else None
-        block = Block(batch.rows, len(keys), dense, None, sparse, offset=offset)
-        if coarse := {name for name, uses in self._sources.items() if _has_float32(uses, batch)}:
-            rounded = (
+            keys += [key] * column.ndim  # low parts are a second column with the same key
+            dense.extend([column] if column.ndim == 1 else column)
+        sparse = self._sparse(labels, columns, keys, batch.rows) if labels else None
+        block = Block(batch.rows, len(keys), tuple(dense), None, sparse, offset=offset)
+        if coarse := _coarse(coding.rounding, batch):
+            block.float32 = frozenset(
                 j for j, key in enumerate(keys) if any(name in coarse for name, _ in key.numbers)
             )
-            block.float32 = frozenset(rounded)
-        effects = {name: _effect(name, term, scope) for name, term in self.formula.effects.items()}
-        return Encoded(block, keys, batch, labels, effects=effects)
+        return keys, block
 
     def _offset(self, scope: Scope, checked: bool) -> Array | None:
         if not (factor := self.formula.offset):
@@ -258,21 +241,23 @@ class Design:
         )
 
     def _sparse(
-        self, labels: dict[str, Labels], products: dict[Numbers, Array], keys: list[Key], rows: int
+        self, labels: dict[str, Labels], products: dict[Key, Array], keys: list[Key], rows: int
     ) -> SparseColumns:
         """One entry a row for each family of keys, which are added to `keys`."""
         families = [family for family in self.coding.families if family[1]]
-        first, codes, values = len(keys), list[Integers](), list[Array]()
+        first, codes = len(keys), list[Integers]()
         for numbers, names in families:
             cells, combinations = _crossed([labels[name] for name in names])
             codes.append(np.add(cells, len(keys) - first, dtype=np.int32) if codes else cells)
-            values.append(high_part(products[numbers]) if numbers else np.broadcast_to(1.0, rows))
             keys += [
                 Key(numbers, tuple(zip(names, levels, strict=True))) for levels in combinations
             ]
-        ones = not any(numbers for numbers, _ in families)
         columns = codes[0] if len(codes) == 1 else np.stack(codes, axis=1, dtype=np.int32).ravel()
-        entries = None if ones else np.stack(values, axis=1, dtype=float).ravel()
+        entries = None  # all ones
+        if any(numbers for numbers, _ in families):
+            ones = np.broadcast_to(1.0, rows)
+            values = [high_part(products.get(Key(numbers), ones)) for numbers, _ in families]
+            entries = np.stack(values, axis=1, dtype=float).ravel()
         return SparseColumns(len(keys) - first, columns, entries, None, len(families))
 
 
@@ -287,9 +272,10 @@ def _categories_of(formula: Formula, readings: Mapping[Use, Reading]) -> frozens
 
 
 def references_of(formula: Formula, readings: Mapping[Use, Reading]) -> frozenset[str]:
-    return possible_references(
-        formula, _categories_of(formula, readings), flags_of(formula, readings)
-    )
+    if not formula.multipliers:
+        return frozenset()
+    categories, flags = _categories_of(formula, readings), flags_of(formula, readings)
+    return possible_references(formula, categories, flags)
 
 
 def flags_of(formula: Formula, readings: Mapping[Use, Reading]) -> frozenset[str]:
@@ -316,16 +302,10 @@ def groups_of(batch: Batch, roles: RoleColumns) -> Labels | None:
     return Labels.crossed(labels) if labels[1:] else labels[0].used()
 
 
-def _missing(uses: list[Use], batch: Batch) -> dict[str, Flags]:
-    masks: dict[str, Flags] = {}
-    for use in uses:
-        if (mask := missing_cells(batch.columns[use])) is not None:
-            masks[use.column] = masks[use.column] | mask if use.column in masks else mask
-    return masks
-
-
-def _has_float32(uses: list[Use], batch: Batch) -> bool:
-    return any(getattr(batch.columns[use], "dtype", None) == np.float32 for use in uses)
+def _coarse(rounding: Mapping[str, list[Use]], batch: Batch) -> set[str]:
+    """The factors that come from a float32 column."""
+    singles = {u for u, c in batch.columns.items() if getattr(c, "dtype", None) == _FLOAT32}
+    return {name for name, uses in rounding.items() if singles & set(uses)} if singles else set()
 
 
 def _weights(batch: Batch, transform: Transform | None) -> Array | None:

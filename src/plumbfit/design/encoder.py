@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,7 +16,6 @@ from plumbfit.design.design import Design, Encoded, Levels
 from plumbfit.design.effects import Effects
 from plumbfit.design.role_columns import RoleColumns
 from plumbfit.design.roles import Unseen
-from plumbfit.design.tally import placed
 from plumbfit.errors import warn
 from plumbfit.formula.coding import TARGET, Key
 from plumbfit.formula.transform import UnseenLevelError
@@ -33,18 +32,12 @@ Result = TypeVar("Result")
 def _unseen_error(
     name: str, level: object, known: Sequence[Level], batch: Batch, rows: Integers
 ) -> UnseenLevelError:
-    hint = (
-        f"{suggestion(str(level), list(map(str, known)))} It knows {listing(known)}."
-        if known
-        else ""
-    )
-    error = UnseenLevelError(
-        f"{name} has the level {level!r} at {batch.place(rows[0])}, which the model has not "
-        f"seen.{hint} Correct the row, or update the model with rows of that level. To predict for "
-        'the other rows, pass unseen="nan" (--unseen nan).'
-    )
-    error.rows = batch.input_rows()[rows]
-    return error
+    advice = " Correct the row, or update the model with rows of that level."
+    if known:
+        advice = (
+            f"{suggestion(str(level), list(map(str, known)))} It knows {listing(known)}.{advice}"
+        )
+    return UnseenLevelError.at(batch, rows, name, level, advice)
 
 
 def warn_unseen(rows: int) -> None:
@@ -65,30 +58,40 @@ class Encoder:
     unseen: Unseen = "error"
     effects: Effects | None = None
     quiet: bool = False  # about rows that the fit left out
-    bare: bool = False  # whether only the block is wanted, so that the batch may keep those rows
 
-    def encode(self, batch: Batch) -> Encoded:
+    @cached_property
+    def _places(self) -> dict[Key, int]:
+        return {key: place for place, key in enumerate(self.keys)}
+
+    @cached_property
+    def _level_sets(self) -> dict[str, set[Level]]:
+        return {name: set(levels) for name, levels in self.levels.items()}
+
+    def encode(self, batch: Batch, bare: bool = False) -> Encoded:
+        """`bare`: only the block is wanted, so the batch may keep rows that the block lacks."""
         try:
-            return self._encode(batch)
+            return self._encode(batch, bare)
         except UnseenLevelError as error:
             if not (self.roles.weights and self.roles.keep_weightless and self.keys[-1] == TARGET):
                 raise
             others = np.flatnonzero(~np.isin(batch.input_rows(), error.rows))
         # The fit saw no level whose rows have no weight. Only one that has weight is an error.
-        replace(self, roles=replace(self.roles, keep_weightless=False))._encode(batch)
-        return self.encode(batch.take(others))
+        replace(self, roles=replace(self.roles, keep_weightless=False))._encode(batch, bare)
+        return self.encode(batch.take(others), bare)
 
-    def _encode(self, batch: Batch) -> Encoded:
+    def _encode(self, batch: Batch, bare: bool) -> Encoded:
         encoded = self.design.encode(batch, self.roles, self.keys[-1] == TARGET, rename=self._known)
-        encoded.block = placed(encoded, self.keys)
+        if encoded.keys != self.keys:
+            encoded.block.size = len(self.keys)
+            encoded.block.places = np.array([self._places.get(key, -1) for key in encoded.keys])
         if self.effects:
-            self._find_effects(self.effects, encoded)
+            self._find_effects(self.effects, encoded, bare)
         return encoded
 
-    def _find_effects(self, effects: Effects, encoded: Encoded) -> None:
+    def _find_effects(self, effects: Effects, encoded: Encoded, bare: bool) -> None:
         """Rows whose effects have no value are left out."""
         found, lacking = effects.of_rows(encoded.effects)
-        encoded.block = replace(encoded.block, effects=found)
+        encoded.block.effects = found
         if lacking is None:
             return
         for name, codes in zip(effects.levels, found.codes.T, strict=True):
@@ -98,12 +101,11 @@ class Encoder:
                 raise _unseen_error(name, level, (), encoded.batch, rows)
         kept = np.flatnonzero(~lacking)
         encoded.block, encoded.lacking = encoded.block.take(kept), True
-        encoded.batch = encoded.batch if self.bare else encoded.batch.take(kept)
+        encoded.batch = encoded.batch if bare else encoded.batch.take(kept)
 
     def _known(self, name: str, labels: Labels, batch: Batch) -> Labels:
         """Levels as the model spells them. A file may vary their letter case."""
-        known, given = self.levels[name], labels.levels.tolist()
-        exact = set(known)
+        known, exact, given = self.levels[name], self._level_sets[name], labels.levels.tolist()
         if exact.issuperset(given):
             return labels
         form = loose_level if batch.file else str
@@ -117,7 +119,7 @@ class Encoder:
         return labels.renamed(given)
 
     def apply(self, task: Callable[[Block], Result], batch: Batch) -> Result:
-        return task(replace(self, bare=True).encode(batch).block)
+        return task(self.encode(batch, bare=True).block)
 
     def per_row(self, task: Callable[[Block], Floats], outside: bool, batch: Batch) -> Floats:
         """The task's results for each row of the input, with NaN for those left out.

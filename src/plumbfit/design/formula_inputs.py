@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 from plumbfit.core.data.rows import RowSource
 from plumbfit.core.data.sampling import Sample
@@ -13,17 +13,17 @@ from plumbfit.core.parallel.pile import Pile
 from plumbfit.design.design import Design
 from plumbfit.design.effects import Effects
 from plumbfit.design.encoder import Encoder, FormulaRows, SampledRows, spellings_of
-from plumbfit.design.history import Timeline
 from plumbfit.design.inputs import Cell, widened
 from plumbfit.design.level_checks import refuse_twins
-from plumbfit.design.opening import Demand, open_source
+from plumbfit.design.opening import Settings, open_source, reader_for
 from plumbfit.design.readings import are_alike, contents_of, note_on
 from plumbfit.design.references import borne_out
 from plumbfit.design.role_columns import Binding, RoleColumns, named_columns
-from plumbfit.design.roles import NO_ROLES, Purpose, Roles, Unseen
+from plumbfit.design.roles import NO_ROLES, Purpose, Role, Roles, Unseen
 from plumbfit.design.tally import Census, Tally, piled_tally
 from plumbfit.errors import InputError
 from plumbfit.formula.coding import ONES, TARGET, Key, TermColumn
+from plumbfit.formula.terms import Formula
 from plumbfit.sources.columns.conversion import as_word
 from plumbfit.sources.columns.kinds import Kind, Level, Reading, Use
 from plumbfit.sources.names import loose
@@ -31,23 +31,14 @@ from plumbfit.sources.options import Missing, missing_texts
 from plumbfit.sources.parts import Header
 from plumbfit.sources.reader import Reader
 
+Entry = TypeVar("Entry")
 Source = TypeVar("Source", bound=RowSource)
 
+_NO_COLUMNS = RoleColumns(keep_weightless=True)
 _LAGS_NEED_ROWS = (
     "a lag may reach from one set of rows into the other, and a model keeps no rows. Fit on all of "
     "them, or make the lags columns first"
 )
-
-
-@dataclass(frozen=True)
-class Settings:
-    """How the fitted rows were read, which holds for new ones too."""
-
-    weights: str | None = None  # a column or an expression; "" if they came beside the table
-    where: str | None = None
-    na: tuple[str, ...] | None = None
-    aliases: Mapping[str, str] = field(default_factory=dict)  # a file's own spelling of a column
-    timeline: Timeline | None = None  # if there are lags
 
 
 @dataclass(frozen=True)
@@ -98,7 +89,8 @@ class FormulaInputs:
         readings = {use: self.design.readings[use] for use in formula.uses()}
         design = replace(self.design, formula=formula, readings=readings)
         levels = {name: self.levels[name] for name in design.categories}
-        ranges = {key: v for key, v in self.ranges.items() if key.numbers in design.dense_numbers}
+        products = set(design.coding.products)
+        ranges = {key: v for key, v in self.ranges.items() if key in products}
         return replace(self, design=design, levels=levels, ranges=ranges, whole=self)
 
     @cached_property
@@ -108,7 +100,7 @@ class FormulaInputs:
 
     @cached_property
     def terms(self) -> list[str]:
-        names = ["Intercept"] * self.intercept + [column.name for column in self.columns]
+        names = self._after_intercept("Intercept", [column.name for column in self.columns])
         if len(set(names)) < len(names):
             ((repeated, _),) = Counter(names).most_common(1)
             raise InputError(
@@ -118,13 +110,16 @@ class FormulaInputs:
 
     @property
     def owners(self) -> list[str]:
-        return ["Intercept"] * self.intercept + [column.term for column in self.columns]
+        return self._after_intercept("Intercept", [column.term for column in self.columns])
 
     @property
     def baselines(self) -> list[int]:
         baselines = set(self.design.baselines(self.levels).items())
         counts = [len(baselines.intersection(column.key.levels)) for column in self.columns]
-        return [0] * self.intercept + counts
+        return self._after_intercept(0, counts)
+
+    def _after_intercept(self, first: Entry, others: list[Entry]) -> list[Entry]:
+        return [first, *others] if self.intercept else others
 
     @cached_property
     def factors(self) -> dict[str, frozenset[str]]:
@@ -201,7 +196,9 @@ class FormulaInputs:
     def rare_bounds(self) -> list[str]:
         return [key for key, state in self.design.states.items() if "rare" in state]
 
-    def rows(self, data: Any, y: Any, purpose: Purpose, roles: Roles = NO_ROLES) -> FormulaRows:
+    def rows(
+        self, data: object, y: object, purpose: Purpose, roles: Roles = NO_ROLES
+    ) -> FormulaRows:
         _refuse_target(y)
         if self.whole and purpose is Purpose.FITTED:  # which needs the instruments too
             return self.own(self.whole.rows(data, y, purpose, roles))
@@ -212,8 +209,10 @@ class FormulaInputs:
         """Rows that were read for the `whole`, with this model's columns and effects."""
         if not (self.whole and isinstance(rows, FormulaRows | SampledRows)):
             return rows
-        encoder = replace(rows.encoder, keys=self.keys, ranges=self.ranges, effects=self.effects)
-        return replace(rows, encoder=replace(encoder, quiet=True))
+        encoder = replace(
+            rows.encoder, keys=self.keys, ranges=self.ranges, effects=self.effects, quiet=True
+        )
+        return replace(rows, encoder=encoder)
 
     def read(
         self,
@@ -225,7 +224,9 @@ class FormulaInputs:
     ) -> tuple[Reader, RoleColumns]:
         """`na` replaces the model's own. With `stored`, batches have all the columns too."""
         formula, settings = self.design.formula, self.settings
-        roles = replace(roles, where=settings.where if purpose is Purpose.FITTED else None)
+        settings = replace(settings, na=texts) if (texts := missing_texts(na)) else settings
+        if roles.where != (where := settings.where if purpose is Purpose.FITTED else None):
+            roles = replace(roles, where=where)
         wanted = [use.column for use in formula.uses(purpose.has_target)] + named_columns(roles)
         source = open_source(data, wanted)
         if roles.weights is None and self.weighted:
@@ -236,18 +237,11 @@ class FormulaInputs:
                 roles = replace(roles, where=settings.where)
         binding = Binding(source.first.header)
         columns = binding.of(roles, keep_weightless=True)
-        demand = Demand(
-            formula,
-            columns,
-            missing_texts(na) or settings.na,
-            purpose.has_target,
-            purpose in (Purpose.FITTED, Purpose.SCORE, Purpose.AVERAGES),
-            self.design.readings,
-            settings.aliases,
-            stored=stored,
-            timeline=settings.timeline,
+        known, extras = self.design.readings, binding.extras
+        reader = reader_for(
+            source, formula, columns, extras, settings, purpose, known, stored=stored
         )
-        return demand.reader(source, binding), columns
+        return reader, columns
 
     def _own_weights(self, header: Header, purpose: Purpose) -> str | None:
         text, columns = self.settings.weights or "", set(map(loose, header.columns))
@@ -262,10 +256,16 @@ class FormulaInputs:
 
     def encoder(self, roles: RoleColumns, target: bool = True, unseen: Unseen = "error") -> Encoder:
         keys = self.keys if target else self.keys[:-1]
-        return Encoder(self.design, self.levels, self.ranges, keys, roles, unseen, self.effects)
+        made = Encoder(self.design, self.levels, self.ranges, keys, roles, unseen, self.effects)
+        return self._encoders.setdefault((target, unseen), made) if roles == _NO_COLUMNS else made
+
+    @cached_property
+    def _encoders(self) -> dict[tuple[bool, Unseen], Encoder]:
+        """Those with no roles are kept, with their indexes, for the next few rows to predict."""
+        return {}
 
     def updated(
-        self, moments: Moments, data: Any, y: Any, weights: Any, na: Missing | None
+        self, moments: Moments, data: object, y: object, weights: Role | None, na: Missing | None
     ) -> tuple[Self, Moments, SampledRows]:
         _refuse_target(y)
         if self.settings.timeline:
@@ -281,9 +281,11 @@ class FormulaInputs:
             refuse_twins(self.design, inputs.levels, reader.is_written)
         return inputs, moments, SampledRows(inputs.encoder(roles), tally.sample)
 
-    def merged(self, moments: Moments, other: Any, others: Moments) -> tuple[Self, Moments]:
+    def merged(self, moments: Moments, other: object, others: Moments) -> tuple[Self, Moments]:
+        if not isinstance(other, FormulaInputs):
+            raise _unmergeable("one has a formula and the other was fitted on arrays")
         if reason := self._difference(other):
-            raise InputError(f"These models cannot merge: {reason}.")
+            raise _unmergeable(reason)
         wheres = list(dict.fromkeys([self.settings.where, other.settings.where]))
         either = " | ".join(f"({where})" for where in wheres) if wheres[1:] else wheres[0]
         settings = replace(self.settings, where=either if all(wheres) else None)
@@ -310,37 +312,20 @@ class FormulaInputs:
         inputs = self.of(self.design, total, settings)
         return inputs, total.arranged(inputs.keys)
 
-    def _difference(self, other: object) -> str | None:
-        if not isinstance(other, FormulaInputs):
-            return "one has a formula and the other was fitted on arrays"
+    def _difference(self, other: "FormulaInputs") -> str | None:
         mine, theirs = self.design, other.design
-        shapes = [
-            (
-                f.target,
-                f.offset,
-                set(f.terms),
-                f.intercept,
-                f.effects,
-                set(f.endogenous),
-                set(f.instruments),
-            )
-            for f in (mine.formula, theirs.formula)
-        ]
-        if shapes[0] != shapes[1]:
+        if _shape(mine.formula) != _shape(theirs.formula):
             titles = f"{self.title!r} and {other.title!r}"
             return f"their formulas differ, {titles}. Fit both with the same one"
         if self.settings.timeline:
             return _LAGS_NEED_ROWS
         for use, reading in mine.readings.items():
-            if (
-                mine.formula.effects
-                and reading.category
-                and reading.kind != theirs.readings[use].kind
-            ):
+            its = theirs.readings[use]
+            if mine.formula.effects and reading.category and reading.kind != its.kind:
                 return f"the levels of {use.column} are of different kinds. Convert one's column"
-            if not are_alike(reading, theirs.readings[use]):
-                held = (contents_of(r) for r in (reading, theirs.readings[use]))
-                return "{} holds {} in one and {} in the other".format(use.column, *held)
+            if not are_alike(reading, its):
+                held = f"{contents_of(reading)} in one and {contents_of(its)} in the other"
+                return f"{use.column} holds {held}"
         for key, state in mine.states.items():
             if state != theirs.states[key]:
                 return f"{key} was learned from different rows in each. Use update, which keeps it"
@@ -352,6 +337,16 @@ class FormulaInputs:
         if self.weighted != other.weighted:
             return "one is weighted and the other is not"
         return None
+
+
+def _unmergeable(reason: str) -> InputError:
+    return InputError(f"These models cannot merge: {reason}.")
+
+
+def _shape(formula: Formula) -> tuple[object, ...]:
+    """What two formulas must share for their models to merge."""
+    terms = map(set, (formula.terms, formula.endogenous, formula.instruments))
+    return formula.target, formula.offset, formula.intercept, formula.effects, *terms
 
 
 def _refuse_target(y: object) -> None:

@@ -7,13 +7,13 @@ from typing import Self, TypeVar
 
 from plumbfit.core.parallel.pile import Pile
 from plumbfit.design.design import Design
-from plumbfit.design.formula_inputs import FormulaInputs, Settings
+from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.history import Timeline
 from plumbfit.design.learning import learn_states
 from plumbfit.design.level_checks import check_levels, refuse_twins
-from plumbfit.design.opening import Demand, open_source, with_dot
+from plumbfit.design.opening import Settings, open_source, reader_for, with_dot
 from plumbfit.design.role_columns import Binding, RoleColumns, named_columns
-from plumbfit.design.roles import Roles
+from plumbfit.design.roles import Roles, text_of
 from plumbfit.design.tally import Tally, piled_tally
 from plumbfit.errors import InputError
 from plumbfit.formula.grammar import parse
@@ -54,12 +54,10 @@ class FormulaTable:
         """
         formula = parse(text)
         if formula.is_reduced and not reducible:
-            fix = (
-                "" if formula.endogenous else ", or write an effect with few levels as + C(column)"
-            )
+            fix = ", or write an effect with few levels as + C(column)"
             raise InputError(
                 "Absorbed effects and instruments, after a |, are only for fitting one model at a "
-                f"time. Use fit, with where= to choose its rows{fix}."
+                f"time. Use fit, with where= to choose its rows{'' if formula.endogenous else fix}."
             )
         source = open_source(data, [*formula.mentioned, *named_columns(roles)], client)
         header = source.first.header
@@ -69,16 +67,14 @@ class FormulaTable:
             (use.column for use in formula.uses()), header.columns, header.origin.name
         )
         settings = Settings(
-            roles.weights if roles.weights is None or isinstance(roles.weights, str) else "",
+            text_of(roles.weights),
             roles.where,
             missing_texts(na),
             {name: header.columns[k] for name, k in found.items() if name != header.columns[k]},
             Timeline.of(roles, series) if formula.lags else None,
         )
-        demand = Demand(
-            formula, columns, settings.na, most_rows=most_rows, timeline=settings.timeline
-        )
-        return cls(formula, demand.reader(source, binding), columns, settings)
+        reader = reader_for(source, formula, columns, binding.extras, settings, most_rows=most_rows)
+        return cls(formula, reader, columns, settings)
 
     @property
     def _states(self) -> States:

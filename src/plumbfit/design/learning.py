@@ -29,10 +29,7 @@ def learn_states(
 ) -> States:
     """Each pass serves every learner whose own arguments are ready. `known` ones are kept."""
     states: dict[str, State] = dict(known or {})
-
-    factors = formula.all_factors if formula.learners else ()
-    needed = [use for factor in factors for use in factor.transform.row_uses()]
-    needed += weights.uses() if weights else []
+    needed = [*formula.row_uses, *(weights.uses() if weights else ())]
 
     def is_waiting(part: Transform) -> bool:
         return isinstance(part, Learner) and not part.is_learned(states.get(part.key))

@@ -28,10 +28,8 @@ def check_levels(design: Design, levels: Levels, tally: Tally) -> None:
             warn(f"{name} has only one level, {found[0]!r}, so it explains nothing.")
         if design.categories[name].is_marked or not _names_rows(len(found), rows):
             continue
-        quoted, count = (
-            in_formula(name),
-            f"{len(found):,} values in {rows:,} rows, such as {found[0]!r}",
-        )
+        quoted = in_formula(name)
+        count = f"{len(found):,} values in {rows:,} rows, such as {found[0]!r}"
         if design.reading_of(name).kind is Kind.PERIOD:
             raise InputError(
                 f"{name} is a period with {count}. For a trend in time, write I({quoted}); for a "
@@ -52,10 +50,12 @@ def _names_rows(levels: int, rows: int) -> bool:
 
 def _refuse_identifiers(design: Design, levels: Levels, tally: Tally) -> None:
     formula, rows = design.formula, tally.moments.n
-    written = parse(formula.text).factors if formula.dot else {}
-    for name in (
-        name for name in formula.dot or () if name in formula.factors and name not in written
-    ):
+    if not formula.dot:
+        return
+    written = parse(formula.text).factors
+    for name in formula.dot:
+        if name in written or name not in formula.factors:
+            continue
         count, evidence = len(levels.get(name, ())), ""
         if _names_rows(count, rows):
             evidence = f": it has {count:,} values in {rows:,} rows"

@@ -10,7 +10,7 @@ from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.references import borne_out
 from plumbfit.design.tally import Tally
 from plumbfit.errors import InputError
-from plumbfit.formula.coding import TARGET, Piece
+from plumbfit.formula.coding import ONES, TARGET, Piece
 from plumbfit.formula.expressions import pi_as_column
 from plumbfit.formula.grammar import parse
 from plumbfit.formula.terms import Factor, Formula, Term, name_of
@@ -47,10 +47,8 @@ def narrowed(
     whole, formula = inputs.design, _with_terms(inputs.design.formula, terms)
     states = {learner.key: whole.states[learner.key] for learner in formula.learners}
     design = Design.of(formula, whole.readings, states)
-    families = {
-        *design.coding.families,
-        *((n, ()) for n in (*design.dense_numbers, (), TARGET.numbers)),
-    }
+    dense = (ONES, *design.coding.products, TARGET)
+    families = {*design.coding.families, *((key.numbers, ()) for key in dense)}
     keys = [key for key in tally.keys if (key.numbers, tuple(dict(key.levels))) in families]
     census = replace(
         tally.census,

@@ -7,7 +7,8 @@ from typing import Any
 
 from plumbfit.checks import require_same_index
 from plumbfit.design.history import History, Timeline
-from plumbfit.design.role_columns import Binding, RoleColumns, with_pi
+from plumbfit.design.role_columns import RoleColumns, with_pi
+from plumbfit.design.roles import Purpose
 from plumbfit.errors import InputError, import_extra, warn
 from plumbfit.formula.grammar import parse
 from plumbfit.formula.terms import Formula
@@ -18,6 +19,17 @@ from plumbfit.sources.names import find_columns
 from plumbfit.sources.parts import MOST_ROWS, Header, rows_for
 from plumbfit.sources.reader import Reader
 from plumbfit.sources.source import LocalTable, Source, local_source
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How the fitted rows were read, which holds for new ones too."""
+
+    weights: str | None = None  # a column or an expression; "" if they came beside the table
+    where: str | None = None
+    na: tuple[str, ...] | None = None
+    aliases: Mapping[str, str] = field(default_factory=dict)  # a file's own spelling of a column
+    timeline: Timeline | None = None  # if there are lags
 
 
 def is_distributed(data: object, client: object) -> bool:
@@ -38,6 +50,11 @@ def with_dot(formula: Formula, header: Header, serving: Collection[str]) -> Form
     """With `.` as every column but the target's, a stored index and those `serving` a role."""
     formula = parse(with_pi(formula.text, header))
     found = find_columns([*formula.mentioned, *serving], header.columns, header.origin.name)
+    if formula.has_idle_zero:
+        raise InputError(
+            "A 0 or - 1 inside brackets would not take out the intercept. Move it outside them, as "
+            "in (a + b)**2 - 1. For arithmetic, write I(x - 1)."
+        )
     for name in formula.absent:
         warn(f"- {name} takes out a term that is not there. For a difference, write I(a - {name}).")
     if formula.dot is None:
@@ -53,51 +70,49 @@ def with_dot(formula: Formula, header: Header, serving: Collection[str]) -> Form
     return formula
 
 
-@dataclass(frozen=True)
-class Demand:
-    """What a formula wants of a table."""
-
-    formula: Formula
-    roles: RoleColumns
-    na: tuple[str, ...] | None
-    with_target: bool = True
-    pooled: bool = True  # whether the rows are summed, so that a total among them does harm
-    known: Mapping[Use, Reading] = field(default_factory=dict)
-    aliases: Mapping[str, str] = field(default_factory=dict)
-    most_rows: int = MOST_ROWS
-    stored: bool = False
-    timeline: Timeline | None = None
-
-    def reader(self, source: Source, binding: Binding) -> Reader:
-        formula, roles, extras = self.formula, self.roles, binding.extras
-        table: Any = source.first
-        if extras and not isinstance(table, LocalTable):
-            source, extras = Source(table.with_columns(extras)), {}
-        for name, values in extras.items():
-            require_same_index(name, values, table.index)
-        where = Filter(roles.where.uses(), roles.verdicts) if roles.where else None
-        chosen = [*(where.uses if where else ()), *roles.groups]
-        marked = [column for f in formula.factors.values() if f.is_marked for column in f.columns]
-        uses = formula.uses(self.with_target)
-        lags = [reach for reach in formula.lags if reach.use in uses]
-        timeline = self.timeline if lags else None
-        uses += [*roles.uses, *chosen, *(timeline.uses if timeline else ())]
-        if taken := {reach.key.column for reach in lags} & {use.column for use in uses}:
-            raise InputError(f"{min(taken)} is both a column's name and a lag. Rename the column.")
-        wanted = Wanted(
-            list(dict.fromkeys(uses)),
-            self.na,
-            self.known,
-            self.aliases,
-            {name: cells_of(name, values) for name, values in extras.items()},
-            where,
-            [*marked, *(use.column for use in chosen)] if self.pooled else None,
-            rows_for(formula.computed_columns, self.most_rows)
-            if formula.computed_columns
-            else self.most_rows,
-            self.stored,
-        )
-        reader = Reader(source, wanted)
-        if timeline:
-            reader.derive(partial(History.of, timeline, lags))
-        return reader
+def reader_for(
+    source: Source,
+    formula: Formula,
+    roles: RoleColumns,
+    extras: Mapping[str, object],
+    settings: Settings,
+    purpose: Purpose = Purpose.FITTED,
+    known: Mapping[Use, Reading] | None = None,
+    most_rows: int = MOST_ROWS,
+    stored: bool = False,
+) -> Reader:
+    """`extras` came beside the table, and `known` readings are a model's. See `Wanted`."""
+    table: Any = source.first
+    if extras and not isinstance(table, LocalTable):
+        source, extras = Source(table.with_columns(extras)), {}
+    for name, values in extras.items():
+        require_same_index(name, values, table.index)
+    where = Filter(roles.where.uses(), roles.verdicts) if roles.where else None
+    chosen = [*(where.uses if where else ()), *roles.groups]
+    own = formula.uses(purpose.has_target)
+    lags = [reach for reach in formula.lags if reach.use in own]
+    timeline = settings.timeline if lags else None
+    uses = [*own, *roles.uses, *chosen, *(timeline.uses if timeline else ())]
+    if lags and (taken := {reach.key.column for reach in lags} & {use.column for use in uses}):
+        raise InputError(f"{min(taken)} is both a column's name and a lag. Rename the column.")
+    vouched_for = None
+    if purpose.is_pooled:
+        vouched_for = [c for f in formula.factors.values() if f.is_marked for c in f.columns]
+        vouched_for += [use.column for use in chosen]
+    if formula.computed_columns:
+        most_rows = rows_for(formula.computed_columns, most_rows)
+    wanted = Wanted(
+        list(dict.fromkeys(uses)),
+        settings.na,
+        known or {},
+        settings.aliases,
+        {name: cells_of(name, values) for name, values in extras.items()},
+        where,
+        vouched_for,
+        most_rows,
+        stored,
+    )
+    reader = Reader(source, wanted)
+    if timeline:
+        reader.derive(partial(History.of, timeline, lags))
+    return reader

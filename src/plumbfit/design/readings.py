@@ -21,10 +21,10 @@ def contents_of(reading: Reading) -> str:
 def note_on(use: Use, reading: Reading) -> str | None:
     if reading.category:
         return None
-    if reading.kind in (Kind.DATE, Kind.PERIOD):
-        what = "a date" if reading.kind is Kind.DATE else "a period, whose first day is"
-        joint = "," if reading.kind is Kind.DATE else ""
-        return f"{use.column} is {what}{joint} counted in days since 1970-01-01 UTC."
+    if reading.kind is Kind.DATE:
+        return f"{use.column} is a date, counted in days since 1970-01-01 UTC."
+    if reading.kind is Kind.PERIOD:
+        return f"{use.column} is a period, whose first day is counted in days since 1970-01-01 UTC."
     if reading.kind is Kind.DURATION:
         return f"{use.column} is a duration, counted in days."
     if reading.unit == "%":

@@ -10,7 +10,7 @@ import numpy as np
 
 from plumbfit.core.moments import Moments
 from plumbfit.formula.coding import Key
-from plumbfit.formula.terms import Formula, name_of
+from plumbfit.formula.terms import Formula
 
 
 def possible_references(
@@ -19,7 +19,7 @@ def possible_references(
     """Terms in which numbers, or else flags, multiply a category with a named baseline."""
     return frozenset(
         term
-        for term, others in _multipliers(formula).items()
+        for term, others in formula.multipliers.items()
         if others.isdisjoint(categories) and (others <= flags or not others & flags)
     )
 
@@ -35,21 +35,8 @@ def borne_out(
         if low < 0 or high > 1:
             return False
         sums, scale = moments.sums[0, column, [0, column]] / moments.weight, moments.scale[column]
-        mean, variance = (
-            sums[0] / scale + moments.shift[column],
-            (sums[1] - sums[0] ** 2) / scale**2,
-        )
+        mean = sums[0] / scale + moments.shift[column]
+        variance = (sums[1] - sums[0] ** 2) / scale**2  # within [0, 1], it is greatest at the ends
         return bool(np.isclose(variance, mean * (1 - mean), rtol=1e-9, atol=1e-15 * high))
 
-    multipliers = _multipliers(formula).items()
-    return frozenset(t for t, others in multipliers if t in references and is_indicator(others))
-
-
-def _multipliers(formula: Formula) -> dict[str, set[str]]:
-    """For each term that multiplies one such category, which has no term of its own, the rest."""
-    found = {}
-    for term in formula.terms:
-        named = [factor for factor in term if factor.baseline is not None]
-        if len(named) == 1 and (named[0],) not in formula.terms:
-            found[name_of(term)] = {factor.name for factor in term} - {named[0].name}
-    return found
+    return frozenset(term for term in references if is_indicator(formula.multipliers[term]))

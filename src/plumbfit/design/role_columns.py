@@ -13,13 +13,14 @@ from plumbfit.arrays import Floats
 from plumbfit.design.roles import Role, Roles
 from plumbfit.errors import InputError
 from plumbfit.formula.expressions import parse_expression, pi_as_column
+from plumbfit.formula.syntax import QUOTED
 from plumbfit.formula.transform import Learner, Scope, Transform
 from plumbfit.formula.transforms.arithmetic import Constant, Variable
 from plumbfit.formula.transforms.lags import Lag
-from plumbfit.formula.transforms.logic import Comparison, Date
+from plumbfit.formula.transforms.logic import DATED, Among, Comparison, Date
 from plumbfit.sources.batch import Batch
 from plumbfit.sources.columns.conversion import high_part
-from plumbfit.sources.columns.kinds import Kind, Need, Reading, Use
+from plumbfit.sources.columns.kinds import Need, Reading, Use
 from plumbfit.sources.names import loose
 from plumbfit.sources.parts import Header
 
@@ -37,24 +38,25 @@ class RoleColumns:
     @cached_property
     def uses(self) -> list[Use]:
         """Those in which a missing cell drops the row."""
-        weights = self.weights.uses() if self.weights else []
-        return [*weights, *self.clusters, *self.groups, *filter(None, (self.order, self.panel))]
+        return [*(self.weights.uses() if self.weights else ()), *self._labels_and_time]
 
     @property
     def serving(self) -> list[str]:
         """The columns that are a role, rather than a part of one's expression."""
         weights = [self.weights.use] if isinstance(self.weights, Variable) else []
-        others = [*self.clusters, *self.groups, *filter(None, (self.order, self.panel))]
-        return [use.column for use in (*weights, *others)]
+        return [use.column for use in (*weights, *self._labels_and_time)]
+
+    @property
+    def _labels_and_time(self) -> list[Use]:
+        return [*self.clusters, *self.groups, *filter(None, (self.order, self.panel))]
 
     def verdicts(self, batch: Batch) -> Floats:
         """One for each row that `where` keeps, zero for the others, and NaN where it is unknown."""
         assert self.where is not None
         verdicts = high_part(self.where.column(Scope(batch, {})))
-        if (
-            not self.where.is_test
-            and (bad := (verdicts > 1) | (verdicts % 1 > 0) | (verdicts < 0)).any()
-        ):
+        if self.where.is_test:
+            return verdicts
+        if (bad := (verdicts > 1) | (verdicts % 1 > 0) | (verdicts < 0)).any():
             raise InputError(
                 f"where must be true or false, but it is {verdicts[bad.argmax()]:g} at "
                 f'{batch.place(bad.argmax())}. Write a comparison, such as "year >= 2000".'
@@ -66,13 +68,15 @@ class RoleColumns:
             part.require_fitting(readings)
         for test in self.where.walk() if self.where else ():
             if isinstance(test, Comparison):
-                _refuse_bare_dates(test.left, test.right, readings)
-                _refuse_bare_dates(test.right, test.left, readings)
+                for side, other in test.sides:
+                    _refuse_bare_dates(side, other, readings)
+            elif isinstance(test, Among):
+                _refuse_bare_dates(test.argument, test.values[0], readings)
 
 
 def _refuse_bare_dates(side: Transform, other: Transform, readings: Mapping[Use, Reading]) -> None:
     """Without quotes, 2024-10-11 is a difference, and 2024 is a count of days since 1970."""
-    is_date = isinstance(side, Variable) and readings[side.use].kind in (Kind.DATE, Kind.PERIOD)
+    is_date = isinstance(side, Variable) and readings[side.use].kind in DATED
     if is_date and not other.uses() and not isinstance(other, Date):
         raise InputError(
             f"where compares the dates in {side.uses()[0].column} with a number. Write a date in "
@@ -107,10 +111,9 @@ class Binding:
         return Use(f"({role})", need)
 
     def _several(self, role: str, given: tuple[Role, ...]) -> tuple[Use, ...]:
-        names = [f"{role} {k + 1}" for k in range(len(given))] if given[1:] else [role]
-        return tuple(
-            self._use(name, ids, Need.LABEL) for name, ids in zip(names, given, strict=False)
-        )
+        if len(given) == 1:
+            return (self._use(role, given[0], Need.LABEL),)
+        return tuple(self._use(f"{role} {k}", ids, Need.LABEL) for k, ids in enumerate(given, 1))
 
     def _weights(self, given: Role | None) -> Transform | None:
         if given is None:
@@ -121,8 +124,22 @@ class Binding:
             return self._expression("weights", given)
         return Variable(self._use("weights", given, Need.NUMBER))
 
-    def _expression(self, role: str, text: str) -> Transform:
-        return expression_for(role, with_pi(text, self.header) if isinstance(text, str) else text)
+    def _expression(self, role: str, text: object) -> Transform:
+        if not isinstance(text, str):
+            raise InputError(
+                f'{role} must be text such as "year >= 2000", not a {type(text).__name__}.'
+            )
+        name, transform = parse_expression(with_pi(text, self.header))
+        if transform.stands_alone or any(isinstance(t, Learner | Lag) for t in transform.walk()):
+            raise InputError(
+                f"{role} cannot be {name}, which is for terms. Compute a column first."
+            )
+        if re.search(r"''\s*''", re.sub(QUOTED, "''", text)):  # which Python's parser would join
+            raise InputError(
+                f"{role} has two texts side by side. Put a comma between those of a list, and "
+                'write one that holds a quote as "O\'Brien".'
+            )
+        return transform
 
     def _is_expression(self, text: str) -> bool:
         is_name = re.fullmatch(r"[^\W\d][\w .]*", text) and not re.search(r" (in|and|or) ", text)
@@ -141,17 +158,6 @@ def with_pi(text: str, header: Header) -> str:
             "number, or spell the column as the file does."
         )
     return text
-
-
-def expression_for(role: str, text: str) -> Transform:
-    if not isinstance(text, str):
-        raise InputError(
-            f'{role} must be text such as "year >= 2000", not a {type(text).__name__}.'
-        )
-    name, transform = parse_expression(text)
-    if transform.stands_alone or any(isinstance(part, Learner | Lag) for part in transform.walk()):
-        raise InputError(f"{role} cannot be {name}, which is for terms. Compute a column first.")
-    return transform
 
 
 def named_columns(roles: Roles) -> list[str]:

@@ -43,7 +43,7 @@ class Timing(NamedTuple):
 
     @classmethod
     def of(cls, order: Role | None, panel: Role | None) -> "Timing":
-        return cls(_name_of(order), _name_of(panel))
+        return cls(text_of(order), text_of(panel))
 
     def merged(self, other: "Timing") -> "Timing":
         return Timing(*(a if a == b else "" for a, b in zip(self, other, strict=True)))
@@ -55,7 +55,8 @@ class Timing(NamedTuple):
         return replace(roles, order=order, panel=panel)
 
 
-def _name_of(role: Role | None) -> str | None:
+def text_of(role: Role | None) -> str | None:
+    """What a model can keep of a role: "" if it was given as values."""
     return role if role is None or isinstance(role, str) else ""
 
 
@@ -81,6 +82,11 @@ class Purpose(Enum):
     @property
     def has_target(self) -> bool:
         return self not in (Purpose.PREDICTIONS, Purpose.NOISE, Purpose.AVERAGES)
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether the rows are summed, so that a total among them does harm."""
+        return self in (Purpose.FITTED, Purpose.SCORE, Purpose.AVERAGES)
 
     @property
     def needs_weights(self) -> bool:

@@ -36,7 +36,7 @@ class Census:
 
     @classmethod
     def of_left_out(cls, encoded: Encoded) -> "Census":
-        return cls(missing=encoded.missing, dropped=encoded.dropped)
+        return cls(missing=Counter(encoded.missing), dropped=encoded.dropped)
 
     @classmethod
     def of(cls, encoded: Encoded) -> "Census":

@@ -20,7 +20,7 @@ from plumbfit.formula.coding import Key, Numbers
 from plumbfit.formula.terms import Factor
 from plumbfit.formula.transform import Expr, States
 from plumbfit.formula.transforms.categories import SumCoded
-from plumbfit.formula.transforms.logic import Date
+from plumbfit.formula.transforms.logic import day_of
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.predicting.prediction import Scale, original_of
 from plumbfit.sources.columns import dates, periods
@@ -148,7 +148,7 @@ class ModelWriter(ABC):
         if self.reading(use).kind is Kind.PERIOD:  # which has many spellings
             bare = reduce(self.without, periods.SEPARATORS, self.column(self._name(use)))
             label = self.as_text(self.function("lower", bare))
-            starts = (Date(str(level)).days.item(0) for level in levels)
+            starts = (day_of(str(level)) for level in levels)
             meant = [text for s in starts if s == s for text in periods.bare_spellings(int(s))]
         return self.is_in(label, meant) if meant else self._false()
 

@@ -6,9 +6,10 @@ from typing import cast
 
 from plumbfit.core.moments import Moments
 from plumbfit.design.design import Design, flags_of, references_of
-from plumbfit.design.formula_inputs import FormulaInputs, Settings
+from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.history import Timeline
 from plumbfit.design.inputs import Inputs
+from plumbfit.design.opening import Settings
 from plumbfit.design.tally import Census, Tally
 from plumbfit.errors import InputError
 from plumbfit.export.fields import array, require
@@ -63,7 +64,7 @@ def formula_inputs(saved: SavedFormula, moments: Moments | None) -> tuple[Inputs
     require(all(levels.values()), "a category has no levels")
     design.require_within_limit({name: len(found) for name, found in levels.items()})
     ranges = {Key(*key): ends for key, ends in saved.ranges}
-    numbers = set(map(Key, design.dense_numbers))
+    numbers = set(design.coding.products)
     require(set(ranges) == numbers, "its ranges are not those of its formula")
     orders = {name: tuple(levels[name]) for name in saved.ordered}
     for name, factor in design.categories.items():  # an update may fill a bin that was empty

@@ -16,9 +16,9 @@ from typing import NamedTuple, TypeAlias
 
 from plumbfit.errors import InputError
 from plumbfit.formula.terms import Factor, Term, name_of
-from plumbfit.formula.transform import States
+from plumbfit.formula.transform import States, Transform
 from plumbfit.formula.transforms.categories import SumCoded
-from plumbfit.sources.columns.kinds import Level
+from plumbfit.sources.columns.kinds import Level, Use
 
 Numbers: TypeAlias = tuple[tuple[str, int], ...]
 """Number factors to multiply, each as (name, which of its columns)."""
@@ -83,6 +83,22 @@ class Coding:
             ]
             found += [(tuple(sorted(choice)), categories) for choice in itertools.product(*numbers)]
         return list(dict.fromkeys(found))
+
+    @functools.cached_property
+    def products(self) -> list[Key]:
+        """Of numbers. Those under a category are among them, as their ranges are kept too."""
+        return list(dict.fromkeys(Key(numbers) for numbers, _ in self.families if numbers))
+
+    @functools.cached_property
+    def numbers(self) -> dict[str, Transform]:
+        """The factors of those products."""
+        parts = (part for _, piece in self.pieces for part in piece)
+        return {factor.name: factor.transform for factor, code in parts if code is Code.NUMBER}
+
+    @functools.cached_property
+    def rounding(self) -> dict[str, list[Use]]:
+        """For each of `numbers`, the columns whose rounding it inherits. A test inherits none."""
+        return {name: t.row_uses() for name, t in self.numbers.items() if not t.is_test}
 
     def with_sums(self, states: States) -> "Coding":
         """With the contrasts of each contr.sum as numbers, which its learned levels decide."""

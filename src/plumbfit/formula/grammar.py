@@ -8,7 +8,8 @@ from typing import NamedTuple, TypeAlias
 
 from plumbfit.core.moments import TERM_LIMIT
 from plumbfit.errors import InputError
-from plumbfit.formula.expressions import MOST_NESTING, QUOTED, parse_expression
+from plumbfit.formula.expressions import MOST_NESTING, parse_expression
+from plumbfit.formula.syntax import QUOTED
 from plumbfit.formula.terms import Factor, Formula, Term, name_of, width_of, without_offsets
 from plumbfit.formula.transforms.offsets import Offset
 from plumbfit.sources.columns.kinds import Need
@@ -78,14 +79,15 @@ def _parse(text: str, dot: tuple[str, ...]) -> Formula:
         text,
         target,
         terms,
-        frozenset() in found or bool(effects),  # which span it
-        dot if expansion.has_dot else None,
-        tuple(dict.fromkeys([*named, *taken])),
-        () if expansion.has_dot else tuple(expansion.absent),
-        effects,
-        endogenous,
-        instruments,
+        intercept=frozenset() in found or bool(effects),  # which span it
+        dot=dot if expansion.has_dot else None,
+        mentioned=tuple(dict.fromkeys([*named, *taken])),
+        absent=() if expansion.has_dot else tuple(expansion.absent),
+        effects=effects,
+        endogenous=endogenous,
+        instruments=instruments,
         offset=offset,
+        has_idle_zero=expansion.has_idle_zero and frozenset() in found and not effects,
     )
     if any(isinstance(transform, Offset) for transform in formula.transforms):
         raise InputError(
@@ -119,9 +121,8 @@ def _effects(tokens: list[_Token]) -> dict[str, Term]:
     for part in [] if tokens == [_Token("number", "0")] else _split(tokens, "+"):
         names, joints = part[::2], part[1::2]
         is_crossing = len(part) % 2 and all(token.text in (":", "^") for token in joints)
-        if not is_crossing or any(
-            t.kind not in ("name", "code") or t.text[-1] == "]" for t in names
-        ):
+        are_columns = all(t.kind in ("name", "code") and not t.text.endswith("]") for t in names)
+        if not (is_crossing and are_columns):
             raise InputError(
                 "An absorbed effect is a column, or columns crossed as in region:year, and effects "
                 "are joined by +. For a slope in each level, write C(column):x before the |."
@@ -143,10 +144,12 @@ def _require_apart(
     endogenous: Sequence[Term],
     instruments: Sequence[Term],
 ) -> None:
+    if not endogenous:
+        return
     kinds = {"the target": [(target,)], "an endogenous term": endogenous}
     kinds |= {"an instrument": instruments, "an exogenous term": exogenous}
     seen: dict[frozenset[str], str] = {}
-    for kind, terms in kinds.items() if endogenous else ():
+    for kind, terms in kinds.items():
         for key, term in _distinct(terms).items():
             if seen.setdefault(key, kind) != kind:
                 raise InputError(
@@ -235,13 +238,15 @@ class _Expansion:
     """Applies the operators as it reads them, so that size is checked before each."""
 
     def __init__(self, text: str, tokens: list[_Token], dot: tuple[str, ...]) -> None:
-        self._text, self._left, self._dot = text, [_Token("end", "the end"), *tokens[::-1]], dot
+        self._text, self._unread, self._dot = text, [_Token("end", "the end"), *tokens[::-1]], dot
         self._products = 0
-        self.has_dot, self.absent, self.factors = False, list[str](), dict[str, Factor]()
+        self.has_dot = self.has_idle_zero = False
+        self.absent: list[str] = []
+        self.factors: dict[str, Factor] = {}
 
     @property
     def _next(self) -> str:
-        return self._left[-1].kind
+        return self._unread[-1].kind
 
     def whole(self) -> _Terms:
         intercept: _Terms = {frozenset(): ()}
@@ -251,32 +256,33 @@ class _Expansion:
         while True:
             adds = True
             while self._next in ("+", "-"):
-                adds ^= self._left.pop().kind == "-"
-            if self._left[-1] == ("number", "0") and self._left[-2].kind not in _BINDING:
-                self._left[-1], adds = _Token("number", "1"), not adds
+                adds ^= self._unread.pop().kind == "-"
+            if self._unread[-1] == ("number", "0") and self._unread[-2].kind not in _BINDING:
+                self._unread[-1], adds = _Token("number", "1"), not adds
             more = self._product(1)
             if adds:
                 terms |= {key: term for key, term in more.items() if key not in terms}
             else:
+                self.has_idle_zero |= closing == ")" and frozenset() in more
                 self.absent += [
                     name_of(t) for key, t in more.items() if terms.pop(key, None) is None and t
                 ]
             _require_few(len(terms) - 1, TERM_LIMIT)
             if self._next == closing:
-                self._left.pop()
+                self._unread.pop()
                 return terms
             if self._next not in ("+", "-"):
                 raise _unreadable(
-                    self._text, f"{self._left[-1].text} comes where an operator should"
+                    self._text, f"{self._unread[-1].text} comes where an operator should"
                 )
 
     def _product(self, least_binding: int) -> _Terms:
         terms = self._operand()
         while _BINDING.get(symbol := self._next, 0) >= least_binding:
-            self._left.pop()
+            self._unread.pop()
             if symbol == "**":
-                terms = self._power(terms, self._left[-1])
-                self._left.pop()
+                terms = self._power(terms, self._unread[-1])
+                self._unread.pop()
             else:
                 terms = self._joined(symbol, terms, self._product(_BINDING[symbol] + 1))
             _require_few(len(terms) - 1, TERM_LIMIT)
@@ -284,8 +290,8 @@ class _Expansion:
 
     def _operand(self) -> _Terms:
         if self._next not in ("name", "code", "number", ".", "("):
-            raise _unreadable(self._text, f"{self._left[-1].text} comes where a term should")
-        token = self._left.pop()
+            raise _unreadable(self._text, f"{self._unread[-1].text} comes where a term should")
+        token = self._unread.pop()
         if token.kind == "(":
             return self._sum({}, ")")
         if token.kind == "number":
@@ -319,18 +325,15 @@ class _Expansion:
     def _power(self, base: _Terms, exponent: _Token) -> _Terms:
         if len(base) == 1:
             raise _power_of_one(base, exponent.text)
-        if (
-            exponent.kind != "number"
-            or not exponent.text.isdecimal()
-            or not exponent.text.strip("0")
-        ):
+        digits = exponent.text.lstrip("0")
+        if exponent.kind != "number" or not digits.isdecimal():
             raise InputError(
                 "In (a + b)**n, n must be a whole number. For arithmetic, write I((a + b)**n)."
             )
         if frozenset() in base:
             raise _constant("1")
         result = base
-        for _ in range(min(int(exponent.text.lstrip("0")[:9]), len(base)) - 1):
+        for _ in range(min(int(digits[:9]), len(base)) - 1):
             result = _distinct(self._pairs(result.values(), base.values()))
             _require_few(len(result), TERM_LIMIT)
         return result

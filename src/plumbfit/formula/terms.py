@@ -1,15 +1,16 @@
 """A formula, parsed: its target and its terms, each a product of factors."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
+from plumbfit.errors import InputError
+from plumbfit.formula.expressions import MOST_NESTING
 from plumbfit.formula.transform import Learner, Reach, Transform
 from plumbfit.formula.transforms.arithmetic import Constant, Operation, Variable
 from plumbfit.formula.transforms.categories import Category
-from plumbfit.formula.transforms.lags import Lag
 from plumbfit.formula.transforms.offsets import Offset
 from plumbfit.sources.columns.kinds import Level, Need, Use
 
@@ -46,7 +47,7 @@ class Factor:
         """The one that was asked for."""
         return self.transform.baseline if isinstance(self.transform, Category) else None
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         """Those of the data that it reads."""
         return list(dict.fromkeys(use.column for use in self.transform.uses()))
@@ -70,7 +71,10 @@ def without_offsets(terms: tuple[Term, ...]) -> tuple[tuple[Term, ...], Factor |
     found = {name: t.argument for name, t in offsets.items() if isinstance(t, Offset)}
     if not found:
         return terms, None
-    total = reduce(partial(Operation, "+"), found.values(), cast(Transform, Constant(0.0)))
+    if len(found) > MOST_NESTING:
+        raise InputError(f"The formula has more than {MOST_NESTING} offsets, which is the limit.")
+    zero: Transform = Constant(0.0)  # a sum has no low parts, which a block's offset cannot hold
+    total = reduce(partial(Operation, "+"), found.values(), zero)
     others = tuple(term for term in terms if term[1:] or term[0].name not in found)
     return others, Factor(" + ".join(found), total)
 
@@ -84,10 +88,11 @@ class Formula:
     dot: tuple[str, ...] | None  # the columns that `.` stands for; None without one
     mentioned: tuple[str, ...]  # every column named, even to be taken out
     absent: tuple[str, ...]  # terms that - takes out although they are not there
-    offset: Factor | None = field(default=None, kw_only=True)  # the sum of any offset()
     effects: Mapping[str, Term] = field(default_factory=dict, hash=False)  # absorbed, by name
     endogenous: tuple[Term, ...] = ()  # `terms` ends with these, and then
     instruments: tuple[Term, ...] = ()  # with these
+    offset: Factor | None = None  # the sum of any offset()
+    has_idle_zero: bool = False  # a 0 or - 1 in brackets, which left the intercept in
 
     @property
     def is_reduced(self) -> bool:
@@ -120,9 +125,13 @@ class Formula:
         return {factor.name: factor for term in terms for factor in term}
 
     @property
+    def feature_factors(self) -> tuple[Factor, ...]:
+        """With the effects."""
+        return *self.factors.values(), *self.effect_factors
+
+    @property
     def all_factors(self) -> tuple[Factor, ...]:
-        """With the target and the effects."""
-        return self.target, *self.factors.values(), *self.effect_factors
+        return self.target, *self.feature_factors
 
     @cached_property
     def transforms(self) -> list[Transform]:
@@ -136,9 +145,8 @@ class Formula:
     @cached_property
     def lags(self) -> list[Reach]:
         """What it reads of other rows."""
-        is_lagged = any(isinstance(transform, Lag) for transform in self.transforms)
-        whole = (f.transform for f in self.all_factors if is_lagged)
-        return list(dict.fromkeys(reach for t in whole for reach in t.reaches() if reach.back))
+        reaches = (r for f in self.all_factors if not f.is_plain for r in f.transform.reaches())
+        return list(dict.fromkeys(reach for reach in reaches if reach.back))
 
     @property
     def horizon(self) -> int:
@@ -152,9 +160,47 @@ class Formula:
 
     @cached_property
     def feature_uses(self) -> list[Use]:
-        factors = *self.factors.values(), *self.effect_factors
-        return list(dict.fromkeys(use for f in factors for use in f.transform.uses()))
+        return list(dict.fromkeys(u for f in self.feature_factors for u in f.transform.uses()))
 
     def uses(self, with_target: bool = True) -> list[Use]:
-        target = self.target.transform.uses() if with_target else []
-        return list(dict.fromkeys([*target, *self.feature_uses]))
+        return self._uses if with_target else self.feature_uses
+
+    @cached_property
+    def _uses(self) -> list[Use]:
+        return list(dict.fromkeys([*self.target.transform.uses(), *self.feature_uses]))
+
+    @cached_property
+    def feature_row_uses(self) -> list[Use]:
+        """The cells that a row needs for a prediction, its lags among them."""
+        return _row_uses(self.feature_factors) if self.lags else self.feature_uses
+
+    @cached_property
+    def row_uses(self) -> list[Use]:
+        return _row_uses(self.all_factors) if self.lags else self._uses
+
+    @cached_property
+    def computed_uses(self) -> list[Use]:
+        """The cells of a row that are not just taken as they are."""
+        return _row_uses([*(f for f in self.all_factors if not f.is_plain), *self.effect_factors])
+
+    @cached_property
+    def marked(self) -> list[Factor]:
+        """The factors and effects that C() or the like makes categories."""
+        return [factor for factor in self.feature_factors if factor.is_marked]
+
+    @cached_property
+    def multipliers(self) -> dict[str, set[str]]:
+        """The other factors of each term that has a category with a named baseline.
+
+        The term must have only one of those, which is not also a term of its own.
+        """
+        found = {}
+        for term in self.terms:
+            named = [factor for factor in term if factor.baseline is not None]
+            if len(named) == 1 and (named[0],) not in self.terms:
+                found[name_of(term)] = {factor.name for factor in term} - {named[0].name}
+        return found
+
+
+def _row_uses(factors: Iterable[Factor]) -> list[Use]:
+    return list(dict.fromkeys(use for factor in factors for use in factor.transform.row_uses()))

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -34,6 +34,16 @@ class Scope:
 
 class UnseenLevelError(InputError):
     rows: Integers  # all the batch's rows that have such a level, as `input_rows` numbers them
+
+    @classmethod
+    def at(cls, batch: Batch, rows: Integers, name: str, level: object, advice: str) -> Self:
+        """`level` is that of the first of these rows."""
+        error = cls(
+            f"{name} has the level {level!r} at {batch.place(rows[0])}, which the model has not "
+            f'seen.{advice} To predict for the other rows, pass unseen="nan" (--unseen nan).'
+        )
+        error.rows = batch.input_rows()[rows]
+        return error
 
 
 class Reach(NamedTuple):
@@ -71,6 +81,8 @@ class ExprWriter(Protocol):
 
     def has_level(self, use: Use, levels: Sequence[Level]) -> Expr:
         """Whether a column's level is one of these."""
+
+    def is_in(self, label: Expr, levels: Sequence[Level]) -> Expr: ...
 
     def constant(self, value: Level) -> Expr: ...
 
@@ -134,8 +146,7 @@ class Transform(ABC):
 
     def labels(self, scope: Scope) -> Labels:
         """Its values as a category."""
-        values = high_part(self.column(scope))
-        labels = Labels.of(values)
+        labels = Labels.of(high_part(self.column(scope)))
         return Labels(labels.codes, labels.levels != 0) if self.is_test else labels
 
     def write_label(self, writer: ExprWriter) -> Expr:
@@ -184,6 +195,17 @@ class Unary(Transform):
         return self.argument.write(writer)
 
 
+@dataclass(frozen=True)
+class Binary(Transform):
+    symbol: str
+    left: Transform
+    right: Transform
+
+    @property
+    def arguments(self) -> tuple[Transform, ...]:
+        return self.left, self.right
+
+
 class Learner(Unary, Generic[Summary]):
     """A transform with a state, which it learns from all the rows in one pass or more."""
 
@@ -210,35 +232,3 @@ class Learner(Unary, Generic[Summary]):
             place = scope.batch.place(finite.argmin())
             raise InputError(f"The argument of {self.key} is not finite at {place}.")
         return x
-
-
-class Call(Protocol):
-    """A call in a formula, as the function that builds its transform sees it."""
-
-    function: str
-    text: str  # as written
-    is_whole: bool  # whether it is a whole factor, rather than a part of some arithmetic
-
-    def expect(self, *parameters: str, required: int = 1) -> None:
-        """Name the parameters, which the methods below then take."""
-
-    def has(self, parameter: str) -> bool: ...
-
-    def transform(self, parameter: str, whole: bool = False) -> Transform:
-        """With `whole`, the argument is read as if it were a factor."""
-
-    def transforms(self) -> list[Transform]:
-        """Of a call that takes two arguments or more, with no names."""
-
-    def literals(self, parameter: str) -> list[Level] | None:
-        """A list in [] or c(), or one value; None if it is not given."""
-
-    def whole_number(self, parameter: str, least: int, most: int, default: int = 1) -> int: ...
-
-    def flag(self, parameter: str, default: bool = False) -> bool: ...
-
-    def literal(self, parameter: str) -> Level | None:
-        """A number, text or truth value as written; None if it is anything else."""
-
-    def inner(self, parameter: str) -> "Call":
-        """An argument that is itself a call, or a bare name, which is one with no arguments."""

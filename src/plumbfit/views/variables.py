@@ -142,7 +142,7 @@ class _Table(Variables):
                 for name in dict(formula.factors[factor].transform.row_uses()):
                     self.terms.setdefault(name, []).append(feature)
         batches, shown = list[Batch](), sample.positions[sample.shown]
-        uses, sums, totals = inputs.design.feature_row_uses, [COUNT], Totals([], [])
+        uses, sums, totals = inputs.design.formula.feature_row_uses, [COUNT], Totals([], [])
         for name in list(self.terms)[:MOST_DESCRIBED]:
             asked = self._asked({use: np.empty(0) for use in uses if use.column == name}, 0)
             sums += [each for each in asked.sums if isinstance(each, Plain)]

@@ -3,7 +3,8 @@
 import difflib
 from collections.abc import Callable, Mapping
 
-from plumbfit.formula.transform import Call, Transform
+from plumbfit.formula.syntax import Call
+from plumbfit.formula.transform import Transform
 from plumbfit.formula.transforms import (
     arithmetic,
     bins,

@@ -9,22 +9,29 @@ import numpy as np
 from plumbfit.arrays import Array
 from plumbfit.core.data.doubles import split_integers
 from plumbfit.core.data.labels import Labels
+from plumbfit.errors import InputError
 from plumbfit.formula.symbolic import Symbolic
-from plumbfit.formula.transform import Call, Expr, ExprWriter, Scope, Transform, Unary
+from plumbfit.formula.syntax import NUMPY_FUNCTIONS, Call
+from plumbfit.formula.transform import Binary, Expr, ExprWriter, Scope, Transform, Unary
 from plumbfit.kernels.double_double import raise_to
 from plumbfit.sources.columns.conversion import high_part
 from plumbfit.sources.columns.kinds import Need, Use
 
-NUMPY_FUNCTIONS = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos")
-
 _OPERATORS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "**": np.power}
-_MOST_EXACT_POWER = 64
+_EXACT_POWERS = frozenset(map(float, range(1, 65)))
 
 
 @dataclass(frozen=True)
 class Constant(Transform):
     value: float
     low: float = 0.0  # what rounding took from a long integer
+
+    @classmethod
+    def of(cls, number: float) -> "Constant":
+        if abs(number) > 1e308:
+            raise InputError("A number in the formula is too large for float64.")
+        low = number - int(float(number)) if isinstance(number, int) else 0
+        return cls(float(number), float(low))
 
     def evaluate(self, scope: Scope) -> Array:
         if self.low:
@@ -40,10 +47,6 @@ class Variable(Transform):
     """A column of the data."""
 
     use: Use
-
-    @classmethod
-    def number(cls, column: str) -> "Variable":
-        return cls(Use(column, Need.NUMBER))
 
     def own_uses(self) -> list[Use]:
         return [self.use]
@@ -71,22 +74,13 @@ class Variable(Transform):
         return writer.label(self.use)
 
 
-@dataclass(frozen=True)
-class Operation(Transform):
-    symbol: str
-    left: Transform
-    right: Transform
-
-    @property
-    def arguments(self) -> tuple[Transform, ...]:
-        return self.left, self.right
-
+class Operation(Binary):
     def evaluate(self, scope: Scope) -> Array:
-        exponent = self.right.value if isinstance(self.right, Constant) else 0.5
-        if self.symbol == "**" and exponent.is_integer() and 1 <= exponent <= _MOST_EXACT_POWER:
+        exponent = self.right.value if isinstance(self.right, Constant) else None
+        if self.symbol == "**" and exponent in _EXACT_POWERS:
             return power(self.left.column(scope), int(exponent))
         left, right = self.left.evaluate(scope), self.right.evaluate(scope)
-        if self.symbol in "+-":
+        if self.symbol in ("+", "-"):
             return add(left, right, _OPERATORS[self.symbol])
         return np.asarray(_OPERATORS[self.symbol](high_part(left), high_part(right)))
 
@@ -132,7 +126,7 @@ class Extreme(Transform):
 
     @classmethod
     def of(cls, call: Call) -> Transform:
-        return cls(call.function == "pmin", tuple(call.transforms()))
+        return cls(call.function == "pmin", call.transforms())
 
     @property
     def arguments(self) -> tuple[Transform, ...]:

@@ -7,9 +7,9 @@ import numpy as np
 
 from plumbfit.arrays import Flags, Floats
 from plumbfit.core.data.labels import Labels, objects
-from plumbfit.errors import InputError
 from plumbfit.formula.symbolic import Symbolic
-from plumbfit.formula.transform import Call, Expr, ExprWriter, Scope, States, Transform, Unary
+from plumbfit.formula.syntax import Call
+from plumbfit.formula.transform import Expr, ExprWriter, Scope, States, Transform, Unary
 from plumbfit.formula.transforms.categories import Category
 from plumbfit.formula.transforms.knots import MOST_KNOTS, GivenKnots, LearnedKnots, points_of
 from plumbfit.sources.columns.conversion import high_part
@@ -31,10 +31,10 @@ class Cut(Unary):
         if (count := len(breaks) - 1) < 1:
             knots, count = LearnedKnots(x, call.text, 0), call.whole_number("breaks", 2, MOST_KNOTS)
         if len(set(breaks)) < len(breaks):
-            raise InputError(f"In {call.text}, the breaks must all be different.")
+            raise call.error("the breaks must all be different")
         names = tuple(map(str, call.literals("labels") or ()))
         if call.has("labels") and not len(names) == len(set(names)) == count:
-            raise InputError(f"In {call.text}, labels must list {count} names, one for each bin.")
+            raise call.error(f"labels must list {count} names, one for each bin")
         ends = call.flag("include.lowest"), call.flag("right", True)
         return Category(cls(knots, count, names, *ends))
 

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +11,8 @@ from plumbfit.arrays import Array
 from plumbfit.core.data.labels import Labels
 from plumbfit.core.moments import TERM_LIMIT
 from plumbfit.errors import InputError
+from plumbfit.formula.syntax import Call
 from plumbfit.formula.transform import (
-    Call,
     Expr,
     ExprWriter,
     Learner,
@@ -43,7 +42,7 @@ class Category(Unary):
         if isinstance(argument, Category):
             argument = argument.argument
         elif argument.stands_alone:
-            raise InputError(f"In {call.text}, the levels must come from one column of values.")
+            raise call.error("the levels must come from one column of values")
         if not call.has("contrasts"):
             return cls(argument.as_labels())
         contrast = call.inner("contrasts")
@@ -129,16 +128,13 @@ class SumCoded(Category, Learner[list[_Seen]]):
         places, given = {level: k for k, level in enumerate(levels)}, labels.levels.tolist()
         codes = np.array([*(places.get(level, -1) for level in given), -1])[labels.codes]
         if len(rows := np.flatnonzero(codes < 0)):
-            place, code = scope.batch.place(rows[0]), labels.codes[rows[0]]
-            if code < 0:
-                raise InputError(f"{self.key} is undefined at {place}.")
-            error = UnseenLevelError(
-                f"{self.key} has the level {given[code]!r} at {place}, which the model has not "
-                f"seen. It knows {listing(levels)}, whose effects sum to zero. Correct the row, "
-                'or fit afresh. To predict for the other rows, pass unseen="nan" (--unseen nan).'
+            if (code := labels.codes[rows[0]]) < 0:
+                raise InputError(f"{self.key} is undefined at {scope.batch.place(rows[0])}.")
+            advice = (
+                f" It knows {listing(levels)}, whose effects sum to zero. Correct the row, or fit "
+                "afresh."
             )
-            error.rows = scope.batch.input_rows()[rows]
-            raise error
+            raise UnseenLevelError.at(scope.batch, rows, self.key, given[code], advice)
         return self.contrasts(codes, scope.states)
 
     def contrasts(self, codes: Array, states: States) -> list[Array]:
@@ -157,10 +153,8 @@ class SumCoded(Category, Learner[list[_Seen]]):
     def _has(self, writer: ExprWriter, levels: list[Level]) -> Expr:
         if isinstance(self.argument, Variable):
             return writer.has_level(self.argument.use, levels)
-        label = self.write_label(writer)
-        values = (writer.constant(float(v) if isinstance(v, bool) else v) for v in levels)
-        tests = (writer.operator("==", label, value) for value in values)
-        return reduce(partial(writer.operator, "or"), tests)
+        values = [level if isinstance(level, str) else float(level) for level in levels]
+        return writer.is_in(self.write_label(writer), values)
 
 
 FUNCTIONS = dict.fromkeys(("C", "factor"), Category.of)

@@ -10,8 +10,9 @@ from plumbfit.arrays import Floats
 from plumbfit.core.data.ranks import Histogram, within
 from plumbfit.core.disclosure.exposure import FEW
 from plumbfit.errors import InputError
-from plumbfit.formula.transform import Call, Learner, Scope, State, States, Transform, Unary
-from plumbfit.formula.transforms.logic import Date
+from plumbfit.formula.syntax import Call
+from plumbfit.formula.transform import Learner, Scope, State, States, Transform, Unary
+from plumbfit.formula.transforms.logic import day_of
 from plumbfit.sources.columns.conversion import high_part
 
 MOST_KNOTS = 500
@@ -54,14 +55,14 @@ class LearnedKnots(Learner[Histogram]):
         if not len(summary):
             where = " between its Boundary.knots" if self.ends else ""
             raise InputError(f"{self.key} has no rows{where} to learn from.")
-        rows = state["rows"] if state else (len(summary),)
+        rows = int(state["rows"][0]) if state else len(summary)
         count = self.inner if isinstance(self.inner, int) else 0
-        below, past = np.divmod(np.arange(count + 2) * (int(rows[0]) - 1), count + 1)
-        thirds = np.clip([FEW, int(rows[0]) - 1 - FEW], 0, int(rows[0]) - 1)  # from each end
+        below, past = np.divmod(np.arange(count + 2) * (rows - 1), count + 1)
+        thirds = np.clip([FEW, rows - 1 - FEW], 0, rows - 1)  # the third row from each end
         ranks, which = np.unique([*thirds, *below, *(below + (past > 0))], return_inverse=True)
         lows, highs, ranks = summary.around(np.array(state["ranks"], int) if state else ranks)
         if (lows < highs).any():
-            return {"rows": rows, "lows": (*lows,), "highs": (*highs,), "ranks": (*ranks,)}
+            return {"rows": (rows,), "lows": (*lows,), "highs": (*highs,), "ranks": (*ranks,)}
         lower, upper = lows[which[2:]].reshape(2, -1)
         learned = {"knots": self._knots(lower + past / (count + 1) * (upper - lower))}
         is_rare = not self.ends and (lows[which[:2]] != lower[[0, -1]]).any()
@@ -108,11 +109,11 @@ def points_of(call: Call, parameter: str, dates: bool = False) -> tuple[float, .
     points = [_point(value, dates) for value in values]
     if len(points) > MOST_KNOTS or any(map(math.isnan, points)):
         kinds = "numbers or dates" if dates else "numbers"
-        raise InputError(f"In {call.text}, {parameter} must list {kinds}, {MOST_KNOTS} at most.")
+        raise call.error(f"{parameter} must list {kinds}, {MOST_KNOTS} at most")
     return tuple(sorted(points))
 
 
 def _point(value: str | float, dates: bool) -> float:
     if isinstance(value, str):
-        return float(high_part(Date(value).days)[0]) if dates else math.nan
+        return day_of(value) if dates else math.nan
     return float(value) if isinstance(value, float) or abs(value) < 1e308 else math.nan

@@ -10,7 +10,8 @@ from typing import NoReturn
 from plumbfit.arrays import Array, Flags
 from plumbfit.core.data.labels import Labels
 from plumbfit.errors import InputError
-from plumbfit.formula.transform import Call, ExprWriter, Reach, Scope, Transform, Unary
+from plumbfit.formula.syntax import Call
+from plumbfit.formula.transform import ExprWriter, Reach, Scope, Transform, Unary
 from plumbfit.formula.transforms.arithmetic import Operation, Variable
 from plumbfit.formula.transforms.categories import Category, SumCoded
 from plumbfit.sources.columns.kinds import Need, Use
@@ -26,16 +27,18 @@ class Lag(Unary):
     @classmethod
     def of(cls, call: Call) -> Transform:
         call.expect("x", "k")
-        steps = call.whole_number("k", int(call.function == "diff"), MOST_STEPS)
         if call.function == "diff":
-            return Operation("-", x := call.transform("x"), cls(x, steps))
-        x, back = call.transform("x", call.is_whole), steps if call.function == "lag" else -steps
+            steps, x = call.whole_number("k", 1, MOST_STEPS), call.transform("x")
+            return Operation("-", x, cls(x, steps))
+        steps, x = call.whole_number("k", 0, MOST_STEPS), call.transform("x", call.is_whole)
+        back = steps if call.function == "lag" else -steps
         if isinstance(x, SumCoded):
             return SumCoded(cls(x.argument, back), key=call.text)
         if isinstance(x, Category):
             return replace(x, argument=cls(x.argument, back))
-        is_term = call.is_whole and isinstance(x, Variable)  # so that text is a category
-        return cls(Variable(Use(x.uses()[0].column, Need.TERM)) if is_term else x, back)
+        if call.is_whole and isinstance(x, Variable):  # so that text is a category
+            x = Variable(Use(x.use.column, Need.TERM))
+        return cls(x, back)
 
     def __post_init__(self) -> None:
         for trait in ("is_test", "stands_alone", "knows_range"):

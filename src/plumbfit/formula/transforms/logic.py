@@ -1,22 +1,25 @@
 """Comparisons, `in`, and `&`, `|` and `!`. As in R, the answer on a missing cell may be unknown."""
 
+import math
 import re
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 
 import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Array
 from plumbfit.errors import InputError
-from plumbfit.formula.transform import Expr, ExprWriter, Scope, Transform
+from plumbfit.formula.transform import Binary, Expr, ExprWriter, Scope, Transform, Unary
 from plumbfit.formula.transforms.arithmetic import Constant, Variable, add
 from plumbfit.sources.columns import dates, periods
 from plumbfit.sources.columns.conversion import high_part, level_for
 from plumbfit.sources.columns.kinds import Kind, Level, Reading, Use
 from plumbfit.sources.options import option_hint
+
+DATED = (Kind.DATE, Kind.PERIOD)
 
 _ISO_DATE, _SLASHED_DATE = re.compile(r"\d{4}-\d\d-\d\d.*"), re.compile(r"\d\d?[-/]\d\d?[-/]\d")
 _COMPARISONS = {
@@ -41,15 +44,15 @@ class Test(Transform):
 
 
 @dataclass(frozen=True)
-class Date(Transform):
-    """A date or the start of a period, written like '2024-12-31' or '2024-Q4'."""
+class Date(Constant):
+    """A date or the start of a period, written like '2024-12-31' or '2024-Q4', as days."""
 
-    text: str
+    text: str = ""
 
-    @cached_property
-    def days(self) -> Array:
-        """With low parts, if there is a time of day; NaN if it is no date."""
-        return _days_of([self.text])
+    @classmethod
+    def of_text(cls, text: str) -> "Date | None":
+        value, *low = _days_of([text]).ravel().tolist()
+        return None if math.isnan(value) else cls(value, sum(low), text)
 
     @property
     def is_period(self) -> bool:
@@ -59,11 +62,10 @@ class Date(Transform):
     def has_zone(self) -> bool:
         return dates.zones(pl.Series([self.text]))[0] is not None
 
-    def evaluate(self, scope: Scope) -> Array:
-        return np.broadcast_to(self.days, (*self.days.shape[:-1], scope.batch.rows))
 
-    def write(self, writer: ExprWriter) -> Expr:
-        return writer.constant(float(high_part(self.days)[0]))
+def day_of(text: str) -> float:
+    """Since 1970; NaN if it is no date."""
+    return float(_days_of([text]).item(0))
 
 
 def _days_of(texts: list[str]) -> Array:
@@ -74,55 +76,65 @@ def _days_of(texts: list[str]) -> Array:
     return np.where(np.isnan(starts), days, starts if days.ndim == 1 else [starts, 0 * starts])
 
 
-@dataclass(frozen=True)
-class Comparison(Test):
-    symbol: str
-    left: Transform
-    right: Transform
+class Comparison(Binary, Test):
+    @property
+    def sides(self) -> list[tuple[Transform, Transform]]:
+        """Each side, with the other."""
+        return [(self.left, self.right), (self.right, self.left)]
 
     @property
-    def arguments(self) -> tuple[Transform, ...]:
-        return self.left, self.right
+    def _is_equality(self) -> bool:
+        return self.symbol in ("==", "!=")
 
     def require_fitting(self, readings: Mapping[Use, Reading]) -> None:
-        for side, other in (self.arguments, self.arguments[::-1]):
-            if isinstance(side, Variable) and isinstance(other, Date):
-                _require_dates(side.use.column, readings[side.use], other)
-                from_start = self.symbol in (("<", ">=") if side is self.left else (">", "<="))
-                if other.is_period and readings[side.use].kind is Kind.DATE and not from_start:
-                    raise InputError(
-                        f"{side.use.column} holds dates, and {other.text!r} spans many. Compare "
-                        "with a date, or by < or >=, which mean its start."
-                    )
+        for side, date in self.sides:
+            if not (isinstance(date, Date) and (uses := side.uses())):
+                continue
+            use = next((use for use in uses if readings[use].kind in DATED), uses[0])
+            _require_dates(use.column, readings[use], date)
+            from_start = self.symbol in (("<", ">=") if side is self.left else (">", "<="))
+            if date.is_period and readings[use].kind is Kind.DATE and not from_start:
+                raise InputError(
+                    f"{use.column} holds dates, and {date.text!r} spans many. Compare "
+                    "with a date, or by < or >=, which mean its start."
+                )
 
     def evaluate(self, scope: Scope) -> Array:
-        left = self._value(self.left, self.right, scope)
-        right = self._value(self.right, self.left, scope)
+        left, right = (self._value(side, other, scope) for side, other in self.sides)
         if left.ndim == 2 or right.ndim == 2:
             left, right = add(left, right, np.subtract), np.array(0.0)
         unknown = np.isnan(left) | np.isnan(right)
         return np.where(unknown, np.nan, _COMPARISONS[self.symbol](left, right))
 
     def _value(self, side: Transform, other: Transform, scope: Scope) -> Array:
-        """A float32 column equals 0.1 where it holds its own nearest value."""
-        beside = scope.batch.numbers(other.use).dtype if isinstance(other, Variable) else None
-        if isinstance(side, Constant) and beside == np.float32 and self.symbol in ("==", "!="):
+        if self._is_equality and isinstance(side, Constant) and _is_float32(other, scope):
             return np.array(side.value, np.float32)
         return side.evaluate(scope)
 
     def write_test(self, writer: ExprWriter) -> Expr:
         test = writer.operator(self.symbol, self.left.write(writer), self.right.write(writer))
-        for side, other in (self.arguments, self.arguments[::-1]):
-            if isinstance(side, Constant) and isinstance(other, Variable) and abs(side.value) < 1e7:
-                nearest = float(np.float32(side.value))  # as in _value, as the type is unknown
-                if self.symbol in ("==", "!=") and nearest not in (side.value, 0):
-                    also = writer.operator(self.symbol, other.write(writer), nearest)
-                    return writer.operator("or" if self.symbol == "==" else "and", test, also)
+        for side, other in self.sides if self._is_equality else ():
+            if isinstance(side, Constant) and (nearest := _float32_twin(side, other)):
+                also = writer.operator(self.symbol, other.write(writer), nearest)
+                return writer.operator("or" if self.symbol == "==" else "and", test, also)
         return test
 
 
+def _is_float32(side: Transform, scope: Scope) -> bool:
+    """Such a column equals 0.1 where it holds its own nearest value."""
+    return isinstance(side, Variable) and scope.batch.numbers(side.use).dtype == np.float32
+
+
+def _float32_twin(constant: Constant, other: Transform) -> float | None:
+    """That nearest value, if it differs. A writer does not know the type, so it accepts both."""
+    if not (isinstance(other, Variable) and abs(constant.value) < 1e7):
+        return None
+    nearest = float(np.float32(constant.value))
+    return None if nearest in (constant.value, 0) else nearest
+
+
 def _require_dates(column: str, reading: Reading, date: Date) -> None:
-    if reading.kind not in (Kind.DATE, Kind.PERIOD):
+    if reading.kind not in DATED:
         raise InputError(
             f"{column} is compared with the date {date.text!r}, but it holds {reading.kind} "
             "values. Compare it with a number, or convert it to dates."
@@ -148,7 +160,7 @@ class Membership(Test):
     def require_fitting(self, readings: Mapping[Use, Reading]) -> None:
         reading = readings[self.use]
         for level in self.levels if reading.kind is Kind.DATE else ():
-            if np.isnan(high_part((date := Date(str(level))).days)[0]) or date.is_period:
+            if not (date := Date.of_text(str(level))) or date.is_period:
                 raise InputError(
                     f"{self.use.column} holds dates, so compare it with one like '2024-12-31', "
                     f"not with {level!r}."
@@ -185,20 +197,31 @@ class Membership(Test):
 
 
 @dataclass(frozen=True)
-class Known(Test):
-    """A test that is false where its answer is unknown."""
+class Among(Test, Unary):
+    """Whether a number is one of these. A missing one is not."""
 
-    test: Transform
+    argument: Transform
+    values: tuple[Constant, ...]
 
-    @property
-    def arguments(self) -> tuple[Transform, ...]:
-        return (self.test,)
+    @cached_property
+    def _pairs(self) -> Array:
+        """Each with its low part, as the imaginary one."""
+        return np.array([complex(constant.value, constant.low) for constant in self.values])
 
     def evaluate(self, scope: Scope) -> Array:
-        return np.nan_to_num(self.test.evaluate(scope))
+        x, pairs = self.argument.column(scope), self._pairs
+        if x.ndim == 2:
+            return np.isin(x[0] + 1j * x[1], pairs).astype(float)
+        dtype = np.float32 if _is_float32(self.argument, scope) else float
+        return np.isin(x, pairs.real[pairs.imag == 0].astype(dtype)).astype(float)
+
+    def require_fitting(self, readings: Mapping[Use, Reading]) -> None:
+        for value in self.values:
+            Comparison("==", self.argument, value).require_fitting(readings)
 
     def write_test(self, writer: ExprWriter) -> Expr:
-        return _holds(self.test, writer)
+        twins = filter(None, (_float32_twin(constant, self.argument) for constant in self.values))
+        return writer.is_in(self.argument.write(writer), [*self._pairs.real.tolist(), *twins])
 
 
 @dataclass(frozen=True)
@@ -223,7 +246,7 @@ class Connective(Test):
         tests = [_holds(operand, writer) for operand in self.operands]
         if self.word == "not":
             return writer.function("not", tests[0])
-        return reduce(lambda a, b: writer.operator(self.word, a, b), tests)
+        return reduce(partial(writer.operator, self.word), tests)
 
 
 def _holds(operand: Transform, writer: ExprWriter) -> Expr:

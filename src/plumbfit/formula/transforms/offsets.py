@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from plumbfit.formula.transform import Call, Transform, Unary
+from plumbfit.formula.syntax import Call
+from plumbfit.formula.transform import Transform, Unary
 
 
 @dataclass(frozen=True)

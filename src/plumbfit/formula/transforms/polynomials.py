@@ -9,8 +9,8 @@ import numpy as np
 
 from plumbfit.arrays import Array, Floats
 from plumbfit.errors import InputError
+from plumbfit.formula.syntax import Call
 from plumbfit.formula.transform import (
-    Call,
     Expr,
     ExprWriter,
     Learner,
@@ -104,9 +104,8 @@ class Orthogonal(Learner[Floats]):
         state, columns = writer.states[self.key], []
         centre, x = state["centres"][0], np.polynomial.Polynomial([0.0, 1.0])
         centred = writer.operator("-", self.argument.write(writer), centre)
-        for degree, polynomial in enumerate(
-            _polynomials(state, x, lambda x, c: x - (c - centre))[1:], 1
-        ):
+        polynomials = _polynomials(state, x, lambda x, c: x - (c - centre))
+        for degree, polynomial in enumerate(polynomials[1:], 1):
             result = None
             for value in polynomial.coef[-2::-1].tolist():  # the leading coefficient is one
                 result = centred if result is None else writer.operator("*", result, centred)
@@ -152,7 +151,7 @@ def _less(x: Array, centre: float) -> Array:
 
 
 def _polynomials(state: State, x: Any, less: Callable[[Any, float], Any]) -> list[Any]:
-    """P₀ and onward, for arrays or for NumPy's polynomials."""
+    """P₀ and onward, for arrays or for NumPy's polynomials, which have no type in common."""
     values, norms = [1.0], state["norms"]
     for k, centre in enumerate(state["centres"]):
         step = less(x, centre)

@@ -11,10 +11,12 @@ from plumbfit.arrays import Array
 from plumbfit.core.data.labels import Labels
 from plumbfit.errors import InputError
 from plumbfit.formula.symbolic import Symbolic, Values, floor, remainder
-from plumbfit.formula.transform import Call, Expr, ExprWriter, Scope, Transform, Unary
+from plumbfit.formula.syntax import Call
+from plumbfit.formula.transform import Expr, ExprWriter, Scope, Transform, Unary
 from plumbfit.formula.transforms.categories import Category
+from plumbfit.formula.transforms.logic import DATED
 from plumbfit.sources.columns.conversion import high_part
-from plumbfit.sources.columns.kinds import Kind, Reading, Use
+from plumbfit.sources.columns.kinds import Reading, Use
 
 MOST_WAVES = 500
 
@@ -36,14 +38,12 @@ class DatePart(Unary):
             if zone:
                 _offsets(np.zeros(1), zone)
         except pl.exceptions.PolarsError:
-            raise InputError(
-                f"In {call.text}, tz must name a time zone, such as 'America/New_York'."
-            ) from None
+            raise call.error("tz must name a time zone, such as 'America/New_York'") from None
         part = cls(call.function, call.transform("x"), zone)
         return Category(part) if call.is_whole and call.function != "year" else part
 
     def require_fitting(self, readings: Mapping[Use, Reading]) -> None:
-        dated = [use for use in self.uses() if readings[use].kind in (Kind.DATE, Kind.PERIOD)]
+        dated = [use for use in self.uses() if readings[use].kind in DATED]
         if not dated:
             name = next((use.column for use in self.uses()), "its argument")
             raise InputError(
@@ -76,9 +76,8 @@ class DatePart(Unary):
                 f"{self.part}() with tz={self.zone!r} cannot be written outside plumbfit. Convert "
                 "the column to local times with no zone, and fit on that."
             )
-        return _part(
-            self.part, floor(Symbolic(writer, self.argument.write(writer)) * 24 + _NUDGE)
-        ).expr
+        days = Symbolic(writer, self.argument.write(writer))
+        return _part(self.part, floor(days * 24 + _NUDGE)).expr
 
 
 def _offsets(hours: Array, zone: str) -> Array:
@@ -118,9 +117,7 @@ class Fourier(Unary):
         call.expect("t", "period", "k", required=3)
         period = call.literal("period")
         if isinstance(period, str | bool | None) or not 0 < period < 1e300:
-            raise InputError(
-                f"In {call.text}, the period must be a number above zero; for dates, of days."
-            )
+            raise call.error("the period must be a number above zero; for dates, of days")
         return cls(call.transform("t"), float(period), call.whole_number("k", 1, MOST_WAVES))
 
     @property

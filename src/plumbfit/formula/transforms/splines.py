@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from plumbfit.arrays import Array, Flags, Floats
-from plumbfit.errors import InputError
 from plumbfit.formula.symbolic import Symbolic
-from plumbfit.formula.transform import Call, Expr, ExprWriter, Scope, States, Transform, Unary
+from plumbfit.formula.syntax import Call
+from plumbfit.formula.transform import Expr, ExprWriter, Scope, States, Transform, Unary
 from plumbfit.formula.transforms.knots import (
     MOST_KNOTS,
     GivenKnots,
@@ -54,9 +54,9 @@ class Spline(Unary):
         width = least + len(inner or ())
         df = call.whole_number("df", least, least + MOST_KNOTS, width)
         if inner is not None and df != width:
-            raise InputError(f"In {call.text}, these knots give {width} columns. Leave out df.")
+            raise call.error(f"these knots give {width} columns. Leave out df")
         if ends is not None and len(ends) != 2:
-            raise InputError(f"In {call.text}, Boundary.knots must be a low and a high value.")
+            raise call.error("Boundary.knots must be a low and a high value")
         x, inner = call.transform("x"), inner or ()
         knots: GivenKnots | LearnedKnots = LearnedKnots(x, call.text, inner or df - least, ends)
         if ends and df == width:

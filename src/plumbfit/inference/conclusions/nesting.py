@@ -100,7 +100,9 @@ def _spans(large: Estimate, small: Estimate) -> bool | None:
         return None
     encoder, total = inputs.encoder(RoleColumns(), target=False), None
     for batch in sample.sample.blocks():
-        columns = {use: _column_for(use, inputs, batch) for use in inputs.design.feature_row_uses}
+        columns = {
+            use: _column_for(use, inputs, batch) for use in inputs.design.formula.feature_row_uses
+        }
         found = {use: column for use, column in columns.items() if column is not None}
         if len(found) < len(columns):
             return None

@@ -6,8 +6,9 @@ import numpy as np
 
 from plumbfit.design.array_inputs import ArrayInputs
 from plumbfit.design.design import Design
-from plumbfit.design.formula_inputs import FormulaInputs, Settings
+from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.inputs import Inputs
+from plumbfit.design.opening import Settings
 from plumbfit.design.roles import Purpose
 from plumbfit.design.tally import Census
 from plumbfit.formula.terms import Factor, Formula
