@@ -14,7 +14,8 @@ from plumbfit.core.absorbing.rows import UNCONNECTED_ABOVE
 from plumbfit.design.array_inputs import ArrayInputs
 from plumbfit.design.design import Design
 from plumbfit.design.effects import Effects
-from plumbfit.design.formula_inputs import FormulaInputs, Settings
+from plumbfit.design.formula_inputs import FormulaInputs
+from plumbfit.design.opening import Settings
 from plumbfit.errors import InputError
 from plumbfit.formula.coding import Key, Numbers
 from plumbfit.formula.terms import Factor
