@@ -20,6 +20,12 @@ from plumbfit.kernels import absorbing
 from plumbfit.kernels.packing import aligned_zeros
 from plumbfit.kernels.tiles import padded
 
+UNSETTLED = (
+    "The absorbed effects did not converge, as their levels are too weakly connected or the "
+    "weights too uneven. Keep the largest weight within about 1e12 of those that connect levels, "
+    "or absorb fewer effects, writing a small one as + C(column)."
+)
+
 MOST_STEPS = 10_000
 _SLOW = 0.1  # a step that leaves this share of the squared error shows a poorly connected graph
 _FEW_LEVELS = 32  # so few that their part of the equations is best held as a dense matrix
@@ -37,6 +43,7 @@ class Equations:
     """Arrays are levels × columns, padded to whole registers."""
 
     def __init__(self, sums: LevelSums, starts: Integers) -> None:
+        self.sums, self.starts = sums, starts
         weights = (sums.totals[:, 1] if sums.totals.shape[1] > 1 else sums.totals).ravel()
         self._cells = sums.codes, weights, starts
         *self._effects, groups = sums.places.values()
@@ -93,10 +100,7 @@ class Equations:
             steps = np.divide(errors, curvatures, out=0 * goals, where=active & (curvatures > 0))
             absorbing.mix_columns(values, ones, direction, steps)
             absorbing.mix_columns(left, ones, change, -steps)
-        raise InputError(
-            "The absorbed effects did not converge, as their levels are too weakly connected or "
-            "the weights too uneven. Absorb fewer effects, writing a small one as + C(column)."
-        )
+        raise InputError(UNSETTLED)
 
     def _swept(self, values: Floats, means: Floats = _NONE, lead: int = 0) -> Floats:
         def of_span(span: tuple[int, int]) -> Floats:
