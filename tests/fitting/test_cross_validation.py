@@ -107,20 +107,29 @@ def test_one_standard_error(arrays):
     assert_allclose(path.model.coef, plumbfit.fit_arrays(*arrays, l1=path.best).coef, atol=1e-12)
 
 
-def test_folds_in_time_are_predicted_from_the_past(arrays, rng):
+@pytest.mark.parametrize("step", ["D", "5h", "ns"])
+def test_folds_in_time_are_predicted_from_the_past(arrays, rng, step):
     X, y = arrays
     strengths = np.geomspace(1e3, 1e-3, 7)
     expected = LassoCV(alphas=strengths / 2, cv=TimeSeriesSplit(5), tol=1e-14).fit(X, y).mse_path_
     times = rng.permutation(700)
-    data = pd.DataFrame(X).add_prefix("x").assign(y=y, day=pd.date_range("2020", periods=700))
+    days = pd.date_range("2020", periods=700, freq=step, unit="ns")
+    data = pd.DataFrame(X).add_prefix("x").assign(y=y, day=days)
     shuffled = data.iloc[times]
     with warnings.catch_warnings(action="ignore"):  # the best strength may be at an end
         for given, order in (
             ((X[times], y[times]), times),
+            ((X[times], y[times]), 2**62 + times),
             (("y ~ .", [shuffled[:99], shuffled[99:]]), "day"),
         ):
             path = cross_validate(*given, strengths=strengths, order=order)
             assert_allclose(path.fold_mse.T, expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("options", [{"na": [-999]}, {"where": "x > 0"}])
+def test_arrays_refuse_the_options_of_formulas(arrays, options):
+    with pytest.raises(plumbfit.InputError, match="With arrays, pass only"):
+        cross_validate(*arrays, **options)
 
 
 def test_rows_of_one_time_share_a_fold(cars):

@@ -1,7 +1,7 @@
 """Choose a penalty by cross-validation, in one pass: a fold is a set of moments."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias, cast, get_args
+from typing import Literal, TypeAlias, cast, get_args
 
 import numpy as np
 import polars as pl
@@ -14,6 +14,7 @@ from plumbfit.core.objectives.objective import LeastSquares, Penalty
 from plumbfit.design.formula_table import FormulaTable
 from plumbfit.design.roles import Role, Roles, Timing
 from plumbfit.errors import InputError, warn
+from plumbfit.fitting.either import require_own_options
 from plumbfit.fitting.folds import Folding, Folds, by_time, pooled, require_few
 from plumbfit.fitting.from_arrays import array_problem
 from plumbfit.fitting.from_formula import formula_problem
@@ -46,11 +47,13 @@ class PenaltyPath:
         return _standard_errors(self.fold_mse)
 
     def table(self) -> pl.DataFrame:
+        """A row for each strength: its mse, that figure's se, and its nonzero slopes."""
         slopes = self.coef[:, estimate_of(self.model).inputs.intercept :]
         columns = {"mse": self.mse, "se": self.se, "nonzero": np.count_nonzero(slopes, axis=1)}
         return pl.DataFrame({self.penalty: self.strengths, **columns})
 
     def summary(self) -> Text:
+        """About ten rows of the table, and the best strength."""
         best = self.strengths.tolist().index(self.best)
         shown = sorted({*range(0, len(self.mse), len(self.mse) // 10 + 1), best, len(self.mse) - 1})
         verdict = f"The best {self.penalty} over {len(self.fold_mse)} folds is {self.best:.6g}."
@@ -116,16 +119,13 @@ def cross_validate(
     folding = Folding.of(folds, order)
     roles = folding.roles(Roles(weights, order=order, panel=panel, where=where))
     strengths = int(strengths) if isinstance(strengths, np.integer) else strengths
+    require_own_options(formula, intercept, na)
     if isinstance(formula, str):
-        if not intercept:
-            raise InputError("intercept is for arrays. In a formula, write 0 + for no intercept.")
         table = FormulaTable.open(formula, cast(Data, data), roles, na, client)
         inputs, tally, parts = folding.read(table)
         problem = formula_problem(table, Penalty(), (inputs, tally))
-    elif where is not None:
-        raise InputError("where is for formulas. With arrays, pass the rows to use.")
     else:
-        problem, parts = _array_folds(formula, data, folding, roles, intercept)
+        problem, parts = _array_folds(formula, cast(ArrayLike, data), folding, roles, intercept)
     assert isinstance(problem.objective, LeastSquares)
     penalised = problem.objective.standardized()[0] if standardize else problem.objective
     grid = _grid(penalised, penalty, strengths, positive)
@@ -134,31 +134,22 @@ def cross_validate(
     mse = pooled(fold_mse, parts)
     best, coef = int(mse.argmin()), solve_path(problem.objective, penalties)
     if len(grid) > 1 and best in (0, len(grid) - 1) and not isinstance(strengths, int):
-        warn(
-            f"The best {penalty}, {grid[best]:g}, is at an end of the strengths. Try some beyond "
-            "it."
-        )
+        found = f"The best {penalty}, {grid[best]:g},"
+        warn(f"{found} is at an end of the strengths. Try some beyond it.")
     if rule == "one-se":
         best = int(np.argmax(mse <= mse[best] + _standard_errors(fold_mse)[best]))
     problem.objective = problem.objective.with_penalty(penalties[best])
-    return PenaltyPath(
-        penalty,
-        grid,
-        problem.inputs.terms,
-        coef,
-        fold_mse,
-        mse,
-        float(grid[best]),
-        problem.fit(None, timing=Timing.of(order, panel)),
-        rule,
-    )
+    model, terms = problem.fit(None, timing=Timing.of(order, panel)), problem.inputs.terms
+    return PenaltyPath(penalty, grid, terms, coef, fold_mse, mse, float(grid[best]), model, rule)
 
 
 def _standard_errors(fold_mse: Floats) -> Floats:
     return np.asarray(fold_mse.std(axis=0, ddof=1) / np.sqrt(len(fold_mse)))
 
 
-def _grid(objective: LeastSquares, penalty: str, strengths: Any, positive: bool) -> Floats:
+def _grid(
+    objective: LeastSquares, penalty: str, strengths: int | ArrayLike, positive: bool
+) -> Floats:
     if not isinstance(strengths, int):
         grid = np.unique(finite_vector("strengths", strengths))[::-1]
         check_number("Each of strengths", float(grid[-1]))
@@ -180,7 +171,7 @@ def _grid(objective: LeastSquares, penalty: str, strengths: Any, positive: bool)
 
 
 def _array_folds(
-    X: Any, y: Any, folding: Folding, roles: Roles, intercept: bool
+    X: ArrayLike, y: ArrayLike, folding: Folding, roles: Roles, intercept: bool
 ) -> tuple[Problem, list[Fold]]:
     if np.ndim(X) == 2 and np.shape(X)[1] > TERM_LIMIT:
         raise InputError(f"Past {TERM_LIMIT:,} terms, cross-validate with plumbfit.sklearn.")
@@ -193,7 +184,7 @@ def _array_folds(
     problem = array_problem(X, y, roles, intercept, Penalty(), penalised_later=True)
     (block,) = problem.rows.blocks()
     if folding.in_time and block.times is not None:
-        times = block.times.high
+        times = block.times.sortable()
         cuts = folding.cuts(times if block.weights is None else times[block.weights > 0])
         block = replace(block, groups=by_time(cuts, times))
     require_few(len(block.groups.levels) if block.groups else 0)

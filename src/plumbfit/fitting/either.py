@@ -16,6 +16,14 @@ from plumbfit.fitting.problem import Problem
 from plumbfit.sources.options import Data, Missing
 
 
+def require_own_options(formula: str | MatrixLike, intercept: bool, na: Missing | None) -> None:
+    """Refuse those that belong to the other form."""
+    if isinstance(formula, str) and not intercept:
+        raise InputError("intercept is for arrays. In a formula, write 0 + for no intercept.")
+    if not isinstance(formula, str) and na is not None:
+        raise InputError("na is for formulas. With arrays, pass only the complete rows.")
+
+
 def problem_of(
     formula: str | MatrixLike,
     data: Data | ArrayLike,
@@ -26,15 +34,12 @@ def problem_of(
     rereads: str | None = None,
 ) -> tuple[Problem, LeastSquares]:
     """With its objective, which has moments. `rereads` names what must read the rows again."""
+    require_own_options(formula, intercept, na)
     if isinstance(formula, str):
-        if not intercept:
-            raise InputError("intercept is for arrays. In a formula, write 0 + for no intercept.")
         table = FormulaTable.open(formula, cast(Data, data), roles, na)
         if rereads:
             table.reader.require_rereadable(rereads)
         problem = formula_problem(table, penalty)
-    elif na is not None:
-        raise InputError("na is for formulas. With arrays, pass only the complete rows.")
     else:
         problem = array_problem(formula, cast(ArrayLike, data), roles, bool(intercept), penalty)
     if not isinstance(problem.objective, LeastSquares):

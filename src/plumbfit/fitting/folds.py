@@ -8,7 +8,7 @@ from typing import TypeAlias, cast
 
 import numpy as np
 
-from plumbfit.arrays import Floats
+from plumbfit.arrays import Array, Floats
 from plumbfit.checks import check_count
 from plumbfit.core.data.labels import Labels
 from plumbfit.core.moments import Moments
@@ -53,7 +53,7 @@ class Folding:
     def roles(self, others: Roles) -> Roles:
         return others if self.ids is None else replace(others, groups=(self.ids,))
 
-    def cuts(self, times: Floats) -> Floats:
+    def cuts(self, times: Array) -> Array:
         """The last time in each run of rows but the last. The first run is only ever fitted."""
         assert self.count
         if not (size := len(times) // (self.count + 1)):
@@ -115,28 +115,29 @@ def pooled(fold_mse: Floats, folds: Sequence[Fold]) -> Floats:
     return np.asarray(np.average(fold_mse, axis=0, weights=sizes))
 
 
-def by_time(cuts: Floats, times: Floats) -> Labels:
+def by_time(cuts: Array, times: Array) -> Labels:
+    """Both are as `Times.sortable` gives them."""
     codes = np.where(np.isnan(times), -1, np.searchsorted(cuts, times))
     return Labels(codes, np.arange(len(cuts) + 1))
 
 
-def _with_gaps(cuts: Floats, times: Floats, gap: int) -> Floats:
+def _with_gaps(cuts: Array, times: Array, gap: int) -> Array:
     """After each cut, another for the times at which some earlier target is still to come."""
     distinct = np.unique(times)
     ends = distinct.take(np.searchsorted(distinct, cuts) + gap, mode="clip")
     return np.column_stack([cuts, np.minimum(ends, np.append(cuts[1:], np.inf))]).ravel()
 
 
-def _times(design: Design, roles: RoleColumns, batch: Batch) -> list[Floats]:
+def _times(design: Design, roles: RoleColumns, batch: Batch) -> list[Array]:
     """Of the rows that are fitted."""
     times = design.encode(batch, roles).block.times
     assert times is not None
-    return [times.high]
+    return [times.sortable()]
 
 
-def _by_time(cuts: Floats, roles: RoleColumns, batch: Batch) -> Labels:
+def _by_time(cuts: Array, roles: RoleColumns, batch: Batch) -> Labels:
     assert roles.order
-    return by_time(cuts, batch.times(roles.order).high)
+    return by_time(cuts, batch.times(roles.order).sortable())
 
 
 def _in_turn(count: int, roles: RoleColumns, batch: Batch) -> Labels:

@@ -51,6 +51,7 @@ class Selection:
         return cast(FormulaInputs, estimate_of(self.model).inputs).design.formula.text
 
     def summary(self) -> Text:
+        """The table, and the chosen formula."""
         criterion, rows = self.table.columns[-1], self.table.rows()
         figures = [[str(size), f"{rss:.7g}", f"{value:.7g}"] for size, _, rss, value in rows]
         terms = ["terms", *(printable(", ".join(row[1])) for row in rows)]
