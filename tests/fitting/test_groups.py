@@ -117,6 +117,17 @@ def test_a_trend_in_the_order_column_bins_as_keys_and_extreme_weights(table):
     assert len(fit_groups("y ~ x", table.assign(g=pd.cut(table.t, 3)), "g")) == 3
 
 
+@pytest.mark.parametrize("others", [np.array([2**63, 2**63 + 1], np.uint64), np.array([0.5, 1.5])])
+def test_long_ids_stay_apart_beside_keys_of_another_type(others):
+    parts = [
+        pl.DataFrame({"g": keys.repeat(2), "y": [1.0, 3, 5, 7]})
+        for keys in (np.array([2**53, 2**53 + 1]), others)
+    ]
+    fits = fit_groups("y ~ 1", parts, "g")
+    assert fits["g"].n_unique() == 4
+    assert sorted(fits["Intercept"]) == [2, 2, 6, 6]
+
+
 def test_empty_data_and_bad_requests(table):
     assert (
         fit_groups("y ~ x", table[:0], "g").shape

@@ -257,6 +257,8 @@ def test_predictions_keep_their_digits_far_from_zero(rng):
         ({"window": timedelta(-1), "order": "t"}, "The units are"),
         ({"window": np.array([1, 2])}, "whole number"),
         ({"half_life": 0}, "above zero"),
+        ({"by": 3, "panel": "x"}, "by must be a column's name"),
+        ({"panel": np.array([1, 2])}, "panel must be a column's name"),
         ({"half_life": 3, "window": 5}, "not both"),
     ],
 )
@@ -264,6 +266,12 @@ def test_refusals(options, message):
     table = {"x": [1, 2], "y": [1, 3], "t": [date(2024, 1, 1), date(2024, 1, 2)]}
     with pytest.raises(InputError, match=message):
         fit_rolling("y ~ x", table, **options)
+
+
+@pytest.mark.parametrize("option", ["window", "half_life"])
+def test_an_endless_length_reaches_back_to_the_first_row(option):
+    fits = fit_rolling("y ~ 1", {"y": [1, 3, 8]}, min_rows=1, **{option: 10**400})
+    assert fits["Intercept"].to_list() == [1, 2, 4]
 
 
 @pytest.mark.parametrize("options", [{"window": "3d"}, {"half_life": "3d"}, {"half_life": 3}])

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from plumbfit.arrays import Array, Floats, Integers
-from plumbfit.core.data.labels import Labels
+from plumbfit.core.data.labels import Labels, end_to_end
 from plumbfit.core.data.rows import Block, placed
 from plumbfit.core.moments import BadValueError, Moments, Pass, tolerances_of
 from plumbfit.core.parallel.threads import for_each
@@ -113,10 +113,7 @@ class Stack:
 
     def absorb(self, other: "Stack") -> "Stack":
         """The two together, in the memory of both."""
-        both, known = (
-            Labels.in_order_seen(np.concatenate([self.ids, other.ids])),
-            slice(len(self.ids)),
-        )
+        both, known = Labels.in_order_seen(end_to_end([self.ids, other.ids])), slice(len(self.ids))
         total = replace(self, ids=both.levels)
         if len(both.levels) > len(self.sums):  # double the room, so that growth costs linear time
             total = Stack.empty(

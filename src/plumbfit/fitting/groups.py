@@ -17,7 +17,7 @@ from plumbfit.design.roles import Role, Roles
 from plumbfit.design.tally import Census
 from plumbfit.errors import InputError
 from plumbfit.fitting.each_group import Group, ridge_fits, robust_errors, split
-from plumbfit.fitting.many import Columns, Many, own_learners
+from plumbfit.fitting.many import Columns, Many, key_names, own_learners
 from plumbfit.fitting.problem import checked_cov
 from plumbfit.inference.covariance import Cov, NeweyWest, cluster_ids
 from plumbfit.sources.batch import Batch
@@ -65,13 +65,13 @@ def fit_groups(
         na: The cells that mean missing, in place of the defaults.
         client: A Dask client, whose workers then read the paths.
     """
-    if by is None or (isinstance(by, list | tuple) and not by):
+    if not (names := key_names("by", by)):
         raise InputError("by must name at least one column.")
     cov = checked_cov(cov, penalty := Penalty(l2))
     if penalty and se:
         raise InputError("A penalised fit has no standard errors, so leave out se.")
     roles = Roles(weights, cluster_ids(cov), order=order, panel=panel, where=where)
-    many = Many.open(formula, data, by, roles, na, client, _LONG_BATCH, learns=True)
+    many = Many.open(formula, data, names, roles, na, client, _LONG_BATCH, learns=True)
     wanted = Wanted(many.table.formula.intercept, se or cov != "classical", r2)
     learns = bool(own_learners(many.table.formula))
     holds_rows = cov != "classical" or learns

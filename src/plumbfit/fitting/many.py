@@ -75,7 +75,7 @@ class Many:
         cls,
         formula: str,
         data: Data,
-        by: str | Sequence[str] | None,
+        keys: list[str],
         roles: Roles,
         na: Missing | None,
         client: object,
@@ -83,12 +83,9 @@ class Many:
         learns: bool = False,
     ) -> Self:
         """`learns` says whether each fit will learn the states of its own terms."""
-        names = [by] if isinstance(by, str) else by or []
-        if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
-            raise InputError("by must be a column's name, or a list of names.")
         require_working_polars()
         table = FormulaTable.open(
-            formula, data, replace(roles, groups=tuple(names)), na, client, most_rows, names
+            formula, data, replace(roles, groups=tuple(keys)), na, client, most_rows, keys
         )
         _refuse_shared_learning(table.formula, learns)
         return cls(table, _columns(table))
@@ -171,6 +168,13 @@ class Many:
                 f"The result would have two columns named {name!r}. Rename or copy that column."
             )
         return pl.DataFrame(columns)
+
+
+def key_names(option: str, given: str | Sequence[str] | None) -> list[str]:
+    names = [] if given is None else [given] if isinstance(given, str) else given
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise InputError(f"{option} must be a column's name, or a list of names.")
+    return list(names)
 
 
 def _named(status: Array) -> pl.Series:

@@ -17,10 +17,12 @@ from plumbfit.design.roles import Role, Roles
 from plumbfit.design.tally import Census
 from plumbfit.errors import InputError
 from plumbfit.fitting.durations import Duration, Time
-from plumbfit.fitting.many import Many
+from plumbfit.fitting.many import Many, key_names
 from plumbfit.fitting.series import Series
 from plumbfit.sources.options import Data, Missing
 from plumbfit.sources.parts import MOST_ROWS
+
+_ENDLESS = 2**62  # rows; any longer window or half-life is the same
 
 
 def fit_rolling(
@@ -76,11 +78,10 @@ def fit_rolling(
         raise InputError(
             "A rolling fit needs its rows in one process. Compute the Dask DataFrame first."
         )
-    if panel is not None:
-        by = list(dict.fromkeys([*([by] if isinstance(by, str) else by or []), panel]))
-    many = Many.open(
-        formula, data, by, Roles(weights, order=order, where=where), na, None, MOST_ROWS
-    )
+    keys = key_names("by", by)
+    keys += [name for name in key_names("panel", panel) if name not in keys]
+    roles = Roles(weights, order=order, where=where)
+    many = Many.open(formula, data, keys, roles, na, None, MOST_ROWS)
     many.table.reader.require_fixed_order("A rolling fit")
     parts = many.scan(partial(Series.of, predictions), list.__iadd__)
     if duration and many.table.roles.order:
@@ -126,16 +127,17 @@ def _length(window: int | Time | None, min_rows: int | None) -> int | Duration |
     check_count('window, unless it is "expanding" or a time,', window)
     if min_rows is not None and min_rows > window:
         raise InputError(f"min_rows is {min_rows}, which a window of {window} rows never reaches.")
-    return int(window)
+    return min(int(window), _ENDLESS)
 
 
 def _half_life(given: float | Time | None) -> float | Duration | None:
     if isinstance(given, Time):
         return Duration.of("half_life", given)
-    is_number = isinstance(given, Real) and not isinstance(given, bool)
-    if given is not None and not (is_number and 0 < float(given) < np.inf):
+    if given is None:
+        return None
+    if isinstance(given, bool) or not isinstance(given, Real) or not 0 < given < np.inf:
         raise InputError(f'half_life must be above zero, or a time such as "30d", not {given!r}.')
-    return None if given is None else float(given)
+    return float(min(given, _ENDLESS))
 
 
 def _firsts(runs: Integers) -> Integers:

@@ -108,7 +108,7 @@ class Labels:
     @staticmethod
     def united(parts: Sequence[Array]) -> "Labels":
         """Lists of levels, end to end."""
-        levels = _all_levels(parts)
+        levels = end_to_end(parts)
         if levels.dtype == object:  # few repeat, and a dict of them all would be far slower
             hashes = np.fromiter(map(hash, levels), np.int64, len(levels))
             codes, firsts = _numbered(hashes, np.arange(len(levels)))
@@ -136,8 +136,8 @@ def objects(values: Sequence[object]) -> Array:
     return np.fromiter(values, object, len(values))
 
 
-def _all_levels(parts: Sequence[Array]) -> Array:
-    """End to end. NumPy's common type for integers and floats would merge long ids."""
+def end_to_end(parts: Sequence[Array]) -> Array:
+    """Lists of levels. NumPy's common type for integers and floats would merge long ids."""
     filled = [part for part in parts if len(part)] or list(parts[:1])
     return np.concatenate(filled, dtype=None if len({p.dtype for p in filled}) == 1 else object)
 
