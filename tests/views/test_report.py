@@ -290,3 +290,83 @@ def test_long_categories_are_folded_after_the_pictures():
     assert_allclose(
         stated(extent.partition("where")[2]), np.ptp(means["estimate"].to_numpy()), 0.01
     )
+
+
+@pytest.fixture
+def daily(rng):
+    day = np.datetime64("2018-01-01") + np.arange(1500)
+    rows = pl.DataFrame({"day": day, "x": rng.normal(size=1500), "t": np.arange(1500)})
+    season = 30 * (pl.col("day").dt.month() == 6) - 8 * (pl.col("day").dt.weekday() == 7)
+    return rows.with_columns(y=season + pl.col("t") / 100 + rng.normal(size=1500))
+
+
+def test_a_trend_is_told_apart_from_the_seasons(daily):
+    model = plumbfit.fit("y ~ day + month(day) + weekday(day) + x", daily)
+    trend, *seasons = sentences(plumbfit.report(model, daily), "day")
+    assert trend.startswith("For each year later, seasons aside,")
+    assert_allclose(stated(trend)[1:], 365.25 * model.conf_int(0.95)[1], 0.005)
+    for sentence, factor in zip(seasons, ["month(day)", "weekday(day)"], strict=True):
+        means = model.means(factor, daily).sort("estimate")
+        assert f"least at {means[factor][0]} and greatest at {means[factor][-1]}," in sentence
+        extent = np.ptp(means["estimate"].to_numpy())
+        assert_allclose(stated(sentence.partition("where")[2]), extent, 0.005)
+    dots = plot.fit(model, daily, term="day").data[0]
+    assert_allclose(dots.y, daily["y"] - model.params["x"] * (daily["x"] - daily["x"].mean()))
+
+
+@pytest.mark.parametrize("waves", ["fourier(t, 20, 1)", "sin(pi * t / 10) + cos(pi * t / 10)"])
+def test_waves_are_told_by_their_first_peak(daily, waves):
+    rows = daily.with_columns(y=(pl.col("t") * np.pi / 10).sin() + pl.col("x") / 1000)
+    (sentence,) = sentences(plumbfit.report(plumbfit.fit(f"y ~ {waves}", rows), rows), "t")
+    assert sentence.endswith("least near 15 and greatest near 5, where it is 2 higher.")
+
+
+def test_a_season_with_a_trend_of_its_own_is_told_whole(daily):
+    model = plumbfit.fit("y ~ day * quarter(day)", daily)
+    (sentence,) = sentences(plumbfit.report(model, daily), "day")
+    days = np.array(re.findall(r"near ([\d-]+)", sentence), "datetime64[D]")
+    change = np.diff(model.predict({"day": days}))
+    assert_allclose(stated(sentence.partition("where")[2]), change, 0.005)
+    assert_allclose(change, np.ptp(model.predict(daily)), 0.005)
+
+
+def test_each_step_is_told_and_nothing_between_levels(daily):
+    model = plumbfit.fit("y ~ cut(t, [-1, 30, 700, 1490, 1500])", daily)
+    said = sentences(plumbfit.report(model, daily), "t")
+    assert_allclose([stated(s)[0] for s in said], np.diff([0, *model.coef[1:]]), 0.005)
+    rows = daily.with_columns(k=pl.col("t") % 3 * 2)
+    curve = plot.fit(plumbfit.fit("y ~ k + C(k):x", rows), rows, term="k").data[-1]
+    assert curve.x.tolist() == [0, 2, 4]
+
+
+def test_a_short_span_of_time_has_a_short_step():
+    rows = {"at": np.datetime64("2024-03-01T00:00:00", "us") + np.arange(300) * 10**6}
+    rows["y"] = np.arange(300) + np.sin(np.arange(300)) / 1000
+    (sentence,) = sentences(plumbfit.report(plumbfit.fit("y ~ at", rows), rows), "at")
+    assert sentence.startswith("For each minute later, predicted y is 60 higher")
+
+
+@pytest.mark.parametrize("term", ["g", "C(g, contr.sum)"])
+def test_levels_keep_the_models_order_and_a_blank_one_shows(rng, term):
+    rows = {"g": ["b", "", "a"] * 9, "y": rng.normal(size=27)}
+    said = sentences(plumbfit.report(plumbfit.fit(f"y ~ {term}", rows), rows), "g")
+    assert [s.partition(",")[0] for s in said] == ["For a against ''", "For b against ''"]
+
+
+def test_other_rows_have_no_influence_and_stray_weights_are_refused(cars):
+    model = plumbfit.fit("price ~ age", cars)
+    found = findings(plumbfit.report(model, cars.assign(price=2 * cars.price)))
+    assert "240 rows that differ from the 240" in found
+    assert "Cook" not in found
+    with pytest.raises(plumbfit.InputError, match="not weighted"):
+        plumbfit.report(model, cars, weights="mileage")
+
+
+def test_an_array_model_without_moments_is_averaged_over_all_the_rows(rng, tmp_path):
+    X, weights = rng.lognormal(size=(9000, 3)), rng.integers(3, size=9000)
+    y = X.sum(axis=1) + rng.normal(size=9000)
+    plumbfit.fit_arrays(X, y, weights=weights).save(tmp_path / "model.json", moments=False)
+    model = plumbfit.load(tmp_path / "model.json")
+    line = plot.fit(model, X, y, weights).data[-1]
+    rest = np.average(y - model.coef[1] * X[:, 0], weights=weights)
+    assert_allclose(line.y, rest + model.coef[1] * line.x)

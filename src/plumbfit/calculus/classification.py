@@ -14,7 +14,6 @@ from plumbfit.errors import InputError
 
 Shape: TypeAlias = Literal["linear", "affine", "convex", "concave", "neither"]
 
-_KINDS: tuple[Shape, ...] = ("linear", "affine", "convex", "concave")
 _ROUNDING, _NUDGE = 1e-12, 1e-8
 
 
@@ -79,57 +78,51 @@ def classify(
     check_count("samples", samples)
     (low, high), function = box_of(bounds), on_points(f, bounds)
     rng = np.random.default_rng(seed)
-    x, z = low + (high - low) * np.clip(rng.uniform(-0.05, 1.05, (2, samples, len(low))), 0, 1)
+    x, z = _chords(rng, low, high, samples)
+    alpha = rng.uniform(0.2, 0.8, samples)
+    at_x, at_z, between = map(function, (x, z, np.clip(z + alpha[:, None] * (x - z), low, high)))
+    chord = alpha * at_x + (1 - alpha) * at_z
+    # Rounding is judged chord by chord: by the values, and by how much rounding x would move them.
+    nudges = (high - low) * rng.uniform(-_NUDGE, _NUDGE, (2, *x.shape))
+    near_x, near_z = map(function, np.clip(np.array([x, z]) + nudges, low, high))
+    moved = np.abs(near_x - at_x) + np.abs(near_z - at_z)
+    offset = float((np.maximum(-low, high) / (high - low)).max())
+    typical = np.quantile(np.abs(at_x), 0.1)
+    noise = _ROUNDING * (np.abs(at_x) + np.abs(at_z) + typical + moved / _NUDGE * offset)
+
+    def refuting(gaps: Floats, z: Floats | None, *figures: Floats) -> Counterexample | None:
+        if not (gaps > noise).any():
+            return None
+        i = np.where(gaps > noise, gaps, 0).argmax()
+        return Counterexample(x[i], None if z is None else z[i], *(float(v[i]) for v in figures))
+
+    with np.errstate(divide="ignore", invalid="ignore"):  # the least α that keeps αx within bounds
+        least = np.nan_to_num(np.minimum(low / x, high / x), nan=0.0).max(axis=1).clip(0.5, 1)
+    scaled, expected = function(np.clip(least[:, None] * x, low, high)), least * at_x
+    bend = refuting(np.abs(between - chord), z, alpha, between, chord)
+    found: dict[Shape, Counterexample | None] = {
+        "linear": refuting(np.abs(scaled - expected), None, least, scaled, expected) or bend,
+        "affine": bend,
+        "convex": refuting(between - chord, z, alpha, between, chord),
+        "concave": refuting(chord - between, z, alpha, between, chord),
+    }
+    strongest: Shape = next((kind for kind in found if not found[kind]), "neither")
+    return Classification(strongest, {kind: v for kind, v in found.items() if v}, samples)
+
+
+def _chords(
+    rng: np.random.Generator, low: Floats, high: Floats, count: int
+) -> tuple[Floats, Floats]:
+    x, z = low + (high - low) * np.clip(rng.uniform(-0.05, 1.05, (2, count, len(low))), 0, 1)
     # Shape near zero is easily lost in a wide box.
     nearest = np.clip(0.0, low, high)
     zoom = 10 ** rng.uniform(-6, 0, (len(x[::4]), 1))
     x[::4], z[::4] = nearest + (x[::4] - nearest) * zoom, nearest + (z[::4] - nearest) * zoom
     # Short chords find dents; chords along one axis find curvature that the others would hide.
     z[1::3] = x[1::3] + (z - x)[1::3] * 10 ** rng.uniform(-3, 0, (len(z[1::3]), 1))
-    z[2::3] = np.where(
-        np.arange(len(low)) == rng.integers(len(low), size=(len(z[2::3]), 1)), z[2::3], x[2::3]
-    )
-    alpha = rng.uniform(0.2, 0.8, samples)
-    at_x, at_z, between = map(function, (x, z, np.clip(z + alpha[:, None] * (x - z), low, high)))
-    chord = alpha * at_x + (1 - alpha) * at_z
-    # Rounding is judged chord by chord: by the values, and by how much rounding x would move them.
-    nudged = (
-        np.clip(end + (high - low) * rng.uniform(-_NUDGE, _NUDGE, x.shape), low, high)
-        for end in (x, z)
-    )
-    moved = sum(
-        np.abs(function(end) - value) for end, value in zip(nudged, (at_x, at_z), strict=True)
-    )
-    offset = float((np.maximum(-low, high) / (high - low)).max())
-    typical = np.quantile(np.abs(at_x), 0.1)
-    noise = _ROUNDING * (np.abs(at_x) + np.abs(at_z) + typical + moved / _NUDGE * offset)
-
-    found = {}
-    for kind, gaps in (
-        ("affine", np.abs(between - chord)),
-        ("convex", between - chord),
-        ("concave", chord - between),
-    ):
-        if (gaps > noise).any():
-            i = np.where(gaps > noise, gaps, 0).argmax()
-            found[kind] = Counterexample(
-                x[i], z[i], float(alpha[i]), float(between[i]), float(chord[i])
-            )
-    with np.errstate(divide="ignore", invalid="ignore"):  # the least α that keeps αx within bounds
-        least = np.nan_to_num(np.minimum(low / x, high / x), nan=0.0).max(axis=1).clip(0.5, 1)
-    scaled = function(np.clip(least[:, None] * x, low, high))
-    gaps = np.abs(scaled - least * at_x)
-    if (gaps > noise).any():
-        i = np.where(gaps > noise, gaps, 0).argmax()
-        found["linear"] = Counterexample(
-            x[i], None, float(least[i]), float(scaled[i]), float(least[i] * at_x[i])
-        )
-    elif "affine" in found:
-        found["linear"] = found["affine"]
-    strongest: Shape = next((kind for kind in _KINDS if kind not in found), "neither")
-    return Classification(
-        strongest, {kind: found[kind] for kind in _KINDS if kind in found}, samples
-    )
+    is_axis = np.arange(len(low)) == rng.integers(len(low), size=(len(z[2::3]), 1))
+    z[2::3] = np.where(is_axis, z[2::3], x[2::3])
+    return x, z
 
 
 def box_of(bounds: ArrayLike) -> Floats:

@@ -84,15 +84,13 @@ def check_gradient(
         [[_slope(part, point, k) for part, k in pairs] for point in points]
     ).transpose(2, 0, 1)
     shape, flat = given.shape[1:], given.reshape(len(points), -1)
+    failed = partial(GradientCheck, False, given=flat[0], numerical=slopes[0])
     if flat.shape != slopes.shape:
-        message = f"The {name} has the shape {shape}, but {expected}."
-        return GradientCheck(False, list(range(len(pairs))), message, flat[0], slopes[0])
+        return failed(list(range(len(pairs))), f"The {name} has the shape {shape}, but {expected}.")
 
     def disagreeing(values: Floats) -> list[int]:
-        agrees = np.isnan(slopes) | (
-            np.abs(values - slopes) <= _RELATIVE_TOLERANCE * np.abs(slopes) + errors
-        )
-        return np.flatnonzero(~agrees.all(axis=0)).tolist()
+        agrees = np.abs(values - slopes) <= _RELATIVE_TOLERANCE * np.abs(slopes) + errors
+        return np.flatnonzero(~(agrees | np.isnan(slopes)).all(axis=0)).tolist()
 
     wrong, factor = disagreeing(flat), _common_factor(flat, slopes, errors)
     turned = len(shape) == 2 and shape == wanted[::-1] and (wrong or shape != wanted)
@@ -101,26 +99,21 @@ def check_gradient(
             f"The {name} is transposed: its values are right, but in {other} layout. Return its "
             f"transpose, in {right} layout, which has the shape {wanted}."
         )
-        return GradientCheck(False, wrong, message, flat[0], slopes[0], transposed=True)
+        return failed(wrong, message, transposed=True)
     if wrong and factor and not disagreeing(flat / factor):
         message = (
             f"The {name} is {factor:.6g} times the true one: it is missing a constant factor of "
             f"{1 / factor:.6g}."
         )
-        return GradientCheck(False, wrong, message, flat[0], slopes[0], factor)
+        return failed(wrong, message, factor=factor)
     if wrong:
         places = [divmod(k, wanted[1]) for k in wrong] if name == "Jacobian" else wrong
-        message = f"The {name} is wrong in components {places}, counting from 0."
-        return GradientCheck(False, wrong, message, flat[0], slopes[0])
-    if (unknown := np.isnan(slopes).all(axis=0)).any():
-        message = (
-            f"f is too noisy or too flat to check components {np.flatnonzero(unknown).tolist()}. "
-            "Try another point."
-        )
-        return GradientCheck(False, [], message, flat[0], slopes[0])
-    return GradientCheck(
-        True, [], f"The {name} agrees with f, at the point and near it.", flat[0], slopes[0]
-    )
+        return failed(wrong, f"The {name} is wrong in components {places}, counting from 0.")
+    if unknown := np.flatnonzero(np.isnan(slopes).all(axis=0)).tolist():
+        message = f"f is too noisy or too flat to check components {unknown}. Try another point."
+        return failed([], message)
+    message = f"The {name} agrees with f, at the point and near it."
+    return GradientCheck(True, [], message, flat[0], slopes[0])
 
 
 def _outputs(f: Function, at: Floats) -> list[Function]:
@@ -161,20 +154,15 @@ def _slope(f: Function, point: Floats, k: int) -> tuple[float, float]:
         step *= _STEP_RATIO
         ahead, behind = point.copy(), point.copy()
         ahead.flat[k], behind.flat[k] = x + step, x - step
-        high, low, width = (
-            number_or_nan(f, ahead),
-            number_or_nan(f, behind),
-            (x + step) - (x - step),
-        )
+        high, low = number_or_nan(f, ahead), number_or_nan(f, behind)
+        width = (x + step) - (x - step)  # as it was rounded
         if not math.isfinite(high - low):
             break
         estimates.append((high - low) / width)
         if len(estimates) < 4:
             continue
-        middle = estimates[-3]
-        error = (
-            max(estimates[-4:]) - min(estimates[-4:]) + 2.0**-51 * max(abs(high), abs(low)) / width
-        )
+        middle, recent = estimates[-3], estimates[-4:]
+        error = max(recent) - min(recent) + 2.0**-51 * max(abs(high), abs(low)) / width
         if error < min(best_error, 1e-3 * abs(middle)) and all(
             abs(middle - old) <= 100 * doubt for old, doubt in doubts
         ):
@@ -185,11 +173,9 @@ def _slope(f: Function, point: Floats, k: int) -> tuple[float, float]:
             doubts.append((middle, error + 1e-3 * abs(middle)))
         if best_error < 1e-10 * abs(best):
             break
-    return (
-        (0.0, 0.0)
-        if len(estimates) > 4 and not any(estimates) and _is_flat(f, point, k)
-        else (best, 10 * best_error)
-    )
+    if len(estimates) > 4 and not any(estimates) and _is_flat(f, point, k):
+        return 0.0, 0.0
+    return best, 10 * best_error
 
 
 def _is_flat(f: Function, point: Floats, k: int) -> bool:

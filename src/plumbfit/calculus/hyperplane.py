@@ -57,18 +57,18 @@ class Hyperplane:
         return points
 
     def signed_distance(self, x: ArrayLike) -> PerPoint:
-        """Positive on the side that w points to."""
+        """From the hyperplane to x: positive on the side that w points to."""
         return (self._points(x) @ self.w + self.b) / self._length
 
     def side(self, x: ArrayLike) -> PerPoint:
-        """1 on the side that w points to, −1 on the other, and 0 on the hyperplane, to rounding."""
+        """1 if x is on the side that w points to, −1 on the other, and 0 on it, to rounding."""
         points = self._points(x)
         value = points @ self.w + self.b
         rounding = 2.0**-51 * len(self.w) * (np.abs(points) @ np.abs(self.w) + abs(self.b))
         return (np.sign(value) * (np.abs(value) > rounding)).astype(int)
 
     def project(self, x: ArrayLike) -> Floats:
-        """The nearest point on the hyperplane."""
+        """The point on the hyperplane that is nearest to x."""
         points = self._points(x)
         for _refinement in range(2):
             points = points - np.multiply.outer(self.signed_distance(points), self.w / self._length)

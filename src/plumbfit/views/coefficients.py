@@ -1,7 +1,6 @@
 """The coefficients: with their intervals, and along a penalty's path."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
@@ -18,14 +17,19 @@ from plumbfit.views.terms import positions_of, spreads_of
 from plumbfit.views.wording import number
 
 MOST_TERMS = 40
+BARS = {"thickness": 2, "width": 0}
 
 
 def coefficients(
     model: Model, *, terms: Sequence[str] | None = None, level: float = 0.95, scaled: bool = False
 ) -> go.Figure:
-    """Each coefficient with its interval; by default all but the intercept.
+    """Each coefficient with its interval.
 
-    With `scaled`, each is multiplied by its column's standard deviation, so that sizes compare.
+    Args:
+        model: A fit.
+        terms: Those to draw. By default all but the intercept, or the 40 strongest.
+        level: The share of such coefficients that the intervals should hold.
+        scaled: Whether to multiply each by its column's standard deviation, so that sizes compare.
     """
     return coefficient_chart(model, terms, level, scaled).titled()
 
@@ -50,24 +54,17 @@ def coefficient_chart(
     values = model.coef[chosen] * units
 
     figure = style.blank("coefficient × column SD" if scaled else "coefficient")
+    reach, bar_notes = reach_of(model, chosen, level)
     figure.add_scatter(
         x=values,
         y=np.arange(len(chosen)),
+        error_x=None if reach is None else BARS | {"array": reach * units},
         text=[label(names[j]) for j in chosen],
         mode="markers",
         marker={"color": BLUE, "size": 8},
         hovertemplate="%{text}<br>%{x:.6~g}<extra></extra>",
     )
-    if not estimate.errors_withheld and model.df_resid:
-        reach = (model.conf_int(level)[:, 1] - model.coef)[chosen] * units
-        figure.data[0].error_x = {"array": reach, "thickness": 2, "width": 0}
-        notes.insert(0, f"Bars are {100 * level:g}% intervals ({estimate.covariance.label}).")
-        if estimate.covariance.unsupported.keys() & {
-            j + (not estimate.inputs.intercept) for j in chosen
-        }:
-            notes.append("A term without a bar has no standard error; the summary says why.")
-    else:
-        notes.insert(0, "This fit has no standard errors, so there are no intervals.")
+    notes = bar_notes + notes
     if scaled:
         notes.append("Each is scaled by its column's standard deviation, so that sizes compare.")
     # Beside a large coefficient a small one looks like zero, so each is written out as well.
@@ -83,8 +80,24 @@ def coefficient_chart(
     return Chart(figure, f"Coefficients for {model.target}", notes)
 
 
+def reach_of(model: Model, chosen: list[int], level: float) -> tuple[Floats | None, list[str]]:
+    """Half the width of these terms' intervals, if the fit has any, and what to say of them."""
+    estimate = estimate_of(model)
+    if estimate.errors_withheld or not model.df_resid:
+        return None, ["This fit has no standard errors, so there are no intervals."]
+    reach = (model.conf_int(level)[:, 1] - model.coef)[chosen]
+    notes = [f"Bars are {100 * level:g}% intervals ({estimate.covariance.label})."]
+    if (np.isnan(reach) & ~np.isnan(model.coef[chosen])).any():
+        notes.append("A point without a bar has no standard error; the summary says why.")
+    return reach, notes
+
+
 def penalty_path(path: PenaltyPath) -> go.Figure:
-    """The coefficients and the held-out error at each strength that `cross_validate` tried."""
+    """The coefficients and the held-out error at each strength that was tried.
+
+    Args:
+        path: What `cross_validate` returned.
+    """
     return path_chart(path).titled()
 
 
@@ -99,7 +112,7 @@ def path_chart(path: PenaltyPath) -> Chart:
     figure = style.blank().set_subplots(2, 1, shared_xaxes=True, vertical_spacing=0.05)
     for rank, j in enumerate(by_size[:MOST_TERMS].tolist()):
         named = rank < len(style.COLOURS)
-        line: dict[str, Any] = {"color": style.tinted(style.GREY, 0.45), "width": 1}
+        line: dict[str, object] = {"color": style.tinted(style.GREY, 0.45), "width": 1}
         if named:
             line = {"color": style.COLOURS[rank], "dash": ("solid", "dash")[rank % 2]}
         figure.add_scatter(
@@ -111,7 +124,10 @@ def path_chart(path: PenaltyPath) -> Chart:
             showlegend=named,
             hovertemplate=f"{label(path.terms[j])}<br>%{{y:.5~g}}<extra></extra>",
         )
-    figure.add_traces(_held_out(x, path.mse, path.se), 2, 1)
+    low, high, shade = path.mse - path.se, path.mse + path.se, style.tinted(style.GREY, 0.25)
+    figure.add_trace(style.band(x, low, high, shade, showlegend=False), 2, 1)
+    held_out = {"line_color": style.INK, "name": "held-out MSE", "showlegend": False}
+    figure.add_scatter(x=x, y=path.mse, mode="lines", row=2, col=1, **held_out)
     # A logarithmic axis has no place for a strength of zero.
     if x.min() > 0:
         figure.update_xaxes(type="log", dtick=1 if 1e2 < x.max() / x.min() < 1e10 else None)
@@ -122,17 +138,9 @@ def path_chart(path: PenaltyPath) -> Chart:
     legend = [trace.name for trace in figure.data if trace.showlegend]
     figure.update_layout(height=620 + 18 * sum(2 * name.count("<br>") + 1 for name in legend))
     notes = [
-        f"The dotted line is the best {path.penalty} over {len(path.fold_mse)} folds, "
+        f"The dotted line is the chosen {path.penalty} over {len(path.fold_mse)} folds, "
         f"{path.best:.4g}. The band is one standard error."
     ]
     if len(by_size) > MOST_TERMS:
         notes.append(f"Showing the {MOST_TERMS} strongest of {len(by_size):,} terms.")
     return Chart(figure, f"Penalty path for {path.model.target}", notes)
-
-
-def _held_out(x: Floats, mse: Floats, se: Floats) -> list[go.Scatter]:
-    line = {"mode": "lines", "line": {"color": style.INK}, "showlegend": False}
-    return [
-        style.band(x, mse - se, mse + se, style.tinted(style.GREY, 0.25), showlegend=False),
-        go.Scatter(x=x, y=mse, name="held-out MSE", **line),
-    ]

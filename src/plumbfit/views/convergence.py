@@ -1,6 +1,6 @@
 """How fast solvers get there."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import plotly.graph_objects as go
@@ -10,7 +10,7 @@ from plumbfit.checks import check_choice
 from plumbfit.core.objectives.objective import LeastSquares
 from plumbfit.errors import InputError
 from plumbfit.views import style
-from plumbfit.views.runs import Run, excess_of, has_minimum, runs_of
+from plumbfit.views.runs import NamedRun, Runs, excess_of, has_minimum, runs_of
 from plumbfit.views.style import Chart, label
 
 EXCESS = "excess loss"
@@ -20,11 +20,19 @@ _LOG_BEYOND = 50  # the ratio of the longest run to the shortest
 _DECADES = 12
 
 
-def convergence(runs: Any, *, x: str = "epochs", y: str | None = None) -> go.Figure:
-    """The loss of each run: the result of `compare`, or models or solutions in a list or a dict.
+def convergence(
+    runs: Runs,
+    *,
+    x: Literal["epochs", "updates", "seconds"] = "epochs",
+    y: Literal["excess", "mse"] | None = None,
+) -> go.Figure:
+    """The loss of each run, as it falls.
 
-    `x` is "epochs", "updates" or "seconds". `y` is "mse" or "excess", the loss above its minimum,
-    which is the default where the minimum is known.
+    Args:
+        runs: A model, a solution, a `DivergenceError` or the result of `compare`; or a list, or a
+            dict by label, of those.
+        x: What to measure progress in.
+        y: "excess" is the loss above its minimum, and the default where that is known.
     """
     found = runs_of(runs)
     if not found:
@@ -35,7 +43,7 @@ def convergence(runs: Any, *, x: str = "epochs", y: str | None = None) -> go.Fig
     check_choice("y", y, ("excess", "mse"))
     if y == "excess" and not known:
         raise InputError('The exact minimum of these runs is not known. Use y="mse".')
-    own = any(run.terms is None for run in found)
+    own = any(run.is_bare for run in found)
     figure = style.blank(x, EXCESS if y == "excess" else "loss" if own else "MSE")
     clocks = [getattr(run.history, _CLOCKS[x]) for run in found]
     losses = [_losses(run, y) for run in found]
@@ -49,10 +57,9 @@ def convergence(runs: Any, *, x: str = "epochs", y: str | None = None) -> go.Fig
         line = {"x": np.maximum(clock, zero), "y": np.maximum(loss, floor), "customdata": clock}
         figure.add_scatter(**line, **_look(run, index, len(clock)))
     figure.update_layout(showlegend=True)
-    clipped = any((loss < floor).any() for loss in losses)
-    notes = [f"A loss below {floor:.0e} is drawn at that level."] * clipped
-    if y == "excess":
-        notes.insert(0, "Excess loss is the loss less its minimum.")
+    notes = ["Excess loss is the loss less its minimum."] if y == "excess" else []
+    if any((loss < floor).any() for loss in losses):
+        notes.append(f"A loss below {floor:.0e} is drawn at that level.")
     if x != "seconds" and any(run.tried is not None for run in found):
         notes.append("For a search, each point tried counts as one.")
     return Chart(figure, "Convergence", notes).titled()
@@ -72,15 +79,15 @@ def logarithmic_clock(figure: go.Figure, first: float, last: float) -> float:
     return float(10**zero)
 
 
-def _losses(run: Run, y: str) -> Floats:
+def _losses(run: NamedRun, y: str) -> Floats:
     if y == "mse":
         return run.history.mse
     assert isinstance(run.objective, LeastSquares)
     return excess_of(run.objective, run.history.coef)
 
 
-def _look(run: Run, index: int, steps: int) -> dict[str, Any]:
-    colour, symbol = style.series(index)
+def _look(run: NamedRun, index: int, steps: int) -> dict[str, Any]:
+    colour, symbol = style.look(index)
     marker = (
         {"symbol": symbol + "-open", "size": 16} if run.direct else {"symbol": symbol, "size": 8}
     )

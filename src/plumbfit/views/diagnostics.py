@@ -1,13 +1,15 @@
 """Four views of the residuals."""
 
-from typing import Any
-
 import numpy as np
 import plotly.graph_objects as go
+from numpy.typing import ArrayLike
 from scipy import special
 
 from plumbfit.arrays import Array, Flags, Floats, Integers
+from plumbfit.design.array_rows import MatrixLike
+from plumbfit.design.roles import Role
 from plumbfit.model import Model
+from plumbfit.sources.options import Data
 from plumbfit.views import style
 from plumbfit.views.sample import Sample
 from plumbfit.views.style import Chart
@@ -19,10 +21,21 @@ _OFF_SCALE = 100  # a scaled residual that would flatten the others, and may be 
 _TREND_BINS, _ROWS_A_BIN = 15, 25
 
 
-def diagnostics(model: Model, data: Any, y: Any = None, weights: Any = None) -> go.Figure:
+def diagnostics(
+    model: Model,
+    data: Data | MatrixLike,
+    y: ArrayLike | None = None,
+    weights: Role | None = None,
+) -> go.Figure:
     """Residuals, normal Q-Q, scale-location and leverage, for the rows that were fitted.
 
     A fit without inference has no leverage, so its last panel has the residuals in row order.
+
+    Args:
+        model: A fit.
+        data: What it was fitted on: a table or, for a model on arrays, X.
+        y: For a model on arrays, the target.
+        weights: The fit's weights, if they are not among the data's columns.
     """
     sample = Sample.of(model, data, y, weights)
     figure = style.blank().set_subplots(2, 2, horizontal_spacing=0.14, vertical_spacing=0.2)
@@ -116,14 +129,8 @@ def _scatter(sample: Sample, x: Array, y: Floats, off: Flags | None, *axes: str)
     figure, marked, numbers = style.blank(*axes), _marked(sample), sample.row_numbers
     off, hover = np.zeros(len(y), bool) if off is None else off, "row %{customdata}<br>%{x:.5~g}, "
     on_scale = hover + "%{y:.5~g}<extra></extra>"
-    figure.add_scatter(
-        x=x,
-        y=np.where(off, np.nan, y),
-        customdata=numbers,
-        mode="markers",
-        marker=style.dots(sample.kept),
-        hovertemplate=on_scale,
-    )
+    within = np.where(off, np.nan, y)
+    style.add_rows(figure, sample.kept, x=x, y=within, customdata=numbers, hovertemplate=on_scale)
     # Numbers point inwards, and from the lowest to the highest go below, beside and above.
     heights = np.array(["bottom", "middle", "top"])[np.argsort(np.argsort(y[marked]))]
     heights[off[marked]] = "middle"

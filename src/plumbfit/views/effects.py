@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
@@ -49,7 +48,7 @@ def means_at(variables: Variables, settings: dict[str, Floats]) -> Combinations:
 class Effect:
     variables: Variables
     name: str
-    levels: list[Any] | None
+    levels: list[object] | None
     grid: Floats  # the variable's values, or positions in `levels`
     means: Combinations  # one for each
     landmarks: Floats  # of a number: a low, a middle and a high value in the grid
@@ -68,7 +67,10 @@ class Effect:
         seen = np.unique(values)
         marks = np.quantile(values[~variables.sample.kept], [0.1, 0.5, 0.9], method="nearest")
         marks = np.unique(marks if marks[0] < marks[-1] else seen[[0, -1]])
+        if variables.has_gaps(name):
+            return on(seen, marks)
         grid = np.quantile(seen, np.linspace(0, 1, _CURVE_POINTS), method="nearest")
+        grid = seen if variables.seasons(name) else grid  # fewer points would skip whole cycles
         round_marks = np.unique(rounded(marks, np.ptp(marks)).clip(seen[0], seen[-1]))
         filled = np.append(round_marks, np.linspace(seen[0], seen[-1], _CURVE_POINTS))
         try:
@@ -89,18 +91,19 @@ class Effect:
         with_noise = whole and not (levels or estimate.inputs.weighted or estimate.instruments)
         bands = {} if estimate.effects else _bands(means, level, with_noise)
 
-        figure = style.blank(name, sample.target_name + ("" if whole else ", adjusted"))
+        target = sample.target_name if whole else f"{sample.target_name}, adjusted"
+        figure = style.blank(name, target)
         if levels:
             values = values + np.random.default_rng(0).uniform(-0.25, 0.25, len(values))
-        figure.add_scatter(
+        style.add_rows(
+            figure,
+            sample.kept,
             x=variables.on_axis(name, values),
             y=sample.target[sample.shown] if whole else heights,
             customdata=sample.row_numbers,
-            mode="markers",
             name="rows" if whole else "fit + residual",
             hovertemplate="row %{customdata}<br>%{y:.6~g}<extra></extra>",
         )
-        figure.data[0].marker = style.dots(sample.kept)  # set here, Plotly checks it only once
         notes = [] if whole else [_KEY]
         if bands and not whole:
             notes.append(f"Bands and bars are {100 * level:g}% confidence intervals.")
@@ -108,7 +111,7 @@ class Effect:
         if not (levels and means.estimable.any()):
             add_curve(figure, variables.on_axis(name, self.grid), self.curve, bands)
         else:
-            _add_levels(figure, levels, self.curve, bands)
+            _add_levels(figure, target, levels, self.curve, bands)
             if len(levels) > _MOST_NAMED:
                 notes.append(f"{name} has too many levels to name: point at one to see it.")
         title = f"{sample.target_name} against {name}" if whole else f"Partial effect of {name}"
@@ -152,7 +155,7 @@ def add_curve(figure: go.Figure, x: Array, curve: Floats, bands: dict[str, Float
 
 
 def _add_levels(
-    figure: go.Figure, levels: list[Any], means: Floats, bands: dict[str, Floats]
+    figure: go.Figure, target: str, levels: list[object], means: Floats, bands: dict[str, Floats]
 ) -> None:
     """Side by side if their names fit, and otherwise one under another."""
     are_few = len(levels) * max(len(str(level)) + 1 for level in levels) <= _LETTERS_ACROSS
@@ -175,5 +178,6 @@ def _add_levels(
     for trace in figure.data:
         trace.update(x=trace.y, y=trace.x, error_x=trace.error_y.to_plotly_json(), orientation="h")
         trace.error_y, trace.hovertemplate = None, trace.hovertemplate.replace("%{y", "%{x")
-    figure.update_layout(xaxis_title_text=figure.layout.yaxis.title.text, yaxis_title_text="")
+    # The names leave a phone little room for the title.
+    figure.update_layout(xaxis_title_text=style.wrapped(target, 18), yaxis_title_text="")
     style.name_rows(figure, levels)

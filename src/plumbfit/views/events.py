@@ -10,6 +10,7 @@ from plumbfit.model import Model, estimate_of
 from plumbfit.sources.columns.kinds import Level
 from plumbfit.sources.names import listing
 from plumbfit.views import style
+from plumbfit.views.coefficients import BARS, reach_of
 from plumbfit.views.sample import require_model
 from plumbfit.views.style import BLUE, GREY, Chart, label
 
@@ -30,7 +31,7 @@ def event_study(model: Model, *, term: str | None = None, level: float = 0.95) -
     """
     require_model(model)
     check_number("level", level, high=1, above=True)
-    estimate, inputs = estimate_of(model), estimate_of(model).inputs
+    inputs = estimate_of(model).inputs
     if not isinstance(inputs, FormulaInputs):
         raise InputError("An event study needs a model with a formula.")
     term, category, columns = _chosen(inputs, term)
@@ -56,22 +57,17 @@ def event_study(model: Model, *, term: str | None = None, level: float = 0.95) -
     figure = style.blank(
         across.use.column if across.use else category, "difference from the baseline"
     )
+    reach, notes = reach_of(model, chosen, level)
     figure.add_scatter(
         x=[x[period] for period in known],
         y=model.coef[chosen],
+        error_y=None if reach is None else BARS | {"array": reach},
         text=list(map(label, known)),
         name="estimate",
         mode="markers",
         marker={"color": BLUE, "size": 9},
         hovertemplate="%{text}<br>%{y:.6~g}<extra></extra>",
     )
-    notes = ["This fit has no standard errors, so there are no intervals."]
-    if not estimate.errors_withheld and model.df_resid:
-        reach = (model.conf_int(level)[:, 1] - model.coef)[chosen]
-        figure.data[0].error_y = {"array": reach, "thickness": 2, "width": 0}
-        notes = [f"Bars are {100 * level:g}% intervals ({estimate.covariance.label})."]
-        if np.isnan(reach).any():
-            notes.append("A point without a bar has no standard error; the summary says why.")
     if absent:
         notes.append(f"There is no estimate for {listing(absent)}, which the fit also holds at 0.")
     figure.add_scatter(

@@ -83,7 +83,7 @@ def _penalty(estimate: Estimate, path: PenaltyPath | None) -> list[str]:
 
 def _codes(variables: Variables) -> list[str]:
     notes = []
-    for name, ends in variables.ends.items():
+    for name, ends in variables.ends().items():
         for code in ends.codes(len(variables.sample)):
             rows = _listed([f"row {row + 1:,}" for row in code.rows], code.times)
             notes.append(
@@ -126,10 +126,10 @@ def _far_rows(sample: Sample) -> list[str]:
 
 
 def _odd_rows(sample: Sample, has_codes: bool) -> list[str]:
-    if len(sample) != sample.model.n:
+    if not sample.is_fitted:
         return [
-            f"The plots are of {len(sample):,} rows, but the model was fitted on "
-            f"{sample.model.n:,}, so influence is not measured."
+            f"The plots are of {len(sample):,} rows that differ from the {sample.model.n:,} that "
+            "the model was fitted on, so influence is not measured."
         ]
     notes, numbers = _far_rows(sample), sample.positions + 1
     if sample.influence is None:

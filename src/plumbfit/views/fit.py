@@ -1,17 +1,19 @@
 """The data with its fit: a line, a surface, or one variable's partial effect."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
 from numpy.typing import ArrayLike
 
 from plumbfit.checks import check_number
+from plumbfit.design.array_rows import MatrixLike
+from plumbfit.design.roles import Role
 from plumbfit.errors import InputError
 from plumbfit.inference.conclusions.combinations import Statistics
 from plumbfit.model import Model
 from plumbfit.sources.names import listing, suggestion
+from plumbfit.sources.options import Data
 from plumbfit.views import style
 from plumbfit.views.effects import Effect, add_curve, fitted_names, means_at
 from plumbfit.views.guess import beside_fit, guessed
@@ -24,9 +26,9 @@ _SURFACE_POINTS = 25
 
 def fit(
     model: Model,
-    data: Any,
-    y: Any = None,
-    weights: Any = None,
+    data: Data | MatrixLike,
+    y: ArrayLike | None = None,
+    weights: Role | None = None,
     *,
     term: str | None = None,
     level: float = 0.95,
@@ -37,8 +39,15 @@ def fit(
     For a larger model it is the partial effect of `term`, by default of the first column: the
     mean prediction as that column varies, with each row's residual added to it.
 
-    `coef` draws a guess with its residuals, beside the fit. It has a value for each term, or
-    values by name for some, and the rest stay as they were fitted.
+    Args:
+        model: A fit.
+        data: What it was fitted on: a table or, for a model on arrays, X.
+        y: For a model on arrays, the target.
+        weights: The fit's weights, if they are not among the data's columns.
+        term: The column to draw against, or a term that is made from it alone.
+        level: The share that the bands should hold.
+        coef: A guess to draw with its residuals, beside the fit. It has a value for each term, or
+            values by name for some, and the rest stay as they were fitted.
     """
     check_number("level", level, high=1, above=True)
     sample = Sample.of(model, data, y, weights)
@@ -56,10 +65,9 @@ def _chart(variables: Variables, term: str | None, level: float) -> Chart:
     if term is None and has_surface and not any(map(variables.levels, names)):
         return _surface(variables, names)
     if term is None and not names:
-        return _level(variables)
-    return Effect.of(variables, names[0] if term is None else _name_of(variables, term)).chart(
-        level
-    )
+        return _by_row(variables.sample)
+    name = names[0] if term is None else _name_of(variables, term)
+    return Effect.of(variables, name).chart(level)
 
 
 def _name_of(variables: Variables, term: str) -> str:
@@ -82,12 +90,11 @@ def _name_of(variables: Variables, term: str) -> str:
     return found[0]
 
 
-def _level(variables: Variables) -> Chart:
+def _by_row(sample: Sample) -> Chart:
     """With no column to draw against, the rows in their order."""
-    sample = variables.sample
     x, y = sample.row_numbers, sample.target[sample.shown]
     figure = style.blank("row", sample.target_name)
-    figure.add_scatter(x=x, y=y, mode="markers", marker=style.dots(sample.kept), name="rows")
+    style.add_rows(figure, sample.kept, x=x, y=y, name="rows")
     add_curve(figure, x[[0, -1]], (y - sample.residuals[sample.shown])[[0, -1]], {})
     return Chart(figure, f"{sample.target_name} by row")
 

@@ -1,14 +1,12 @@
 """Two pictures from the calculus: a function with its chord, and a hyperplane."""
 
 import itertools
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
 from numpy.typing import ArrayLike
 
-from plumbfit.arrays import Floats
+from plumbfit.arrays import Floats, Function
 from plumbfit.calculus.classification import box_of, classify, on_points
 from plumbfit.calculus.hyperplane import Hyperplane
 from plumbfit.checks import check_number, finite_array, finite_vector
@@ -17,19 +15,26 @@ from plumbfit.errors import InputError
 from plumbfit.views import style
 from plumbfit.views.style import BLUE, INK, VERMILION, Chart
 
+_ARROWHEAD = {"symbol": "arrow", "angleref": "previous", "size": [0, 13]}
+_SIDES = {1: ("> 0", BLUE, "circle"), 0: ("= 0", INK, "square"), -1: ("< 0", VERMILION, "diamond")}
+
 
 def chord(
-    f: Callable[[Any], Any],
+    f: Function,
     bounds: ArrayLike,
     x: ArrayLike | None = None,
     z: ArrayLike | None = None,
     alpha: float | None = None,
 ) -> go.Figure:
-    """f and its chord from x to z. `f` and `bounds` are as `calculus.classify` takes them.
+    """f and its chord from x to z. A function of several variables is drawn along the chord.
 
-    By default the chord is one that refutes convexity, if any is found. A function of several
-    variables is drawn along the line through the chord. The gap is shown at αx + (1 − α)z, for
-    `alpha` from 0 to 1: by default, where f is furthest above the chord, or else midway.
+    Args:
+        f: As `calculus.classify` takes it.
+        bounds: A (low, high) pair for each variable.
+        x: One end. By default the chord is one that refutes convexity, if any is found.
+        z: The other end.
+        alpha: From 0 to 1: the gap is shown at αx + (1 − α)z. By default, where f is furthest
+            above the chord, or else midway.
     """
     if alpha is not None and alpha != 1:
         check_number("alpha", alpha, high=1)
@@ -97,7 +102,11 @@ def hyperplane(
 ) -> go.Figure:
     """wᵀx + b = 0 in up to three dimensions, with w and the half-space wᵀx + b ≥ 0.
 
-    `points` are marked by their side. `bounds` has a (low, high) pair for each axis.
+    Args:
+        w: The direction that it faces, or a `Hyperplane`, which has its own b.
+        b: The constant.
+        points: Any to mark by their side.
+        bounds: A (low, high) pair for each axis.
     """
     plane = w if isinstance(w, Hyperplane) else Hyperplane(w, b)
     size = len(plane.w)
@@ -118,30 +127,12 @@ def hyperplane(
     figure, trace = style.blank(*names), go.Scatter3d if size == 3 else go.Scatter
     _add_regions(figure, plane, boundary, inside)
     tail = boundary.mean(axis=0)
-    arrow = np.array(
-        [tail, tail + plane.w / np.linalg.norm(plane.w) * np.ptp(box, axis=0).min() / 5]
-    )
-    head = (
-        {"size": [0, 10]}
-        if size == 3
-        else {"symbol": "arrow", "angleref": "previous", "size": [0, 13]}
-    )
+    tip = tail + plane.w / np.linalg.norm(plane.w) * np.ptp(box, axis=0).min() / 5
+    head = {"size": [0, 10]} if size == 3 else _ARROWHEAD
     line = {"color": INK, "width": 5 if size == 3 else 2}
-    figure.add_trace(
-        trace(
-            _placed(arrow),
-            mode="lines+markers",
-            line=line,
-            marker=head | {"opacity": 1},
-            name="direction of w",
-        )
-    )
-    looks = (
-        (1, "> 0", BLUE, "circle"),
-        (0, "= 0", INK, "square"),
-        (-1, "< 0", VERMILION, "diamond"),
-    )
-    for side, relation, colour, symbol in looks:
+    arrow = {"mode": "lines+markers", "line": line, "marker": head | {"opacity": 1}}
+    figure.add_trace(trace(_placed(np.array([tail, tip])), name="direction of w", **arrow))
+    for side, (relation, colour, symbol) in _SIDES.items():
         if (sides == side).any():
             marker = {"color": colour, "symbol": symbol, "size": 4 if size == 3 else 9}
             name = style.label(f"points {relation}")

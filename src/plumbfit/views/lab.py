@@ -59,7 +59,7 @@ def lab(
     sample = Sample.of(model, rows, y, weights, _MOST_POINTS)
     problem = Slice.of(sample, whole, seed)
     solvers = [
-        dict(zip(("key", "name", "colour", "symbol"), (*pair, *style.series(i)), strict=True))
+        dict(zip(("key", "name", "colour", "symbol"), (*pair, *style.look(i)), strict=True))
         for i, pair in enumerate(SOLVERS.items())
     ]
     scalings = {name: problem.played(name == "standardised") for name in ("raw", "standardised")}

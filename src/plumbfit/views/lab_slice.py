@@ -115,8 +115,7 @@ class Slice:
         adjusted = len(model.terms) > 1 + self.intercept
         across = [*self.names[self.intercept :], "row"][0]
         figure = style.blank(across, sample.target_name + (", adjusted" if adjusted else ""))
-        dots = style.dots(sample.kept)
-        figure.add_scatter(x=at[:-2], y=heights, mode="markers", marker=dots, hoverinfo="x+y")
+        style.add_rows(figure, sample.kept, x=at[:-2], y=heights, hoverinfo="x+y")
         best = {"color": style.INK, "width": 2, "dash": "dash"}
         figure.add_trace(style.guide(self._span.tolist(), line[-2:].tolist(), line=best))
         low, high = heights.min(), heights.max()
@@ -137,7 +136,7 @@ class Slice:
 
     def _standardising(self) -> tuple[Floats, Floats]:
         """Means and scales that give unit variance, and centre if the model has an intercept."""
-        means = self._means * self._varies * self.sample.estimate.inputs.intercept
+        means = np.where(self._varies & self.sample.estimate.inputs.intercept, self._means, 0.0)
         scales = np.sqrt(self._shares @ (self.columns - means) ** 2)
         scales[: self.intercept] = 1.0
         return means, np.where(scales > 0, scales, 1.0)
@@ -154,7 +153,8 @@ class Slice:
         size = len(self.names)
         means, scales = self._standardising() if standardise else (np.zeros(size), np.ones(size))
         from_raw = np.diag(scales)  # for coefficients
-        from_raw[0] += self.intercept * means
+        if self.intercept:
+            from_raw[0] += means
         columns = (self.columns - means) / scales if standardise else self.columns
         objective = self._objective(columns, from_raw @ self.optimum)
         names = [

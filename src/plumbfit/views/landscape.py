@@ -19,6 +19,7 @@ from plumbfit.views.style import INK
 from plumbfit.views.terms import positions_of
 
 Drawable: TypeAlias = Quadratic | UserFunction
+_Count: TypeAlias = Literal["none", "one", "infinitely many", "unknown"]
 
 _FLAT = 1e-13  # a curvature, on axes that are equally steep
 _SHADES = ["#fbfcfd", "#b4c3d1"]
@@ -58,7 +59,7 @@ class Landscape:
     names: list[str]
     axes: list[int]
     centre: Floats  # every coefficient, at the optimum if there is one
-    minimisers: Literal["none", "one", "infinitely many", "unknown"]
+    minimisers: _Count
     held_at: str = "the optimum"
 
     @classmethod
@@ -77,10 +78,8 @@ class Landscape:
             return cls(objective, names, axes, found.point, found.count)
         require_drawable(objective)
         if has_minimum(objective):
-            one = objective.is_strictly_convex
-            return cls(
-                objective, names, axes, objective.optimum, "one" if one else "infinitely many"
-            )
+            count: _Count = "one" if objective.is_strictly_convex else "infinitely many"
+            return cls(objective, names, axes, objective.optimum, count)
         if best is None:
             raise InputError("With l1 or positive the optimum must be found first. Pass a model.")
         return cls(objective, names, axes, best, "one")
@@ -106,11 +105,10 @@ class Landscape:
         lowest = np.linalg.eigvalsh(hessian)[0]
         if lowest > _FLAT:
             return replace(moved, minimisers="one")
-        slopes = (
-            np.abs(moved.gradient(moved.optimum) / steepness).max() > 1e-9 * np.abs(first).max()
-        )
+        last = moved.gradient(moved.optimum) / steepness
+        falls = lowest < -_FLAT or np.abs(last).max() > 1e-9 * np.abs(first).max()
         # Squares cannot fall for ever, so there any slope that is left is rounding.
-        if (lowest < -_FLAT or slopes) and not isinstance(self.objective, LeastSquares):
+        if falls and not isinstance(self.objective, LeastSquares):
             centre[self.axes] = self.optimum
             return replace(moved, minimisers="none")
         return replace(moved, minimisers="infinitely many")
@@ -203,11 +201,8 @@ class Landscape:
     def notes(self) -> list[str]:
         notes = self.slice_notes()
         if self.minimisers == "none":
-            notes.append(
-                "It has no minimum."
-                if notes and self.held_at != "zero"
-                else "The function has no minimum."
-            )
+            is_held = notes and self.held_at != "zero"  # by the user, so the whole may have one
+            notes.append(f"{'It' if is_held else 'The function'} has no minimum.")
         elif self.valley is not None:
             notes.append("There are infinitely many minimisers: every point of the valley is one.")
         elif self.minimisers == "infinitely many":
@@ -226,9 +221,8 @@ class Landscape:
             figure.update_yaxes(range=[low - margin, high + margin])
         else:
             figure = style.blank(*titles).add_trace(self._contours(window, colour_bar))
-            figure.update_yaxes(range=window[:, 1].tolist(), showgrid=False).update_xaxes(
-                showgrid=False
-            )
+            figure.update_yaxes(range=window[:, 1].tolist(), showgrid=False)
+            figure.update_xaxes(showgrid=False)
         figure.update_xaxes(range=window[:, 0].tolist())
         if self.has_optimum:
             figure.add_scatter(**self.placed(self.lowest(window)), **self.lowest_style())
@@ -248,15 +242,12 @@ class Landscape:
         return np.asarray(self.optimum + np.outer([steps[0].max(), steps[1].min()], self.valley))
 
     def lowest_style(self) -> dict[str, object]:
+        is_best = self.held_at == "the optimum"
         if self.valley is None:
-            name = "optimum" if self.held_at == "the optimum" else "lowest in the slice"
+            name = "optimum" if is_best else "lowest in the slice"
             return {"mode": "markers", "marker": _STAR, "name": name}
-        line = {"color": INK, "width": 2.5, "dash": "dash"}
-        return {
-            "mode": "lines",
-            "line": line,
-            "name": f"valley of {'optima' if self.held_at == 'the optimum' else 'the slice'}",
-        }
+        name = "valley of optima" if is_best else "valley of the slice"
+        return {"mode": "lines", "line": {"color": INK, "width": 2.5, "dash": "dash"}, "name": name}
 
     def _contours(self, window: Floats, colour_bar: bool) -> go.Contour:
         x, y, values = self.grid(window)
@@ -268,7 +259,8 @@ class Landscape:
         rise = (values - floor) ** power
         top = float(np.nanmax(rise)) or 1.0
         ticks = np.linspace(0.1, 0.9, 5) * top
-        bar = _BAR | {"title": {"text": self.height.replace(" + ", " +<br>"), "font": {"size": 12}}}
+        texts = [f"{floor + tick ** (1 / power):.3g}".replace("e+0", "e") for tick in ticks]
+        title = {"text": self.height.replace(" + ", " +<br>"), "font": {"size": 12}}
         return go.Contour(
             x=x,
             y=y,
@@ -278,10 +270,6 @@ class Landscape:
             colorscale=_SHADES,
             line={"color": "#9aa9b8", "width": 0.6},
             showscale=colour_bar,
-            colorbar=bar
-            | {
-                "tickvals": ticks,
-                "ticktext": [f"{floor + t ** (1 / power):.3g}".replace("e+0", "e") for t in ticks],
-            },
+            colorbar=_BAR | {"title": title, "tickvals": ticks, "ticktext": texts},
             hovertemplate="%{x:.5~g}, %{y:.5~g}<br>value %{customdata:.6~g}<extra></extra>",
         )

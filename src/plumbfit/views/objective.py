@@ -1,7 +1,7 @@
 """The function that is minimised, with the solvers' paths over it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import plotly.graph_objects as go
@@ -17,7 +17,7 @@ from plumbfit.fitting.comparison import Comparison
 from plumbfit.model import Model, estimate_of
 from plumbfit.views import style
 from plumbfit.views.landscape import Drawable, Landscape, choose_axes
-from plumbfit.views.runs import Run, runs_of
+from plumbfit.views.runs import NamedRun, Runs, runs_of
 from plumbfit.views.style import GREY, Chart, label
 from plumbfit.views.terms import values_by_position
 
@@ -28,7 +28,7 @@ _STEPS_OF_DIVERGENCE = 4  # that the window has room for
 
 def objective(
     source: Model | Comparison | Quadratic | Function,
-    runs: object = (),
+    runs: Runs = (),
     *,
     terms: Sequence[str] | None = None,
     at: Mapping[str, float] | ArrayLike | None = None,
@@ -90,7 +90,7 @@ def _held(
 
 
 def _function_of(
-    source: object, runs: list[Run], at: object, bounds: ArrayLike | None
+    source: object, runs: list[NamedRun], at: object, bounds: ArrayLike | None
 ) -> tuple[Drawable, list[str], Floats | None]:
     if isinstance(source, Model):
         if estimate_of(source).objective is None:
@@ -119,7 +119,7 @@ def _function_of(
     )
 
 
-def _window(landscape: Landscape, runs: list[Run]) -> Floats:
+def _window(landscape: Landscape, runs: list[NamedRun]) -> Floats:
     own = isinstance(landscape.objective, UserFunction)  # zero may be nothing special to it
     points = [] if own else [np.zeros((1, landscape.objective.size))]
     for run in runs:
@@ -184,9 +184,9 @@ def _arrows(landscape: Landscape, window: Floats) -> go.Scatter:
 
 
 def _run_traces(
-    landscape: Landscape, window: Floats, run: Run, index: int, surface: bool
-) -> list[Any]:
-    (colour, symbol), path = style.series(index), run.history.coef[:, landscape.axes]
+    landscape: Landscape, window: Floats, run: NamedRun, index: int, surface: bool
+) -> list[go.Scatter | go.Scatter3d]:
+    (colour, symbol), path = style.look(index), run.history.coef[:, landscape.axes]
     trace, name = go.Scatter3d if surface else go.Scatter, label(run.legend)
 
     def placed(points: Floats) -> dict[str, Floats]:

@@ -23,6 +23,7 @@ class Page:
     html: str
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it to `path`, as one file that works offline."""
         with replacing(path) as file:
             file.write(self.html.encode())
 
@@ -47,7 +48,7 @@ def _asset(name: str) -> str:
     return (resources.files(__package__) / "assets" / name).read_text(encoding="utf-8")
 
 
-def _shown(value: Any) -> Any:
+def _shown(value: object) -> object:
     """Control characters in users' text are spelt out. Markup is a subclass, and ours."""
     return printable(value) if type(value) is str else value
 
@@ -67,7 +68,7 @@ def _templates() -> jinja2.Environment:
     return templates
 
 
-def render(kind: str, title: str, data: Any, **context: Any) -> Page:
+def render(kind: str, title: str, data: object, **context: object) -> Page:
     """Fill the template `kind`. Its script receives `data`."""
     template = _templates().get_template(f"{kind}.html")
     return Page(printable(title), template.render(kind=kind, title=title, data=data, **context))

@@ -1,12 +1,15 @@
 """A fit on one page."""
 
 import os
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from plumbfit.design.array_rows import MatrixLike
+from plumbfit.design.roles import Role
 from plumbfit.fitting.cross_validation import PenaltyPath
 from plumbfit.model import Model
+from plumbfit.sources.options import Data
 from plumbfit.text import summary
 from plumbfit.views import diagnostics, report_tables
 from plumbfit.views.coefficients import MOST_TERMS, coefficient_chart, path_chart
@@ -24,17 +27,18 @@ _TALL, _FOLDED = 400, 1600  # pixels, past which a plot has a line to itself, an
 
 def report(
     model: Model | PenaltyPath,
-    data: Any,
+    data: Data | MatrixLike,
     path: str | os.PathLike[str] | None = None,
     *,
-    y: Any = None,
-    weights: Any = None,
+    y: ArrayLike | None = None,
+    weights: Role | None = None,
 ) -> Page:
     """Findings, what each column does, tests, plots and coefficients, as one HTML page.
 
     Args:
         model: A fit, or the result of `cross_validate`, whose choice the page then explains.
-        data: What it was fitted on. Only the columns that the model uses are read.
+        data: What it was fitted on: a table or, for a model on arrays, X. Only the columns that
+            the model uses are read.
         path: Where to write the page, if anywhere.
         y: For a model on arrays, the target.
         weights: The fit's weights, if they are not among the data's columns.
@@ -57,6 +61,8 @@ def report(
     if len(compared := report_tables.short_terms(estimate)) > 1:
         terms = compared if len(compared) <= MOST_TERMS else None
         sizes.insert(0, coefficient_chart(model, terms, scaled=estimate.objective is not None))
+        if terms and len(terms) < len(model.terms) - estimate.inputs.intercept:
+            sizes[0].notes.append("The terms that are folded away above are left out.")
     page = render(
         "report",
         estimate.inputs.title,

@@ -1,8 +1,9 @@
 """What the pictures of an optimisation draw: an objective, and solvers' runs on it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,60 +13,47 @@ from plumbfit.core.objectives.quadratic import Quadratic
 from plumbfit.errors import InputError
 from plumbfit.fitting.comparison import Comparison
 from plumbfit.model import Model, estimate_of
-from plumbfit.solvers.solution import DivergenceError, History, Solution
+from plumbfit.solvers.solution import DivergenceError, History, Solution, Status
+
+Runs: TypeAlias = (
+    "Model | Comparison | Solution | DivergenceError | Sequence[Runs] | Mapping[str, Runs]"
+)
 
 
 @dataclass(frozen=True)
-class Run:
+class NamedRun:
     name: str
     history: History
-    status: str
+    status: Status
     tried: Floats | None = None
     direct: bool = False  # solved in one step
-    objective: Quadratic | None = field(default=None, repr=False)
-    terms: list[str] | None = None
+    objective: Quadratic | None = None
+    is_bare: bool = False  # of no model, so its loss may be any function
 
     @property
     def legend(self) -> str:
         return f"{self.name} (diverged)" if self.status == "diverged" else self.name
 
 
-def runs_of(given: Any, name: str | None = None) -> list[Run]:
-    """From a model, a solution, a comparison, or a list or a dict by label of those."""
+def runs_of(given: object, name: str | None = None) -> list[NamedRun]:
+    """From `Runs`. A dict's keys name them."""
     if isinstance(given, Mapping):
         return [run for key, item in given.items() for run in runs_of(item, str(key))]
     if isinstance(given, list | tuple):
         return [run for item in given for run in runs_of(item)]
     if isinstance(given, Comparison):
+        named = partial(NamedRun, objective=given.objective)
         return [
-            Run(
-                key,
-                given.histories[key],
-                s.status,
-                s.tried,
-                s.history is None,
-                given.objective,
-                given.terms,
-            )
-            for key, s in given.solutions.items()
+            named(key, given.histories[key], each.status, each.tried, each.history is None)
+            for key, each in given.solutions.items()
         ]
     if isinstance(given, Model):
         run, objective = estimate_of(given).run, estimate_of(given).objective
-        return [
-            Run(
-                name or run.solver,
-                given.history,
-                run.status,
-                run.tried,
-                run.exact,
-                objective,
-                given.terms,
-            )
-        ]
-    if isinstance(given, DivergenceError) and given.history:
-        return [Run(name or "solver", given.history, given.status)]
-    if isinstance(given, Solution) and given.history:
-        return [Run(name or "solver", given.history, given.status, given.tried)]
+        name = name or run.solver
+        return [NamedRun(name, given.history, run.status, run.tried, run.exact, objective)]
+    if isinstance(given, Solution | DivergenceError) and given.history:
+        tried = given.tried if isinstance(given, Solution) else None
+        return [NamedRun(name or "solver", given.history, given.status, tried, is_bare=True)]
     raise InputError(
         "A run must be a model, the result of plumbfit.compare, a Solution or a DivergenceError, "
         f"not this {type(given).__name__}."

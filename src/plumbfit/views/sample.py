@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from plumbfit.core.data.rows import Block
 from plumbfit.design.encoder import FormulaRows
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.inputs import Rows
-from plumbfit.design.roles import Purpose, Roles
+from plumbfit.design.roles import Purpose, Role, Roles
 from plumbfit.errors import InputError
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.predicting import prediction
@@ -22,7 +22,7 @@ MOST_POINTS = 3000
 _KEPT_SHARE = 30  # each measure of influence claims one point in this many
 
 
-def require_model(model: Any) -> None:
+def require_model(model: object) -> None:
     if not isinstance(model, Model):
         raise InputError(
             f"This needs a fitted model, not a {type(model).__name__}. Call plumbfit.fit first."
@@ -32,6 +32,13 @@ def require_model(model: Any) -> None:
 def _measure(task: Callable[[Block], Floats], block: Block) -> Floats:
     weights = np.ones(block.rows) if block.weights is None else block.weights
     return np.vstack([block.matrix([-1]), weights, task(block)])
+
+
+def _are_fitted(estimate: Estimate, target: Floats, weights: Floats, residuals: Floats) -> bool:
+    with np.errstate(over="ignore", invalid="ignore"):
+        misses = np.sqrt([np.average(residuals**2, weights=weights), estimate.sums.mse])
+        differ = abs(misses[0] - misses[1]) > 1e-3 * misses[1] + 1e-7 * np.abs(target).max()
+    return len(target) == estimate.n and not differ
 
 
 @dataclass(frozen=True)
@@ -46,13 +53,21 @@ class Sample:
     residuals: Floats
     influence: Floats | None  # studentized residuals, leverage and Cook's distance
     most: int
+    is_fitted: bool  # whether these seem to be the rows that the model was fitted on
 
     @classmethod
     def of(
-        cls, model: Model, data: Any, y: Any = None, weights: Any = None, most: int = MOST_POINTS
+        cls,
+        model: Model,
+        data: object,
+        y: object = None,
+        weights: Role | None = None,
+        most: int = MOST_POINTS,
     ) -> Self:
         require_model(model)
         estimate = estimate_of(model)
+        if weights is not None and not estimate.inputs.weighted:
+            raise InputError("The model is not weighted, so leave out weights, or fit with them.")
         rows = estimate.inputs.rows(data, y, Purpose.FITTED, Roles(weights))
         if isinstance(rows, FormulaRows):
             rows.batches.require_rereadable("A picture")
@@ -71,8 +86,10 @@ class Sample:
         if len(positions) < results.shape[1]:
             results = results.take(positions, axis=1)
         # Leverage and its kin have a meaning only for the rows that were fitted.
-        influence = results[3:6] if inference and len(positions) == model.n else None
-        return cls(model, rows, positions, results[0], results[1], results[2], influence, most)
+        is_fitted = _are_fitted(estimate, *results[:3])
+        influence = results[3:6] if inference and is_fitted else None
+        target, weights, residuals = results[:3]
+        return cls(model, rows, positions, target, weights, residuals, influence, most, is_fitted)
 
     @property
     def estimate(self) -> Estimate:

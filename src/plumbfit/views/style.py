@@ -95,7 +95,7 @@ def tinted(colour: str, opacity: float) -> str:
     return f"rgba({', '.join(map(str, bytes.fromhex(colour[1:])))}, {opacity})"
 
 
-def series(index: int) -> tuple[str, str]:
+def look(index: int) -> tuple[str, str]:
     """A colour and a symbol. The pairs stay distinct after the colours repeat."""
     lap, place = divmod(index, len(COLOURS))
     return COLOURS[place], SYMBOLS[(place + lap) % len(SYMBOLS)]
@@ -118,6 +118,11 @@ def dots(kept: Flags) -> dict[str, Any]:
         "size": np.where(kept, 6, round(size)).astype(np.int8),
         "line": {"width": 0},
     }
+
+
+def add_rows(figure: go.Figure, kept: Flags, **trace: object) -> None:
+    figure.add_scatter(mode="markers", **trace)
+    figure.data[-1].marker = dots(kept)  # set here, Plotly checks each of its entries only once
 
 
 def blank(*axes: str) -> go.Figure:

@@ -64,7 +64,7 @@ def validation_curve(
     figure = style.blank("model" if named else "coefficients", "MSE")
     hover = {"text": list(map(label, listed)), "hovertemplate": "%{text}<br>%{y:.6~g}"}
     for index, name in enumerate(("training", "held out")):
-        colour, symbol = style.series(index)
+        colour, symbol = style.look(index)
         marker = {"color": colour, "symbol": symbol, "size": 8}
         figure.add_scatter(y=curves[index], mode="lines+markers", marker=marker, name=name, **hover)
     best, ticks = int(curves[1].argmin()), style.named_ticks(labels)

@@ -1,18 +1,19 @@
 """The shown rows in the user's own columns, and the design's averages as some of those vary."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from functools import cached_property
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from plumbfit.arrays import Array, Floats, Integers
 from plumbfit.core.data.labels import Labels, objects
-from plumbfit.core.data.rows import Block
+from plumbfit.core.data.rows import Block, RowSource
 from plumbfit.design.encoder import FormulaRows
 from plumbfit.design.formula_inputs import FormulaInputs
+from plumbfit.formula.transform import Transform
+from plumbfit.formula.transforms.arithmetic import Function
+from plumbfit.formula.transforms.seasons import DatePart, Fourier
 from plumbfit.inference.margins.averages import COUNT, MeanRows, Plain, Totals, cases_of, gathered
 from plumbfit.inference.margins.cases import Cases, families_of
 from plumbfit.inference.margins.settings import Settable
@@ -25,12 +26,20 @@ from plumbfit.views.sample import Sample
 MOST_DESCRIBED = 40
 """Columns whose averages and extremes share the pass that finds the shown rows."""
 
+_CELLS = 1 << 22
+
+
+class Season(NamedTuple):
+    """Features that repeat as their column grows, as those of month(date) do."""
+
+    factors: list[str]
+    features: list[int]
+
 
 class Variables(ABC):
     """`terms` lists, for each column of the user's, the features that are made from it."""
 
     terms: dict[str, list[int]]
-    ends: dict[str, Ends]  # of the target's columns and the first others that are numbers
 
     def __init__(self, sample: Sample) -> None:
         self.sample = sample
@@ -43,7 +52,11 @@ class Variables(ABC):
     def values(self, name: str) -> Floats:
         """One for each shown row: a number, or a position in `levels`."""
 
-    def levels(self, name: str) -> list[Any] | None:
+    @abstractmethod
+    def ends(self) -> dict[str, Ends]:
+        """Of the target's columns, and the first others that are numbers."""
+
+    def levels(self, name: str) -> list[object] | None:
         return None
 
     def baseline(self, name: str) -> int:
@@ -52,6 +65,17 @@ class Variables(ABC):
 
     def is_date(self, name: str) -> bool:
         return False
+
+    def has_gaps(self, name: str) -> bool:
+        """Whether a number is a category too, and so means nothing between its values."""
+        return False
+
+    def seasons(self, name: str) -> list[Season]:
+        return []
+
+    def phases(self, season: Season, name: str, values: Floats) -> list[object] | None:
+        """The level at each of a column's values, if the season is one category."""
+        return None
 
     def on_axis(self, name: str, values: Floats) -> Array:
         is_date = self.is_date(name)
@@ -62,30 +86,26 @@ class Variables(ABC):
         """The design's weighted mean row at each setting, about the line's shift, as in `means`."""
 
 
-def _picked(runs: Iterable[Block], positions: Integers) -> Iterator[Block]:
+def _widened(ends: dict[str, Ends], columns: dict[str, Floats], rows: Integers) -> dict[str, Ends]:
+    return ends | {name: ends.get(name, Ends()).with_rows(v, rows) for name, v in columns.items()}
+
+
+def _runs(rows: RowSource, positions: Integers) -> Iterator[tuple[Block, Integers]]:
+    """An array's rows at these positions, in runs small enough to copy, each with its own."""
     start = 0
-    for run in runs:
-        first, last = np.searchsorted(positions, [start, start + run.rows])
-        if last - first == run.rows:
-            yield run
-        elif first < last:
-            yield run.take(positions[first:last] - start)
-        start += run.rows
+    for block in rows.blocks():
+        for run in block.slices(1 + _CELLS // min(block.size, block.lines + MOST_DESCRIBED)):
+            first, last = positions.searchsorted([start, start + run.rows])
+            if len(own := positions[first:last]):
+                yield run if len(own) == run.rows else run.take(own - start), own
+            start += run.rows
 
 
-def _slices(blocks: Iterable[Block]) -> Iterator[Block]:
-    return (part for block in blocks for part in block.slices(1 + (1 << 22) // block.size))
-
-
-def _matrix_of(block: Block) -> Any:
-    parts = [sparse.csr_array(np.column_stack([np.ones(block.rows), *block.dense]).astype(float))]
-    stored = sparse.hstack(parts + ([block.sparse.to_csr(block.rows)] if block.sparse else []))
-    places = np.arange(block.size) if block.places is None else block.places
-    used = np.flatnonzero(places >= 0)
-    shape = len(places), block.size
-    return sparse.csr_array(
-        stored @ sparse.csr_array((np.ones(len(used)), (used, places[used])), shape)
-    )
+def _column_sums(block: Block) -> Floats:
+    weights = np.ones(block.rows) if block.weights is None else block.weights
+    parts = [*block.dense, block.sparse.to_csr(block.rows)] if block.sparse else block.dense
+    stored = np.hstack([weights.sum(), *(weights @ part for part in parts)])
+    return np.bincount(block.stored_places() + 1, stored, block.size + 1)[1:].astype(float)
 
 
 class _Matrix(Variables):
@@ -93,33 +113,20 @@ class _Matrix(Variables):
         super().__init__(sample)
         inputs = sample.estimate.inputs
         self.terms = {name: [j] for j, name in enumerate(inputs.terms[inputs.intercept :], 1)}
-        blocks = _picked(sample.rows.blocks(), sample.positions[sample.shown])
-        self._matrix = sparse.vstack(list(map(_matrix_of, blocks)), format="csr")[:, :-1]
+        self._shown = [block for block, _ in _runs(sample.rows, sample.positions[sample.shown])]
+        sums = np.sum([_column_sums(b) for b, _ in _runs(sample.rows, sample.positions)], axis=0)
+        self._means = sums[:-1] / sums[0] - sample.estimate.line.shift
 
-    @cached_property
-    def ends(self) -> dict[str, Ends]:  # type: ignore[override]
+    def ends(self) -> dict[str, Ends]:
         names, sample = list(self.terms)[:MOST_DESCRIBED], self.sample
-        ends, done = dict.fromkeys(names, Ends()), 0
-        for block in _picked(_slices(sample.rows.blocks()), sample.positions):
-            rows, done = sample.positions[done : done + block.rows], done + block.rows
-            for name, values in zip(
-                names, block.matrix([self.terms[n][0] for n in names]), strict=True
-            ):
-                ends[name] = ends[name].with_rows(values, rows)
-        return {sample.target_name: Ends().with_rows(sample.target, sample.positions), **ends}
+        ends = _widened({}, {sample.target_name: sample.target}, sample.positions)
+        for block, positions in _runs(sample.rows, sample.positions):
+            columns = block.matrix(np.arange(len(names)) + 1)
+            ends = _widened(ends, dict(zip(names, columns, strict=True)), positions)
+        return ends
 
     def values(self, name: str) -> Floats:
-        return np.asarray(self._matrix[:, self.terms[name]].toarray()[:, 0])
-
-    @cached_property
-    def _means(self) -> Floats:
-        shift = self.sample.estimate.line.shift
-        if objective := self.sample.estimate.objective:
-            moments = objective.moments
-            about = moments.sums[0, :-1, 0] / moments.weight / moments.scale[:-1]
-            return np.asarray(about + (moments.shift[:-1] - shift))
-        weights = self.sample.weights[self.sample.shown]
-        return np.asarray(weights @ self._matrix / weights.sum() - shift)
+        return np.concatenate([block.matrix(self.terms[name])[0] for block in self._shown])
 
     def averages(self, settings: dict[str, Floats]) -> Floats:
         rows = np.tile(self._means, (max(map(len, settings.values()), default=1), 1))
@@ -136,38 +143,36 @@ class _Table(Variables):
         assert isinstance(inputs, FormulaInputs)
         assert isinstance(rows, FormulaRows)
         self._inputs, self._rows, self._families = inputs, rows, families_of(inputs)
-        self.terms, formula, self._settable = {}, inputs.design.formula, Settable(inputs)
+        formula, self._settable = inputs.design.formula, Settable(inputs)
+        self._factors: dict[str, dict[int, list[str]]] = {}  # by column and by feature
         for feature, column in enumerate(inputs.columns, 1):
             for factor, _ in (*column.key.numbers, *column.key.levels):
                 for name in dict(formula.factors[factor].transform.row_uses()):
-                    self.terms.setdefault(name, []).append(feature)
+                    self._factors.setdefault(name, {}).setdefault(feature, []).append(factor)
+        self.terms = {name: list(features) for name, features in self._factors.items()}
         batches, shown = list[Batch](), sample.positions[sample.shown]
         uses, sums, totals = inputs.design.formula.feature_row_uses, [COUNT], Totals([], [])
         for name in list(self.terms)[:MOST_DESCRIBED]:
-            asked = self._asked({use: np.empty(0) for use in uses if use.column == name}, 0)
+            settings = self._cases({use: np.empty(0) for use in uses if use.column == name}, 0)
+            asked = MeanRows(self._families, settings, sample.estimate.line)
             sums += [each for each in asked.sums if isinstance(each, Plain)]
         sums = list(dict.fromkeys(sums))
         watched = [*formula.target.transform.row_uses(), *uses][: MOST_DESCRIBED + 1]
-        self.ends = {}
+        self._ends: dict[str, Ends] = {}
         for batch in rows.batches:
             cases = cases_of(rows.encoder, batch)
             totals += Totals.of(sums, cases)
-            self._watch(cases.batch, watched)
-            places = batch.rows_before + batch.input_rows()
-            batches.append(batch.take(np.flatnonzero(np.isin(places, shown, kind="table"))))
+            self._ends = _widened(
+                self._ends, _numbers(cases.batch, watched), _positions(cases.batch)
+            )
+            is_shown = np.isin(_positions(batch), shown, kind="table")
+            batches.append(batch.take(np.flatnonzero(is_shown)))
         self._sums = totals.means(sums)
         columns = {use: _joined([b.columns[use] for b in batches]) for use in uses}
         self._batch = Batch(columns, batches[0].readings, len(shown), header=batches[0].header)
 
-    def _watch(self, batch: Batch, uses: list[Use]) -> None:
-        positions = batch.rows_before + batch.input_rows()
-        numbers = {
-            use.column: high_part(batch.numbers(use)).astype(float, copy=False)
-            for use in uses
-            if batch.readings[use].kind is Kind.NUMBER and not batch.readings[use].category
-        }
-        for name, values in numbers.items():
-            self.ends[name] = self.ends.get(name, Ends()).with_rows(values, positions)
+    def ends(self) -> dict[str, Ends]:
+        return self._ends
 
     def _uses(self, name: str) -> list[Use]:
         """A column's, with any as a number first."""
@@ -176,7 +181,7 @@ class _Table(Variables):
 
     def _labels(self, name: str) -> Labels | None:
         """The column as a category, with its levels in the model's order."""
-        use, design = self._uses(name)[0], self._inputs.design
+        use = self._uses(name)[0]
         column, reading = self._batch.columns[use], self._batch.readings[use]
         if not (reading.category or reading.kind is Kind.FLAG):
             return None
@@ -187,13 +192,7 @@ class _Table(Variables):
         if isinstance(column, Labels) and spelt < set(map(str, own)):  # the sample lacks some
             absent = [level for level in own if str(level) not in spelt]
             labels = Labels(labels.codes, objects([*labels.levels.tolist(), *absent]))
-        known = [
-            str(level)
-            for factor, levels in self._inputs.levels.items()
-            if name in design.categories[factor].columns
-            for level in levels
-        ]
-        ranks = {level: rank for rank, level in enumerate(known)}
+        ranks = {str(level): rank for rank, level in enumerate(own)}
         levels = labels.levels.tolist()
         by_rank = all(str(level) in ranks for level in levels) or str in map(type, levels)
         keys = [ranks.get(str(level), len(ranks)) for level in levels] if by_rank else levels
@@ -209,12 +208,13 @@ class _Table(Variables):
             self._batch.numbers(self._uses(name)[0]) if labels is None else labels.codes, float
         )
 
-    def levels(self, name: str) -> list[Any] | None:
+    def levels(self, name: str) -> list[object] | None:
         if (labels := self._labels(name)) is None:
             return None
         if self._kind(name) is Kind.FLAG:
             return list(map(bool, labels.levels))
-        return [f"{v:.15g}" if isinstance(v, float) else v for v in labels.levels.tolist()]
+        levels = (f"{v:.15g}" if isinstance(v, float) else v for v in labels.levels.tolist())
+        return [level if str(level).strip() else repr(level) for level in levels]
 
     def baseline(self, name: str) -> int:
         baselines = self._inputs.design.baselines(self._inputs.levels)
@@ -225,18 +225,44 @@ class _Table(Variables):
     def is_date(self, name: str) -> bool:
         return self._kind(name) in (Kind.DATE, Kind.PERIOD) and self._labels(name) is None
 
-    def _asked(self, columns: dict[Use, Column], count: int) -> MeanRows:
-        design, levels = self._inputs.design, self._inputs.levels
-        settings = Cases(design, levels, Batch(columns, design.readings, count))
-        return MeanRows(self._families, settings, self.sample.estimate.line)
+    def has_gaps(self, name: str) -> bool:
+        return any(self._batch.readings[use].category for use in self._uses(name))
 
-    def averages(self, settings: dict[str, Floats]) -> Floats:
+    def seasons(self, name: str) -> list[Season]:
+        """Each part of a date is one, and waves are one together.
+
+        Where a term multiplies a season by more of its column, nothing can be told apart.
+        """
+        factors, own = self._inputs.design.formula.factors, self._factors[name]
+        names = list(dict.fromkeys(factor for each in own.values() for factor in each))
+        seasonal = [n for n in names if _is_seasonal(factors[n].transform)]
+        groups = [[n] for n in seasonal if n in self._inputs.levels]
+        groups.append([n for n in seasonal if n not in self._inputs.levels])
+        if any(len(each) > 1 and set(each) & set(seasonal) for each in own.values()):
+            groups = [names]
+        return [Season(g, [j for j, each in own.items() if each[0] in g]) for g in groups if g]
+
+    def phases(self, season: Season, name: str, values: Floats) -> list[object] | None:
+        factor, *others = season.factors
+        if others or factor not in self._inputs.levels:
+            return None
+        (codes,) = self._settings({name: values}).columns(factor)
+        return [self._inputs.levels[factor][code] for code in codes]
+
+    def _cases(self, columns: dict[Use, Column], count: int) -> Cases:
+        design = self._inputs.design
+        return Cases(design, self._inputs.levels, Batch(columns, design.readings, count))
+
+    def _settings(self, settings: dict[str, Floats]) -> Cases:
         columns = {
             use: self._column(use, values)
             for name, values in settings.items()
             for use in self._uses(name)
         }
-        asked = self._asked(columns, max(map(len, settings.values()), default=1))
+        return self._cases(columns, max(map(len, settings.values()), default=1))
+
+    def averages(self, settings: dict[str, Floats]) -> Floats:
+        asked = MeanRows(self._families, self._settings(settings), self.sample.estimate.line)
         if lacking := [each for each in asked.sums if each not in self._sums]:
             self._sums |= gathered(self._rows, lacking)[1]
         return np.asarray(asked.finish(self._sums, asked.line).rows[0])
@@ -251,6 +277,32 @@ class _Table(Variables):
             return shown[np.abs(self.values(use.column)[:, None] - distinct).argmin(axis=0)[places]]
         codes = values.astype(np.int64)
         return Labels(codes, labels.levels) if isinstance(shown, Labels) else labels.levels[codes]
+
+
+def _positions(batch: Batch) -> Integers:
+    return batch.rows_before + batch.input_rows()
+
+
+def _numbers(batch: Batch, uses: list[Use]) -> dict[str, Floats]:
+    return {
+        use.column: high_part(batch.numbers(use)).astype(float, copy=False)
+        for use in uses
+        if batch.readings[use].kind is Kind.NUMBER and not batch.readings[use].category
+    }
+
+
+def _is_seasonal(transform: Transform) -> bool:
+    """Whether it reads one column, and only through waves and the parts of a date that recur."""
+
+    def recurs(part: Transform) -> bool:
+        match part:
+            case Fourier() | Function(name="sin" | "cos"):
+                return True
+            case DatePart():
+                return part.part != "year"
+        return not part.own_uses() and all(map(recurs, part.arguments))
+
+    return len(transform.row_uses()) == 1 and recurs(transform)
 
 
 def _joined(parts: list[Any]) -> Column:

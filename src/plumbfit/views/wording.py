@@ -1,6 +1,7 @@
 """What each column does to the prediction, in words. They describe the fit, and claim no cause."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -12,11 +13,20 @@ from plumbfit.inference.conclusions.combinations import Combinations, Statistics
 from plumbfit.inference.predicting.original_scale import undoing_of
 from plumbfit.views.effects import Effect, rounded
 from plumbfit.views.sample import Sample
+from plumbfit.views.variables import Season
 
 MOST_LISTED = 8
 """A category with more levels than this is a long one."""
 
-_YEAR = 365.25
+_SAME_PHASE = 1e-3  # of a wave's height: an early peak this near the highest is the one named
+_DAYS_IN = {
+    "year": 365.25,
+    "week": 7,
+    "day": 1,
+    "hour": 1 / 24,
+    "minute": 1 / 1440,
+    "second": 1 / 86_400,
+}
 
 
 def number(value: float, digits: int = 10) -> str:
@@ -88,7 +98,7 @@ class Target:
 
 def described(effect: Effect, target: Target) -> list[str]:
     """Sentences, each of which compares mean predictions."""
-    variables, name, rows = effect.variables, effect.name, effect.means.rows
+    variables, name = effect.variables, effect.name
     features = variables.terms[name]
     if len(effect.grid) < 2:
         return ["It has one value in the rows drawn."]
@@ -97,23 +107,34 @@ def described(effect: Effect, target: Target) -> list[str]:
     if not effect.means.estimable.any():
         return ["Its effect is undetermined, as the rows never vary it apart from other columns."]
     if effect.levels and len(effect.levels) > MOST_LISTED:
-        sentences = [_extent(effect, effect.levels, target)]
+        sentences = [_long_category(effect, effect.levels, target)]
+    elif not effect.levels and (seasons := variables.seasons(name)):
+        trend = effect.means.rows.copy()
+        trend[:, [feature for season in seasons for feature in season.features]] = 0.0
+        comparisons = _comparisons(effect, trend) if np.ptp(trend, axis=0).any() else []
+        sentences = _compared(effect, [(f"{a}, seasons aside", b) for a, b in comparisons], target)
+        sentences += [_season(effect, season, target) for season in seasons]
     else:
-        leads, differences = zip(*_comparisons(effect, rows), strict=True)
-        found = Combinations(effect.means.estimate, np.array(differences), averages=True)
-        columns = Statistics.of(found).columns(0.95)
-        figures = np.array([columns[n] for n in ("estimate", "lower", "upper") if n in columns]).T
-        sentences = [
-            f"{lead}, the difference is undetermined."
-            if np.isnan(row[0])
-            else f"{lead}, predicted {target.name} is {target.difference(*row)}."
-            for lead, row in zip(leads, figures, strict=True)
-        ]
-        sentences += _turns(effect)
+        comparisons = _comparisons(effect, effect.means.rows)
+        sentences = _compared(effect, comparisons, target) + _turns(effect)
     others = [n for n, own in variables.terms.items() if n != name and set(own) & set(features)]
     if others:
         sentences.append(
             f"It shares a term with {series(others)}, so this is a mean over the rows."
+        )
+    return sentences
+
+
+def _compared(effect: Effect, comparisons: list[tuple[str, Floats]], target: Target) -> list[str]:
+    sentences = []
+    for lead, difference in comparisons:
+        found = Combinations(effect.means.estimate, difference[None], averages=True)
+        columns = Statistics.of(found).columns(0.95)
+        value, *ends = (columns[n][0] for n in ("estimate", "lower", "upper") if n in columns)
+        sentences.append(
+            f"{lead}, the difference is undetermined."
+            if np.isnan(value)
+            else f"{lead}, predicted {target.name} is {target.difference(value, *ends)}."
         )
     return sentences
 
@@ -133,15 +154,20 @@ def _comparisons(effect: Effect, rows: Floats) -> list[tuple[str, Floats]]:
     if len(np.unique(values)) == 2:
         return [(f"At {_at(effect, grid[-1])} against {_at(effect, grid[0])}", rows[-1] - rows[0])]
     if (slope := _slope(grid, rows)) is not None:
+        if is_date:
+            period = next((p for p, days in _DAYS_IN.items() if days < np.ptp(grid)), "second")
+            return [(f"For each {period} later", slope * _DAYS_IN[period])]
         step = 10.0 ** math.floor(math.log10(np.ptp(effect.landmarks) / 2))
         step = max(step, 1.0) if (values % 1 == 0).all() else step
-        if not is_date:
-            return [(f"For each increase of {number(step)}", slope * step)]
-        step, period = (_YEAR, "year") if np.ptp(grid) > _YEAR else (step, f"{number(step)} days")
-        return [(f"For each {'day' if step == 1 else period} later", slope * step)]
+        return [(f"For each increase of {number(step)}", slope * step)]
     if grid[0] > 0 and not is_date and (slope := _slope(np.log(grid), rows)) is not None:
         return [("For each increase of 10%", slope * math.log(1.1))]
-    places = np.searchsorted(grid, effect.landmarks)
+    seen = np.flatnonzero(np.isin(grid, values))
+    jumps = np.flatnonzero(np.diff(rows[seen], axis=0).any(axis=1)) + 1
+    if 0 < len(jumps) < MOST_LISTED:  # it has a few steps, so the middle of each stands for it
+        places = [run[len(run) // 2] for run in np.split(seen, jumps)]
+    else:
+        places = list(np.searchsorted(grid, effect.landmarks))
     return [
         (f"At {_at(effect, grid[b])} against {_at(effect, grid[a])}", rows[b] - rows[a])
         for a, b in pairwise(places)
@@ -181,16 +207,37 @@ def _turns(effect: Effect) -> list[str]:
     return [f"The fitted curve is {series(turns)}."] if turns else []
 
 
-def _extent(effect: Effect, levels: list[object], target: Target) -> str:
-    """With no interval, as the two levels are picked for being far apart."""
-    curve, count = effect.curve * math.copysign(1, target.rate or 1), f"its {len(levels):,} levels"
-    if (known := np.count_nonzero(effect.means.estimable)) < len(levels):
-        count = f"the {known:,} of {count} that are determined"
-    low, high = np.nanargmin(curve), np.nanargmax(curve)
+def _long_category(effect: Effect, levels: list[object], target: Target) -> str:
+    count, known = f"its {len(levels):,} levels", np.count_nonzero(effect.means.estimable)
+    lead = count if known == len(levels) else f"the {known:,} of {count} that are determined"
+    extent = _extent(effect.curve, lambda k: f"for {_level(effect.name, levels[k])}", target)
+    return f"Among {lead}, {extent}." if extent else f"No difference among {count} is determined."
+
+
+def _season(effect: Effect, season: Season, target: Target) -> str:
+    rows, own = effect.means.rows, np.zeros_like(effect.means.rows)
+    own[:, season.features] = (rows - rows[0])[:, season.features]
+    found = Combinations(effect.means.estimate, own, averages=True)
+    extent = ""
+    if found.estimable.all():
+        if phases := effect.variables.phases(season, effect.name, effect.grid):
+            extent = _extent(found.values, lambda k: f"at {phases[k]}", target)
+        else:
+            extent = _extent(
+                found.values, lambda k: f"near {_at(effect, effect.grid[k])}", target, _SAME_PHASE
+            )
+    return f"Through {series(season.factors)}, {extent or 'no difference is determined'}."
+
+
+def _extent(curve: Floats, place: Callable[[int], str], target: Target, slack: float = 0) -> str:
+    """With no interval, as the two places are picked for being far apart. Empty if it is flat."""
+    heights = curve * math.copysign(1, target.rate or 1)
+    least, most = np.nanmin(heights), np.nanmax(heights)
+    low = int(np.argmax(heights <= least + slack * (most - least)))
+    high = int(np.argmax(heights >= most - slack * (most - least)))
     if low == high:
-        return f"No difference among its {len(levels):,} levels is determined."
-    low_name, high_name = (_level(effect.name, levels[k]) for k in (low, high))
+        return ""
     return (
-        f"Among {count}, predicted {target.name} is least for {low_name} and greatest for "
-        f"{high_name}, where it is {target.difference(effect.curve[high] - effect.curve[low])}."
+        f"predicted {target.name} is least {place(low)} and greatest {place(high)}, where it is "
+        f"{target.difference(curve[high] - curve[low])}"
     )
