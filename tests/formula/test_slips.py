@@ -101,3 +101,14 @@ def test_a_row_that_is_dropped_is_at_no_other_fault(table, terms, weights):
 def test_offsets_have_a_limit(table):
     with pytest.raises(InputError, match="more than 50 offsets"):
         fit("y ~ " + " + ".join(f"offset(x * {k})" for k in range(1200)), table)
+
+
+@pytest.mark.parametrize(
+    ("terms", "names"),
+    [("(. + abs(x))**2", "x z abs(x) x:z x:abs(x) z:abs(x)"), ("x:(. + x)", "x x:z")],
+)
+def test_the_dot_is_expanded_before_a_power_is_judged(table, terms, names):
+    table = table.select("y", "x", "z")
+    assert fit(f"y ~ {terms}", table).terms[1:] == names.split()
+    with pytest.raises(InputError, match="times itself"):
+        fit("y ~ . + x**2", table)

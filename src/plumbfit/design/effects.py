@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise, repeat
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from plumbfit.core.data.labels import Labels
 
 if TYPE_CHECKING:
     from plumbfit.core.absorbing.absorption import Links
+    from plumbfit.sources.columns.kinds import Level
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +66,7 @@ class Effects:
             lacking |= np.abs(rows.total(self.marks)) > UNCONNECTED_ABOVE
         return rows, lacking if lacking.any() else None
 
-    def crossed(self, name: str) -> list[list[Any]]:
+    def crossed(self, name: str) -> "list[list[Level]]":
         """An effect's levels, as a list for each of its columns."""
         levels = self.levels[name].tolist()
         return list(map(list, zip(*levels, strict=True))) if type(levels[0]) is tuple else [levels]

@@ -13,7 +13,7 @@ from plumbfit.core.parallel.pile import Pile
 from plumbfit.design.design import Design
 from plumbfit.design.effects import Effects
 from plumbfit.design.encoder import Encoder, FormulaRows, SampledRows, spellings_of
-from plumbfit.design.inputs import Cell, widened
+from plumbfit.design.inputs import Cell, Inputs, widened
 from plumbfit.design.level_checks import refuse_twins
 from plumbfit.design.opening import Settings, open_source, reader_for
 from plumbfit.design.readings import are_alike, contents_of, note_on
@@ -281,7 +281,7 @@ class FormulaInputs:
             refuse_twins(self.design, inputs.levels, reader.is_written)
         return inputs, moments, SampledRows(inputs.encoder(roles), tally.sample)
 
-    def merged(self, moments: Moments, other: object, others: Moments) -> tuple[Self, Moments]:
+    def merged(self, moments: Moments, other: Inputs, others: Moments) -> tuple[Self, Moments]:
         if not isinstance(other, FormulaInputs):
             raise _unmergeable("one has a formula and the other was fitted on arrays")
         if reason := self._difference(other):

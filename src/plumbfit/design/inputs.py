@@ -1,14 +1,17 @@
 """What a model knows about its inputs, whether they are arrays or a formula's columns."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from plumbfit.arrays import Floats
 from plumbfit.core.data.rows import Block, RowSource
 from plumbfit.core.moments import Moments
-from plumbfit.design.roles import NO_ROLES, Purpose, Roles
+from plumbfit.design.roles import NO_ROLES, Purpose, Role, Roles
+
+if TYPE_CHECKING:
+    from plumbfit.sources.options import Missing
 
 
 class Rows(RowSource, Protocol):
@@ -16,6 +19,7 @@ class Rows(RowSource, Protocol):
         """The task's results (k × rows) for every input row, with NaN where a cell is missing.
 
         With `outside`, one more result flags the rows beyond the ranges that were fitted.
+        On Dask they are a lazy array.
         """
 
 
@@ -73,7 +77,7 @@ class Inputs(Protocol):
     def notes(self) -> list[str]:
         """What a reader of the summary should know about the data."""
 
-    def rows(self, data: Any, y: Any, purpose: Purpose, roles: Roles = NO_ROLES) -> Rows:
+    def rows(self, data: object, y: object, purpose: Purpose, roles: Roles = NO_ROLES) -> Rows:
         """New rows, or the fitted ones again. The model's own weights need not be named."""
 
     def all_columns(self, moments: Moments) -> tuple[Sequence[Hashable], Moments]:
@@ -88,11 +92,13 @@ class Inputs(Protocol):
         """The factors that hold a column's exact extreme, which only one or two rows have."""
 
     def updated(
-        self, moments: Moments, data: Any, y: Any, weights: Any, na: Any
+        self, moments: Moments, data: object, y: object, weights: Role | None, na: "Missing | None"
     ) -> tuple[Self, Moments, RowSource]:
         """With a sample of the new rows."""
 
-    def merged(self, moments: Moments, other: Any, others: Moments) -> tuple[Self, Moments]: ...
+    def merged(
+        self, moments: Moments, other: "Inputs", others: Moments
+    ) -> tuple[Self, Moments]: ...
 
 
 def widened(ranges: Floats, bits: int = 10) -> Floats:

@@ -33,8 +33,8 @@ class _Token(NamedTuple):
     text: str
 
 
-def parse(text: str, dot: Sequence[str] = ()) -> Formula:
-    """`dot` lists the columns that `.` stands for."""
+def parse(text: str, dot: Sequence[str] | None = None) -> Formula:
+    """`dot` lists the columns that `.` stands for; None until the data is open."""
     if not isinstance(text, str):
         raise InputError(
             f'The formula must be text such as "y ~ x", not a {type(text).__name__}. '
@@ -45,20 +45,21 @@ def parse(text: str, dot: Sequence[str] = ()) -> Formula:
             f"The formula has {len(text):,} characters; the limit on its length is "
             f"{MOST_CHARACTERS:,}. Write . for all the other columns."
         )
-    return _parse(text, tuple(dot))
+    return _parse(text, None if dot is None else tuple(dot))
 
 
 @functools.lru_cache(64)
-def _parse(text: str, dot: tuple[str, ...]) -> Formula:
+def _parse(text: str, columns: tuple[str, ...] | None) -> Formula:
     main, *others = _split(list(_tokens(text)), "|")
     effects, endogenous, instruments = _after_bars(text, others)
     beyond = [factor for term in (*effects.values(), *endogenous, *instruments) for factor in term]
     taken = dict.fromkeys(column for factor in beyond for column in factor.columns)
-    dot = tuple(column for column in dot if column not in taken)
+    dot = tuple(column for column in columns or () if column not in taken)
     sides = _split(main, "~")
     if len(sides) != 2 or not sides[0]:
         raise InputError(f'The formula {text[:200]!r} needs a target and a ~, as in "y ~ x".')
-    target, expansion = _target(sides[0]), _Expansion(text, sides[1], dot)
+    target = _target(sides[0])
+    expansion = _Expansion(text, sides[1], None if columns is None else dot)
     found = expansion.whole()
     terms, offset = without_offsets(tuple(sorted(filter(None, found.values()), key=len)))
     _require_apart(target, terms, endogenous, instruments)
@@ -237,7 +238,7 @@ def _target(tokens: list[_Token]) -> Factor:
 class _Expansion:
     """Applies the operators as it reads them, so that size is checked before each."""
 
-    def __init__(self, text: str, tokens: list[_Token], dot: tuple[str, ...]) -> None:
+    def __init__(self, text: str, tokens: list[_Token], dot: tuple[str, ...] | None) -> None:
         self._text, self._unread, self._dot = text, [_Token("end", "the end"), *tokens[::-1]], dot
         self._products = 0
         self.has_dot = self.has_idle_zero = False
@@ -299,7 +300,7 @@ class _Expansion:
                 raise _constant(token.text)
             return {frozenset(): ()}
         self.has_dot |= token.kind == "."
-        tokens = [_Token("name", name) for name in self._dot] if token.kind == "." else [token]
+        tokens = [_Token("name", n) for n in self._dot or ()] if token.kind == "." else [token]
         factors = [self._known(_factor(token, Need.TERM)) for token in tokens]
         return _distinct((factor,) for factor in factors)
 
@@ -312,8 +313,8 @@ class _Expansion:
     def _joined(self, symbol: str, left: _Terms, right: _Terms) -> _Terms:
         if frozenset() in left or frozenset() in right:
             raise _constant("1")
-        if len(left) == 1 and left == right:
-            raise _power_of_one(left, "2")
+        if left == right:
+            self._refuse_power_of_one(left, "2")
         if symbol == "%in%":
             symbol, left, right = "/", right, left
         if symbol == "/":
@@ -323,8 +324,7 @@ class _Expansion:
         return _distinct(pairs if symbol == ":" else [*left.values(), *right.values(), *pairs])
 
     def _power(self, base: _Terms, exponent: _Token) -> _Terms:
-        if len(base) == 1:
-            raise _power_of_one(base, exponent.text)
+        self._refuse_power_of_one(base, exponent.text)
         digits = exponent.text.lstrip("0")
         if exponent.kind != "number" or not digits.isdecimal():
             raise InputError(
@@ -337,6 +337,15 @@ class _Expansion:
             result = _distinct(self._pairs(result.values(), base.values()))
             _require_few(len(result), TERM_LIMIT)
         return result
+
+    def _refuse_power_of_one(self, base: _Terms, exponent: str) -> None:
+        may_grow = self.has_dot and self._dot is None
+        if len(base) == 1 and not may_grow:
+            name = name_of(next(iter(base.values())))
+            raise InputError(
+                f"Outside a function, {name} times itself is just {name}. For a power, write "
+                f"I({name}**{exponent})."
+            )
 
     def _pairs(self, left: Iterable[Term], right: Iterable[Term]) -> list[Term]:
         left, right = list(left), list(right)
@@ -356,14 +365,6 @@ def _constant(number: str) -> InputError:
     return InputError(
         f"A term has the constant {number[:20]} in it. Outside a function, operators join terms: "
         "write arithmetic inside I(), as in I(x / 100)."
-    )
-
-
-def _power_of_one(base: _Terms, exponent: str) -> InputError:
-    name = name_of(next(iter(base.values())))
-    return InputError(
-        f"Outside a function, {name} times itself is just {name}. For a power, write "
-        f"I({name}**{exponent})."
     )
 
 

@@ -40,6 +40,8 @@ def sample_size(rows: int, width: int) -> int:
 
 def spread_over(rows: int, count: int, phase: int = 0) -> Integers:
     """A position in each of `count` equal runs. It varies, so as not to beat with any period."""
+    if count == rows:
+        return np.arange(rows)
     edges = np.arange(count + 1) * rows // max(count, 1)
     offsets = np.arange(phase, phase + count) * _GOLDEN
     positions: Integers = edges[:-1] + ((offsets - np.floor(offsets)) * np.diff(edges)).astype(int)
