@@ -368,3 +368,13 @@ def test_sql_keeps_its_levels_whatever_the_consoles_encoding(cars, tmp_path):
     plumbfit.fit("price ~ make", cars.replace("Birch", "東京")).save(tmp_path / "m.json")
     result = CliRunner(charset="cp1252").invoke(app, ["sql", str(tmp_path / "m.json")])
     assert "'東京'".encode() in result.stdout_bytes
+
+
+@pytest.mark.parametrize("suffix", [".tsv", ".tab"])
+def test_a_suffix_for_tabs_gets_tabs(saved, suffix):
+    run("predict", saved, CARS, "-o", output := saved.with_suffix(suffix))
+    assert output.read_text().startswith("price\tmileage\t")
+
+
+def test_the_home_of_no_user_is_no_folder():
+    check_refused("there is no folder ~no-one", "fit", FORMULA, CARS, "--save", "~no-one/m.json")

@@ -15,7 +15,7 @@ from typing import IO, TYPE_CHECKING, NoReturn, ParamSpec
 import typer
 
 from plumbfit.errors import InputError, PlumbfitError, PlumbfitWarning
-from plumbfit.output import printable, replacing, without_passwords
+from plumbfit.output import path_of, printable, replacing, without_passwords
 
 if TYPE_CHECKING:
     import polars as pl
@@ -144,7 +144,7 @@ def protect(inputs: Iterable[str | os.PathLike[str]], *outputs: Path | None) -> 
     """Refuse, before any work, an output that is an input or that cannot be written."""
     from plumbfit.sources.paths import listed_files
 
-    chosen = [output.expanduser() for output in outputs if output and str(output) != "-"]
+    chosen = [path_of(output) for output in outputs if output and str(output) != "-"]
     if len({os.path.realpath(output) for output in chosen}) < len(chosen):
         raise InputError("Two outputs have the same path. Give each its own.")
     files = listed_files(inputs) if chosen else []

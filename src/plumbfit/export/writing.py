@@ -17,7 +17,8 @@ from plumbfit.sources.columns.numbers import looks_numeric
 from plumbfit.sources.paths import DATA_SUFFIXES, PARQUET
 
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
-_UNWRITTEN = {*DATA_SUFFIXES, ".gz", ".json"} - {*PARQUET, ".csv", ".tsv", ".tab"}
+_WITH_TABS = ".tsv", ".tab"
+_UNWRITTEN = {*DATA_SUFFIXES, ".gz", ".json"} - {*PARQUET, *_WITH_TABS, ".csv"}
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class TableFormat:
 
     @property
     def _separator(self) -> str:
-        return "\t" if self._suffix == ".tsv" else self.separator or ","
+        return "\t" if self._suffix in _WITH_TABS else self.separator or ","
 
     def piece(
         self, frame: pl.DataFrame, was_text: bool = False, decimal_comma: bool = False
