@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence, Sized
 from dataclasses import replace
-from itertools import combinations
+from itertools import chain, combinations
 from typing import cast
 
 import numpy as np
@@ -148,12 +148,14 @@ def _effects(saved: SavedStructure, formula: Formula, constraints: int, rows: in
 def _is_whole(effect: SavedEffect, columns: int, rows: int) -> bool:
     """Whether its levels are distinct and can be sorted, and each has one entry in every list."""
     lists: list[Sized | None] = [*effect.levels, effect.values, effect.marks, effect.gaps]
+    types = [set(map(type, column)) for column in effect.levels]
+    levels = zip(*effect.levels, strict=True) if columns > 1 else chain(*effect.levels)
     return (
         len(effect.levels) == columns
         and sum(effect.counts) == rows
         and all(each is None or len(each) == len(effect.counts) for each in lists)
-        and all(len({isinstance(level, str) for level in each}) == 1 for each in effect.levels)
-        and len(set(zip(*effect.levels, strict=True))) == len(effect.counts)
+        and all(kinds == {str} or str not in kinds for kinds in types)
+        and len(set(levels)) == len(effect.counts)
     )
 
 
