@@ -114,3 +114,11 @@ def test_models_without_rows_are_compared_by_their_moments(rows, arrays):
     whole = plumbfit.fit_arrays(X, y)
     found = plumbfit.anova(plumbfit.fit_arrays(X[:, 1:], y), whole)
     assert found["f"][1] == pytest.approx(whole.t["x0"] ** 2)
+
+
+@pytest.mark.parametrize("kind", [2, 3])
+def test_tables_need_no_robust_errors_after_an_update(rows, kind):
+    updated = plumbfit.fit("y ~ x * a", rows[:100], cov="HC1").update(rows[100:])
+    with pytest.warns(PlumbfitWarning, match="are classical"):
+        table = updated.anova(type=kind)
+    assert_allclose(table["f"], plumbfit.fit("y ~ x * a", rows).anova(type=kind)["f"])

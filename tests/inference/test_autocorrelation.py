@@ -101,3 +101,9 @@ def test_as_in_r():
     model = plumbfit.fit(case["formula"], path, order="month")
     assert model.serial_test(path).durbin_watson == pytest.approx(case["durbin_watson"], rel=1e-10)
     assert "serial correlation" in model.summary()
+
+
+def test_no_rows_are_refused(rng):
+    table = series(rng, 0.0)
+    with pytest.raises(InputError, match="needs the 300 rows"):
+        plumbfit.fit("y ~ x", table).serial_test(table[:0])

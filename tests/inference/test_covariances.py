@@ -373,3 +373,11 @@ def test_a_noisy_arm_costs_no_digits_beside_a_term_without_an_error(panel, cov):
     calm, wild = (with_noisy_arm(panel, "b", times, cov=cov) for times in (1e5, 1e10))
     asked = OF_QUIET_ARMS["b"]
     assert_allclose(wild.estimate(asked)["se"], calm.estimate(asked)["se"], rtol=1e-4)
+
+
+def test_other_rows_are_refused_where_the_fit_is_close(panel):
+    close = panel.assign(y=panel.y + 1e5 * panel.x)
+    model = fit("y ~ x", close)
+    assert_allclose(model.with_cov("HC1", close).se, fit("y ~ x", panel, cov="HC1").se)
+    with pytest.raises(InputError, match="not the rows"):
+        model.with_cov("HC1", close.assign(y=close.y + 5 * panel.y))

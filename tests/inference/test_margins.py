@@ -376,3 +376,10 @@ def test_errors_that_r_takes_by_differences_are_exact():
     coef, errors = exact_fit(columns, rows["conformity"], intercept=False)
     found = plumbfit.fit("conformity ~ fcategory * status", rows).means("fcategory", rows)
     assert_allclose(found["estimate", "se"], np.c_[coef, errors][:3], rtol=1e-13)
+
+
+def test_a_wild_first_row_costs_other_groups_no_digits(rows):
+    model, wild = plumbfit.fit("y ~ x * g + z", rows), rows.copy()
+    wild.loc[0, ["z", "x", "h"]] = 1e15, 1e15, "v"
+    expected = [mean_prediction(model, wild[wild["h"] == "u"], g=level) for level in "abc"]
+    assert_allclose(model.means("g", wild, by="h")["estimate"][:3], expected, rtol=1e-12)

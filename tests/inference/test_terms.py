@@ -202,3 +202,8 @@ def test_a_term_whose_twin_was_left_out(rng, extra):
     assert model.test("z").f == pytest.approx(fit(f"y ~ z + x{extra}", table).test("z").f)
     with pytest.raises(InputError, match="z2 depends on other columns"):
         model.test("z2")
+
+
+def test_a_matrix_without_rows_is_refused(people):
+    with pytest.raises(InputError, match="nothing to test"):
+        fit("y ~ x", people).test(np.zeros((0, 2)))

@@ -96,11 +96,7 @@ class Storage:
         self._dense = np.flatnonzero(is_dense[:-2])  # without the target, or place −1
         self._picks = (self._dense[:, None] == np.arange(block.size)).astype(float)
         self._sparse_shift = np.where(is_dense[:-1], 0.0, self._shift)
-
-    @property
-    def lines(self) -> int:
-        """How many of the stored columns are dense."""
-        return len(self._dense)
+        self.lines = len(self._dense)  # how many of the stored columns are dense
 
     def rows(self, part: Block) -> StoredRows:
         dense = replace(part, sparse=None, places=self._dense_places)

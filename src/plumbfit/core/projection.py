@@ -54,13 +54,11 @@ class Projection:
     def without_dependent(self, order: Integers) -> "Projection":
         """The same predictions, with zero for each feature that those before it determine."""
         objective, factorisation = self.objective, self.factorisation.reordered(order)
-        if not self.exact:
-            coef = (
-                self.line.coef - factorisation.null_space @ self.line.coef[factorisation.dependent]
-            )
-            line = objective.line(objective.terms_of(coef))
-        else:
+        if self.exact:
             line = factorisation.line()
+        else:
+            excess = factorisation.null_space @ self.line.coef[factorisation.dependent]
+            line = objective.line(objective.terms_of(self.line.coef - excess))
         projection = Projection(objective, line, self.exact, order=factorisation.order)
         projection._reordered = factorisation
         return projection
@@ -165,10 +163,21 @@ class Projection:
         """A residual, times the root of its weight, that rounding could have made of zero."""
         return 1e-10 * math.sqrt(self.factorisation.moments.sums[0, -1, -1] / self.n)
 
+    def could_leave(self, residual_sum: float) -> bool:
+        """Whether rows with this sum could be the fitted ones, written to about seven digits."""
+        gap = math.sqrt(residual_sum) - math.sqrt(self.factorisation.residual_sum())
+        spread, rounding = math.sqrt(max(self.total_sum, 0)), self.residual_rounding
+        return abs(gap) <= 5e-7 * spread + math.sqrt(self.n) * rounding
+
     def in_units(self, sums: Floats) -> Floats:
         """Sums of squares of the target, as the user's."""
         moments = self.objective.moments
         return sums / moments.weight_scale / float(moments.scale[-1]) / float(moments.scale[-1])
+
+    @property
+    def rss(self) -> float:
+        """`residual_sum`, in the user's units."""
+        return float(self.in_units(np.array(self.residual_sum)))
 
     @property
     def mse(self) -> float:
@@ -218,7 +227,9 @@ class Projection:
         lengths, optimum = (solved.lengths / solved.moments.scale)[:-1], solved.line().coef
         error = np.abs((self.line.coef - optimum) * lengths).max()
         size = np.abs(optimum * lengths).max()
-        return max(-math.log10(error / size + 10**-digits), 0.0) if size else 15.0 * (not error)
+        if not size:
+            return 0.0 if error else 15.0
+        return max(-math.log10(error / size + 10**-digits), 0.0)
 
     # For covariances
 

@@ -15,6 +15,9 @@ from plumbfit.design.roles import Role
 from plumbfit.errors import InputError
 from plumbfit.inference.structure import Test
 
+MOST_UNSEEN = 0.25
+"""The share of a variance that residuals may fail to show. Then a 5% test rejects about 10%."""
+
 _MOST_WAYS = 3
 
 

@@ -18,6 +18,12 @@ def f_tail(f: Floats | float, df: Floats | float, df_errors: float) -> Floats:
     return np.asarray(special.fdtrc(df, df_errors, f))
 
 
+def t_tail(t: Floats, df: float) -> Floats:
+    """On both sides."""
+    with np.errstate(over="ignore"):
+        return f_tail(t * t, 1, df)
+
+
 def chi_square_tail(statistic: float, df: int) -> float:
     from scipy import special
 

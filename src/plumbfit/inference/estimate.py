@@ -18,7 +18,7 @@ from plumbfit.design.roles import Timing
 from plumbfit.errors import UnavailableError
 from plumbfit.inference.covariance import CLASSICAL, Covariance
 from plumbfit.inference.dependencies import dependence_notes
-from plumbfit.inference.distributions import f_tail, ratio, t_quantile
+from plumbfit.inference.distributions import ratio, t_quantile, t_tail
 from plumbfit.inference.predicting.noise import UNKNOWN, Noise, NoiseSource, VarianceTest
 from plumbfit.inference.predicting.smearing import Smearing
 from plumbfit.inference.provenance import Provenance
@@ -313,8 +313,7 @@ class Estimate:
 
     @property
     def p(self) -> Floats:
-        with np.errstate(over="ignore"):
-            return f_tail(self.t**2, 1, self.df_errors)
+        return t_tail(self.t, self.df_errors)
 
     def conf_int(self, level: float) -> Floats:
         half = self.se * t_quantile(level, self.df_errors)

@@ -120,8 +120,9 @@ class TwoStages:
         self, estimate: Estimate, cov: Robust, rows: Callable[[Callable[[Block], Block]], RowSource]
     ) -> tuple[Test, ...]:
         """Each first stage's Wald test. `rows` applies a step to the rows with all the columns."""
+        assert estimate.instruments is not None
         solved, count, tests = self.first.solved, self.first.instruments, []
-        for term, classical in enumerate(self.tests(estimate).first_stage):
+        for term, classical in enumerate(estimate.instruments.first_stage):
             if not math.isfinite(classical.statistic):
                 tests.append(classical)
                 continue

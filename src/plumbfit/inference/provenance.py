@@ -82,7 +82,13 @@ class Provenance:
             del known[key]  # the oldest, but for the first fit's
         parents = self.saves, *others
         saves = Saves(tuple(held for parent in parents for held in parent.latest))
-        return Provenance(None, False, self.consent, False, self.origin, known, saves, parents)
+        return Provenance(
+            consent=self.consent,
+            origin=self.origin,
+            fingerprints=known,
+            saves=saves,
+            parents=parents,
+        )
 
     def merged(self, other: "Provenance") -> "Provenance":
         assert self.origin

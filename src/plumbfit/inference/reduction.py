@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Self, TypeVar
+from typing import Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -31,6 +31,7 @@ from plumbfit.inference.robust.sandwich import sandwich
 from plumbfit.inference.structure import Structure
 
 Result = TypeVar("Result")
+_Step: TypeAlias = Callable[[Block], Block]
 
 _VALUES_AT_ONCE = 1 << 22
 _MANY_ROWS = 100_000  # from which BLAS's own threads would wake, and contend with ours
@@ -121,14 +122,12 @@ class Reduction:
         """The model's rows, with all of `keys` and without the effects."""
         assert isinstance(rows, FormulaRows | SampledRows)
         encoder = replace(rows.encoder, keys=self.keys, effects=self.effects)
-        steps = [partial(_within, *self._absorbed())] if self.absorption else []
-        return _Changed(replace(rows, encoder=encoder), (*steps,))
-
-    def _absorbed(self) -> tuple[Floats, Floats, Floats, Floats]:
-        assert self.absorption is not None
-        gross = self.absorption.gross
-        weights = self.absorption.weights / gross.weight_scale
-        return self.absorption.values, weights, gross.shift, gross.scale
+        changed = _Changed(replace(rows, encoder=encoder), ())
+        if not (absorption := self.absorption):
+            return changed
+        gross = absorption.gross
+        weights = absorption.weights / gross.weight_scale
+        return changed.then(partial(_within, absorption.values, weights, gross.shift, gross.scale))
 
     def rows(self, rows: RowSource) -> RowSource:
         """The model's rows, as those of the reduced problem."""
@@ -165,9 +164,9 @@ class _Changed:
     """Rows after some steps, in slices, as a step may make sparse columns dense."""
 
     source: RowSource
-    steps: tuple[Callable[[Block], Block], ...]
+    steps: tuple[_Step, ...]
 
-    def then(self, step: Callable[[Block], Block]) -> RowSource:
+    def then(self, step: _Step) -> "_Changed":
         return _Changed(self.source, (*self.steps, step))
 
     def blocks(self) -> Iterator[Block]:
@@ -179,13 +178,13 @@ class _Changed:
         return self.source.fold(partial(_folded, self.steps, task, merge), merge)
 
 
-def _changed(steps: tuple[Callable[[Block], Block], ...], block: Block) -> Iterator[Block]:
+def _changed(steps: tuple[_Step, ...], block: Block) -> Iterator[Block]:
     for part in block.counted().slices(_VALUES_AT_ONCE // block.size + 1):
         yield reduce(lambda rows, step: step(rows), steps, part)
 
 
 def _folded(
-    steps: tuple[Callable[[Block], Block], ...],
+    steps: tuple[_Step, ...],
     task: Callable[[Block], Result],
     merge: Callable[[Result, Result], Result],
     block: Block,

@@ -14,7 +14,14 @@ from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.formula.transform import Transform
 from plumbfit.formula.transforms.arithmetic import Function
 from plumbfit.formula.transforms.seasons import DatePart, Fourier
-from plumbfit.inference.margins.averages import COUNT, MeanRows, Plain, Totals, cases_of, gathered
+from plumbfit.inference.margins.averages import (
+    COUNT,
+    GroupSums,
+    MeanRows,
+    Plain,
+    cases_of,
+    gathered,
+)
 from plumbfit.inference.margins.cases import Cases, families_of
 from plumbfit.inference.margins.settings import Settable
 from plumbfit.sources.batch import Batch
@@ -151,7 +158,7 @@ class _Table(Variables):
                     self._factors.setdefault(name, {}).setdefault(feature, []).append(factor)
         self.terms = {name: list(features) for name, features in self._factors.items()}
         batches, shown = list[Batch](), sample.positions[sample.shown]
-        uses, sums, totals = inputs.design.formula.feature_row_uses, [COUNT], Totals([], [])
+        uses, sums, totals = inputs.design.formula.feature_row_uses, [COUNT], GroupSums([], [])
         for name in list(self.terms)[:MOST_DESCRIBED]:
             settings = self._cases({use: np.empty(0) for use in uses if use.column == name}, 0)
             asked = MeanRows(self._families, settings, sample.estimate.line)
@@ -161,7 +168,7 @@ class _Table(Variables):
         self._ends: dict[str, Ends] = {}
         for batch in rows.batches:
             cases = cases_of(rows.encoder, batch)
-            totals += Totals.of(sums, cases)
+            totals += GroupSums.of(sums, cases)
             self._ends = _widened(
                 self._ends, _numbers(cases.batch, watched), _positions(cases.batch)
             )

@@ -28,10 +28,8 @@ def by_term(estimate: Estimate, kind: AnovaType) -> Columns:
     if isinstance(kind, bool) or kind not in (1, 2, 3):
         raise InputError(f"type must be 1, 2 or 3, not {kind!r}.")
     estimate.refuse_instruments("The ANOVA table", "Use test on each term")
-    projection, inputs = (
-        estimate.require("The ANOVA table", errors=estimate.selected),
-        estimate.inputs,
-    )
+    projection = estimate.require("The ANOVA table", errors=estimate.selected)
+    inputs = estimate.inputs
     names = inputs.owners[inputs.intercept :]
     positions = {name: position for position, name in enumerate(dict.fromkeys(names))}
     df: Array
@@ -68,7 +66,7 @@ def _warn_if_robust(estimate: Estimate) -> None:
 
 def _partial_sums(estimate: Estimate, terms: list[str], kind: AnovaType) -> tuple[Floats, Floats]:
     """With a variance of one, Wald's statistic is the sum of squares."""
-    unit = replace(estimate, covariance=Covariance(meat=np.eye(len(estimate.root))))
+    unit = replace(estimate, covariance=Covariance(meat=np.eye(estimate.rank)))
     df, sums = np.zeros((2, len(terms)))
     for k, term in enumerate(terms):
         given, rows = type_two_rows(unit, {term})
@@ -96,7 +94,8 @@ def _balanced_rows(inputs: FormulaInputs, term: str) -> Floats:
     keys = [_flags_as_levels(key, design.flags) for key in inputs.keys[:-1]]
     pieces = (piece for name, piece in design.coding.pieces if name == term)
     rows = np.vstack([_rows_of(piece, keys, levels) for piece in pieces])
-    rows[:, 0] *= inputs.intercept
+    if not inputs.intercept:
+        rows[:, 0] = 0.0
     return rows
 
 
@@ -110,7 +109,8 @@ def _rows_of(piece: Piece, keys: list[Key], levels: Mapping[str, Sequence[Level]
     # Each factor of the piece has a few rows of weights, one a key. Their products are the rows.
     shares = [
         math.prod(1 / len(levels[name]) for name in cell.keys() - own)
-        * own.issuperset(name for name, _ in key.numbers)
+        if own.issuperset(name for name, _ in key.numbers)
+        else 0.0
         for key, cell in zip(keys, cells, strict=True)
     ]
     choices = [np.array([shares])]
@@ -136,7 +136,7 @@ def between(estimates: Sequence[Estimate]) -> Columns:
     for pair in itertools.pairwise(estimates):
         require_nested(*sorted(pair, key=lambda estimate: -estimate.df_resid))
     df_resid = np.array([estimate.df_resid for estimate in estimates])
-    rss = np.array([p.in_units(np.array(p.residual_sum)) for p in projections])
+    rss = np.array([projection.rss for projection in projections])
     if not df_resid.min():
         raise UnavailableError("The largest model has as many terms as rows, so it has no test.")
     _warn_if_robust(estimates[int(df_resid.argmin())])

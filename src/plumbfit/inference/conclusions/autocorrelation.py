@@ -10,15 +10,15 @@ import numpy as np
 
 from plumbfit.arrays import Floats, Integers
 from plumbfit.checks import check_count
-from plumbfit.core.data.labels import Labels
+from plumbfit.core.data.labels import inverse
 from plumbfit.core.data.rows import Block, RowSource
-from plumbfit.core.data.times import Times
 from plumbfit.core.whitening import Whitening
 from plumbfit.design.encoder import FormulaRows
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.errors import InputError, UnavailableError, warn
 from plumbfit.inference.distributions import chi_square_tail
 from plumbfit.inference.estimate import Estimate
+from plumbfit.inference.timeline import Stamps, Timeline
 from plumbfit.sources.source import LocalTable
 
 MOST_LAGS = 1000
@@ -45,8 +45,7 @@ class SerialTest:
 
 class _Part(NamedTuple):
     figures: Floats  # the residuals, 1 and any whitened columns, times the roots of the weights
-    times: Times | None
-    units: Labels | None
+    stamps: Stamps
 
     @classmethod
     def of(cls, whitening: Whitening, most: int | None, block: Block) -> list["_Part"]:
@@ -57,7 +56,7 @@ class _Part(NamedTuple):
         if not most:
             figures[2:] = whitening.columns(block)
         figures *= np.sqrt(whitening.weights(block))
-        return [cls(figures, block.times, block.panel)]
+        return [cls(figures, Stamps.of(block))]
 
 
 @dataclass(frozen=True)
@@ -72,18 +71,12 @@ class _Series:
     @classmethod
     def of(cls, parts: list[_Part]) -> "_Series":
         residuals, roots = np.concatenate([part.figures[:2] for part in parts], axis=1)
-        times = [part.times for part in parts if part.times is not None]
-        panels, n = [part.units for part in parts if part.units is not None], len(roots)
-        steps = Times.joined(times).steps() if times else np.arange(n)
-        units = Labels.joined(panels).used().codes if panels else np.zeros(n, np.int64)
-        order = np.lexsort((steps, units))
-        gaps = np.minimum(np.diff(steps[order]), MOST_LAGS + 1) if times else np.ones(n - 1, int)
-        gaps[np.diff(units[order]) != 0] = MOST_LAGS + 1
-        totals, sizes = (np.bincount(units, v * roots) for v in (residuals, np.abs(residuals)))
-        pinned = np.count_nonzero(np.abs(totals) < 1e-8 * sizes) > max(math.sqrt(n) / 2, 1)
-        places = np.empty(n, np.int64)
-        places[order] = np.arange(n)
-        return cls(residuals[order], places, np.append(0, np.cumsum(gaps)), bool(pinned))
+        order, gaps, units, _ = Timeline.of([part.stamps for part in parts], MOST_LAGS + 1)
+        totals = np.bincount(units.codes, residuals * roots)
+        sizes = np.bincount(units.codes, np.abs(residuals) * roots)
+        sum_to_zero = np.count_nonzero(np.abs(totals) < 1e-8 * sizes)
+        pinned = bool(sum_to_zero > max(math.sqrt(len(order)) / 2, 1))
+        return cls(residuals[order], inverse(order), np.append(0, np.cumsum(gaps)), pinned)
 
     @property
     def repeats(self) -> bool:
@@ -115,13 +108,12 @@ def serial_test(estimate: Estimate, rows: RowSource, lags: int) -> SerialTest:
         )
     if not projection.residual_sum:
         raise UnavailableError("A test needs residual variance, and this fit has none.")
-    series = _Series.of(
-        parts := rows.fold(partial(_Part.of, projection.whitening, None), operator.add)
-    )
-    n, total = len(series.residuals), float(np.square(series.residuals).sum())
-    slack = 1e-6 * total + n * projection.residual_rounding**2
-    if n != estimate.n or not abs(total - projection.factorisation.residual_sum()) <= slack:
+    parts = rows.fold(partial(_Part.of, projection.whitening, None), operator.add)
+    n = sum(part.stamps.rows for part in parts)
+    total = float(sum(np.square(part.figures[0]).sum() for part in parts))
+    if n != estimate.n or not projection.could_leave(total):
         raise InputError(f"The serial test needs the {estimate.n:,} rows that were fitted.")
+    series = _Series.of(parts)
     if series.repeats:
         raise InputError(
             "The serial test needs one row for each time, but a time is repeated. If the rows "
@@ -132,16 +124,8 @@ def serial_test(estimate: Estimate, rows: RowSource, lags: int) -> SerialTest:
             "No two times are one step apart. Whole numbers in order count in steps of 1, so "
             "number the periods."
         )
-    products, across, done = np.zeros((lags + 1, lags + 1)), np.zeros((lags + 1, estimate.rank)), 0
-    step = (1 << 20) // lags
-    for part in parts:
-        for columns in np.split(part.figures[2:], range(step, part.figures.shape[1], step), axis=1):
-            lagged = series.lagged(series.places[done : (done := done + columns.shape[1])], lags)
-            products += lagged @ lagged.T
-            across += lagged @ columns.T
-    left = (products - across @ across.T)[1:]
-    slopes, _, df, _ = np.linalg.lstsq(left[:, 1:], left[:, 0], rcond=1e-10)
-    statistic = n * float(slopes @ left[:, 0]) / total
+    explained, df = _explained_by_lags(series, parts, lags)
+    statistic = n * explained / total
     # Pairs that a gap or a unit's end breaks are made up for, so that 2 still means none.
     durbin_watson = np.square(pairs[1] - pairs[0]).mean() * (n - 1) / total
     if series.pinned:
@@ -149,8 +133,25 @@ def serial_test(estimate: Estimate, rows: RowSource, lags: int) -> SerialTest:
             "The serial test has no p-value, as each unit has its own level, which makes its few "
             "residuals alternate. Cluster the errors by unit, which needs no test."
         )
-    p = math.nan if series.pinned else chi_square_tail(statistic, int(df))
-    return SerialTest(float(durbin_watson), statistic, int(df), p)
+    p = math.nan if series.pinned else chi_square_tail(statistic, df)
+    return SerialTest(float(durbin_watson), statistic, df, p)
+
+
+def _explained_by_lags(series: _Series, parts: list[_Part], lags: int) -> tuple[float, int]:
+    """The sum of squares that the lags explain beside the columns, and its degrees of freedom."""
+    products = np.zeros((lags + 1, lags + 1))
+    across = np.zeros((lags + 1, len(parts[0].figures) - 2))
+    done, step = 0, (1 << 20) // lags
+    for part in parts:
+        for start in range(0, part.stamps.rows, step):
+            columns = part.figures[2:, start : start + step]
+            lagged = series.lagged(series.places[done : done + columns.shape[1]], lags)
+            products += lagged @ lagged.T
+            across += lagged @ columns.T
+            done += columns.shape[1]
+    left = (products - across @ across.T)[1:]
+    slopes, _, df, _ = np.linalg.lstsq(left[:, 1:], left[:, 0], rcond=1e-10)
+    return float(slopes @ left[:, 0]), int(df)
 
 
 def with_serial_correlation(estimate: Estimate, rows: RowSource) -> Estimate:
@@ -186,7 +187,7 @@ def _first_parts(rows: RowSource, whitening: Whitening) -> list[_Part]:
 
 
 def _are_enough(parts: list[_Part]) -> bool:
-    return sum(part.figures.shape[1] for part in parts) >= _FIRST_ROWS
+    return sum(part.stamps.rows for part in parts) >= _FIRST_ROWS
 
 
 def _until_enough(first: list[_Part], second: list[_Part]) -> list[_Part]:

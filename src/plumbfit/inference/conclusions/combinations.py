@@ -15,10 +15,10 @@ from plumbfit.arrays import Flags, Floats
 from plumbfit.core.constraints import Constraints
 from plumbfit.core.projection import Totals
 from plumbfit.errors import warn
-from plumbfit.inference.distributions import f_tail, ratio, t_quantile
+from plumbfit.inference.covariance import MOST_UNSEEN
+from plumbfit.inference.distributions import ratio, t_quantile, t_tail
 from plumbfit.inference.estimate import Estimate
 
-_MOST_UNSEEN = 0.25  # of a mean's variance, as for an intercept
 _MOST_NAMED = 5
 
 
@@ -58,7 +58,7 @@ class Combinations:
         return np.asarray(np.dot(estimate.whitened_root, self._whitened) / unit)
 
     def _in_frame(self, shift: Floats, scale: Floats) -> Floats:
-        own, size = self.estimate.line.shift * self.averages, self.rows.shape[1]
+        own, size = self.estimate.line.shift if self.averages else 0.0, self.rows.shape[1]
         return (self.rows + self.rows[:, :1] * (own - shift[:size])) * scale[:size]
 
     @cached_property
@@ -97,7 +97,7 @@ class Combinations:
         flags = np.asarray(~self.rows[:, lost].any(axis=1))
         if lost and self.averages:
             is_mean = self.rows[:, 0] != 0
-            flags[is_mean] = self._unseen_shares(lost)[is_mean] <= _MOST_UNSEEN
+            flags[is_mean] = self._unseen_shares(lost)[is_mean] <= MOST_UNSEEN
         return flags
 
     def _unseen_shares(self, lost: list[int]) -> Floats:
@@ -152,10 +152,8 @@ class Statistics(NamedTuple):
         if self.se is None:
             return {"estimate": self.values}
         t, half = ratio(self.values, self.se), reach * self.se
-        with np.errstate(over="ignore"):
-            p = f_tail(t * t, 1, self.df)
         ends = {"lower": self.values - half, "upper": self.values + half}
-        return {"estimate": self.values, "se": self.se, "t": t, "p": p, **ends}
+        return {"estimate": self.values, "se": self.se, "t": t, "p": t_tail(t, self.df), **ends}
 
 
 def report_gaps(found: Combinations, names: Sequence[str]) -> None:

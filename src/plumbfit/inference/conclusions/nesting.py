@@ -52,10 +52,7 @@ def require_nested(small: Estimate, large: Estimate) -> None:
     within = theirs[int(not large.is_centred) : -1]
     features = range(int(not small.inputs.intercept), len(mine) - 1)
     unmatched = [j for j in features if not _are_alike(mine[j], within).any()]
-    rss = [
-        float(e.projection.in_units(np.array(e.projection.residual_sum))) for e in (small, large)
-    ]
-    spanned = rss[1] <= rss[0] + _ALIKE * mine[-1, 1] ** 2 * mine[-1, 3]
+    spanned = large.projection.rss <= small.projection.rss + _ALIKE * mine[-1, 1] ** 2 * mine[-1, 3]
     if spanned and unmatched and (spanned := _spans(large, small)) is None:
         warn(
             f"Cannot check that {pair} are nested, as their columns differ. The "

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -15,6 +15,7 @@ from plumbfit.arrays import Floats
 from plumbfit.checks import finite_array, finite_vector
 from plumbfit.design.inputs import Inputs
 from plumbfit.errors import InputError
+from plumbfit.inference.derivatives import DERIVATIVES
 
 _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?(?![\w.])")
 _NAME_START = re.compile(r"[^\W\d]|[`{]")
@@ -23,17 +24,7 @@ _TOKEN = re.compile(r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\s*:\s*|\s*\
 _CALL = re.compile(r"(?:np\.)?(\w+)\s*\(")
 _UNREADABLE = (SyntaxError, ValueError, LookupError, RecursionError, MemoryError, OverflowError)
 
-_OfOne = Callable[[np.float64], np.float64]
-_FUNCTIONS: Mapping[str, tuple[_OfOne, _OfOne]] = {  # each with its derivative
-    "exp": (np.exp, np.exp),
-    "expm1": (np.expm1, np.exp),
-    "log": (np.log, lambda x: 1 / x),
-    "log1p": (np.log1p, lambda x: 1 / (1 + x)),
-    "log2": (np.log2, lambda x: 1 / (x * np.log(2))),
-    "log10": (np.log10, lambda x: 1 / (x * np.log(10))),
-    "sqrt": (np.sqrt, lambda x: 0.5 / np.sqrt(x)),
-    "abs": (np.abs, np.sign),
-}
+_FUNCTIONS = ("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "abs")
 
 
 @dataclass(frozen=True)
@@ -60,10 +51,10 @@ def read(
     matrix = np.atleast_2d(finite_array("restrictions", given))
     if matrix.ndim != 2 or matrix.shape[1] != size:
         raise InputError(f"A matrix of restrictions needs one column for each of the {size} terms.")
-    count = len(matrix)
-    return Restrictions(
-        matrix, np.zeros(count) if values is None else finite_vector("values", values, count)
-    )
+    if not (count := len(matrix)):
+        raise InputError("The matrix of restrictions has no rows, so there is nothing to test.")
+    values = np.zeros(count) if values is None else finite_vector("values", values, count)
+    return Restrictions(matrix, values)
 
 
 @dataclass(frozen=True)
@@ -223,8 +214,9 @@ def _tangent(tree: ast.expr, coef: Floats) -> Tangent:
             a = _tangent(operand, coef)
             return Tangent(-a.value, -a.gradient, a.degree)
         case ast.Call(ast.Name(name), [argument], []):
-            a, (function, slope) = _tangent(argument, coef), _FUNCTIONS[name]
-            return _chained(function(a.value), 2 * a.degree, (a, slope(a.value)))
+            a = _tangent(argument, coef)
+            slope = float(DERIVATIVES[name](np.array(a.value)))
+            return _chained(getattr(np, name)(a.value), 2 * a.degree, (a, slope))
         case ast.BinOp(left, operator, right):
             return _operated(operator, _tangent(left, coef), _tangent(right, coef))
     raise ValueError("not arithmetic")

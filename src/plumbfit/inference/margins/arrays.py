@@ -1,7 +1,5 @@
 """A model that was fitted on arrays, seen as the formula that adds up its columns."""
 
-from typing import Any
-
 import numpy as np
 
 from plumbfit.design.array_inputs import ArrayInputs
@@ -15,7 +13,7 @@ from plumbfit.formula.terms import Factor, Formula
 from plumbfit.sources.columns.kinds import Kind, Reading
 
 
-def as_formula(inputs: Inputs, data: Any) -> tuple[FormulaInputs, object]:
+def as_formula(inputs: Inputs, data: object) -> tuple[FormulaInputs, object]:
     """With the data as tables. Those of arrays are made a slice at a time."""
     if isinstance(inputs, FormulaInputs):
         return inputs, data

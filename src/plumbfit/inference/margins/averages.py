@@ -16,7 +16,7 @@ from plumbfit.core.factor import Line
 from plumbfit.design.encoder import Encoder, FormulaRows
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.errors import InputError
-from plumbfit.inference.margins.cases import Cases, Family, Members, cells_of
+from plumbfit.inference.margins.cases import Cases, Family, Members, cell_count, cells_of
 from plumbfit.inference.margins.slopes import slopes_of, variables_in
 from plumbfit.inference.predicting.original_scale import Original
 from plumbfit.sources.batch import Batch
@@ -90,14 +90,14 @@ class _AtEach:
 
 
 @dataclass(frozen=True)
-class Totals:
+class GroupSums:
     """Those of two sets of rows add."""
 
     groups: list[object]
     sums: list[Floats]
 
     @classmethod
-    def of(cls, wanted: Sequence[Sum], cases: Cases, features: int = 1) -> "Totals":
+    def of(cls, wanted: Sequence[Sum], cases: Cases, features: int = 1) -> "GroupSums":
         if not len(cases):
             return cls([], [])
         groups = [None] if cases.groups is None else cases.groups.levels.tolist()
@@ -105,10 +105,10 @@ class Totals:
         return cls(groups, [each.of(cases) for each in wanted])
 
     @classmethod
-    def of_batch(cls, wanted: Sequence[Sum], encoder: Encoder, batch: Batch) -> "Totals":
+    def of_batch(cls, wanted: Sequence[Sum], encoder: Encoder, batch: Batch) -> "GroupSums":
         return cls.of(wanted, cases_of(encoder, batch), len(encoder.keys))
 
-    def __add__(self, other: "Totals") -> "Totals":
+    def __add__(self, other: "GroupSums") -> "GroupSums":
         if not (self.groups and other.groups):
             return self if self.groups else other
         places = {g: k for k, g in enumerate(dict.fromkeys(self.groups + other.groups))}
@@ -118,7 +118,7 @@ class Totals:
             rows = [places[group] for group in side.groups]
             for total, part in zip(sums, side.sums, strict=True):
                 total[rows] += part
-        return Totals(list(places), sums)
+        return GroupSums(list(places), sums)
 
     def means(self, wanted: Sequence[Sum]) -> dict[Sum, Floats]:
         """`wanted` starts with `COUNT`."""
@@ -145,9 +145,11 @@ def gathered(
     """The groups, and each sum's mean in each."""
     wanted = list(dict.fromkeys([COUNT, *sums]))
     if isinstance(rows, Cases):
-        totals = Totals.of(wanted, rows)
+        totals = GroupSums.of(wanted, rows)
     else:
-        totals = rows.batches.fold(partial(Totals.of_batch, wanted, rows.encoder), Totals.__add__)
+        totals = rows.batches.fold(
+            partial(GroupSums.of_batch, wanted, rows.encoder), GroupSums.__add__
+        )
     return totals.groups, totals.means(wanted)
 
 
@@ -217,12 +219,30 @@ class MeanRows:
 
 
 @dataclass(frozen=True)
+class MeanSteps:
+    """The mean row at each level, less that at the baseline."""
+
+    at_each: MeanRows
+    baseline: int
+    levels: list[str]  # the others
+
+    @property
+    def sums(self) -> list[Sum]:
+        return self.at_each.sums
+
+    def finish(self, means: Mapping[Sum, Floats], line: Line) -> Averaged:
+        rows = self.at_each.finish(means, line).rows
+        return Averaged(np.delete(rows, self.baseline, axis=1) - rows[:, [self.baseline]])
+
+
+@dataclass(frozen=True)
 class MeanSlope:
     """The mean derivative of the design's row in one variable."""
 
     inputs: FormulaInputs
     families: Mapping[Family, Members]
     variable: str
+    levels = (None,)  # its one result is for no level
 
     @cached_property
     def _parts(self) -> list[tuple[_Slope, list[Members]]]:
@@ -246,7 +266,7 @@ class MeanSlope:
             for (_, rest), (features, codes) in zip(summed.rests, members, strict=True):
                 cells = start + cells_of(rest.categories, codes, levels)
                 rows[:, 0, features] += means[summed][:, cells]
-                start += int(np.prod([len(levels[name]) for name in rest.categories]))
+                start += cell_count(rest.categories, levels)
         what = f"On some rows, the slope in {self.variable}"
         return Averaged(_finite(rows, what, "Leave out those rows, or that column"))
 
@@ -271,7 +291,7 @@ class MeanOnOriginal:
         for family, (features, codes) in list(self.families.items())[1:]:
             values = np.atleast_2d(cases.product(family.numbers))
             if names := family.categories:
-                coef = np.zeros(int(np.prod([len(cases.levels[name]) for name in names])))
+                coef = np.zeros(cell_count(names, cases.levels))
                 coef[cells_of(names, codes, cases.levels)] = line.coef[features]
                 fitted += coef[cases.cells(names)] * values[0]
                 fitted -= line.coef[features] @ line.shift[features]

@@ -59,6 +59,10 @@ def families_of(inputs: FormulaInputs, with_offset: bool = False) -> dict[Family
     }
 
 
+def cell_count(names: tuple[str, ...], levels: Levels) -> int:
+    return math.prod(len(levels[name]) for name in names)
+
+
 def cells_of(names: tuple[str, ...], codes: Mapping[str, Integers], levels: Levels) -> Integers:
     """A position for each combination of these categories' levels; 0 if there are none."""
     return reduce(lambda cells, n: cells * len(levels[n]) + codes[n], names, np.zeros(1, np.int64))
@@ -128,7 +132,7 @@ class Cases:
 
     def sums(self, values: Array, names: tuple[str, ...] = (), origin: float = 0.0) -> Floats:
         """groups × these categories' cells: the weighted sums of the values less `origin`."""
-        count, groups, weights = math.prod(len(self.levels[n]) for n in names), 1, self.weights
+        count, groups, weights = cell_count(names, self.levels), 1, self.weights
         codes = self.cells(names) if names else None
         if self.groups is not None:
             groups = len(self.groups.levels)
@@ -141,11 +145,13 @@ class Cases:
                 return np.bincount(codes, terms, groups * count).astype(float)
             return np.array([len(self) if terms is None else terms.sum(dtype=float)])
 
-        first = float(values.flat[0])
+        # Values far from zero are summed about the least of them, which keeps their digits.
+        high = high_part(values)
+        least = float(np.clip(0, high.min(), high.max()))
         with np.errstate(all="ignore"):
-            result = total(None) * (first - origin)
+            result = total(None) * (least - origin)
             if values.ndim:
-                rest = np.subtract(high_part(values), first, dtype=float)
+                rest = np.subtract(high, least, dtype=float)
                 result += total(rest + values[1] if values.ndim == 2 else rest)
         return result.reshape(groups, count)
 

@@ -84,9 +84,7 @@ def _profiles(encoder: Encoder, uses: Mapping[str, Use], batch: Batch) -> dict[s
 
 
 def _added(first: dict[str, Profile], second: dict[str, Profile]) -> dict[str, Profile]:
-    return (
-        {name: first[name] + second[name] for name in first} if first and second else first | second
-    )
+    return first | second | {name: first[name] + second[name] for name in first.keys() & second}
 
 
 class Settable:
@@ -186,11 +184,9 @@ class Settable:
             if is_plain and all(readings[use].category for use in uses):
                 labels = Labels.of(objects(cells))
                 return Axis(name, cells, dict.fromkeys(uses, labels))
-        table = LocalTable(
-            [InMemoryPart({name: cells if hasattr(cells, "dtype") else [*cells]})], ()
-        )
+        part = InMemoryPart({name: cells if hasattr(cells, "dtype") else [*cells]})
         try:
-            batches = list(Reader(Source(table), Wanted(uses, known=readings)))
+            batches = list(Reader(Source(LocalTable([part], ())), Wanted(uses, known=readings)))
         except InputError as error:  # whose advice is for a table
             raise InputError(
                 f"{name} holds {contents_of(readings[uses[0]])}, so at cannot set it to "
@@ -202,10 +198,9 @@ class Settable:
         if isinstance(first := columns[uses[0]], Labels):
             return Axis(name, first.levels[first.codes].tolist(), columns)
         assert isinstance(first, np.ndarray)
-        shown = (
-            list(cells) if name in self.levels else self.numbers_axis(name, high_part(first)).shown
-        )
-        return Axis(name, shown, columns)
+        if name in self.levels:
+            return Axis(name, list(cells), columns)
+        return self.numbers_axis(name, high_part(first))._replace(columns=columns)
 
     def _level(self, name: str, cell: object) -> object:
         """Text, as from a command, in the model's spelling."""
@@ -261,9 +256,9 @@ class Settable:
 
 def position_of(name: str, level: object, levels: Sequence[object] | Array) -> int:
     """A level may also be given as its text."""
-    texts = list(map(str, levels))
+    texts, folded = list(map(str, levels)), str(level).casefold()
     for place, known in enumerate(levels):
-        if known == level or texts[place].casefold() == str(level).casefold() in ("true", "false"):
+        if known == level or (folded in ("true", "false") and folded == texts[place].casefold()):
             return place
     # A whole number may be written without its point, and a date without its time.
     texts = [text.removesuffix(".0").removesuffix("T00:00:00.000000") for text in texts]

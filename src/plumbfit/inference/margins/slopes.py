@@ -1,7 +1,7 @@
 """How fast a factor changes with a variable, row by row. Jumps, as of a comparison, count as 0."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,21 +12,10 @@ from plumbfit.formula.transforms.arithmetic import Extreme, Function, Operation,
 from plumbfit.formula.transforms.categories import Category
 from plumbfit.formula.transforms.lags import Lag
 from plumbfit.formula.transforms.seasons import DatePart
+from plumbfit.inference.derivatives import DERIVATIVES
 from plumbfit.sources.columns.conversion import high_part
 
 _ONE = np.array(1.0)
-_DERIVATIVES: Mapping[str, Callable[[Array], Array]] = {
-    "log": lambda x: 1 / x,
-    "log2": lambda x: 1 / (x * np.log(2)),
-    "log10": lambda x: 1 / (x * np.log(10)),
-    "log1p": lambda x: 1 / (1 + x),
-    "exp": np.exp,
-    "sqrt": lambda x: 0.5 / np.sqrt(x),
-    "abs": np.sign,
-    "sin": np.cos,
-    "cos": lambda x: -np.sin(x),
-    "asinh": lambda x: 1 / np.hypot(1, x),
-}
 
 
 def variables_in(transform: Transform) -> list[str]:
@@ -64,8 +53,8 @@ def _partials(transform: Transform, scope: Scope) -> list[Callable[[], Array]] |
         return high_part(part.evaluate(scope))
 
     match transform:
-        case Function(name, argument) if name in _DERIVATIVES:
-            return [lambda: _DERIVATIVES[name](value(argument))]
+        case Function(name, argument) if name in DERIVATIVES:
+            return [lambda: DERIVATIVES[name](value(argument))]
         case Operation("+" | "-" as symbol):
             return [lambda: _ONE, lambda: _ONE if symbol == "+" else -_ONE]
         case Operation("*", left, right):

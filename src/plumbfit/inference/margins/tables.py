@@ -27,10 +27,11 @@ from plumbfit.inference.margins.averages import (
     MeanOnOriginal,
     MeanRows,
     MeanSlope,
+    MeanSteps,
     gathered,
     require_room,
 )
-from plumbfit.inference.margins.cases import families_of
+from plumbfit.inference.margins.cases import Family, Members, families_of
 from plumbfit.inference.margins.multiplicity import Adjustment, adjusted
 from plumbfit.inference.margins.settings import Axis, Settable, position_of
 from plumbfit.inference.margins.slopes import variables_in
@@ -132,36 +133,31 @@ class Averaging:
         return order, {name: [keys[g][k] for g in picks] for k, name in enumerate(names)}
 
     def effects(self, columns: str | Sequence[str] | None, level: float) -> Columns:
-        settable, inputs, line = self.settable, self.settable.inputs, self._line
-        families, asked = families_of(inputs, with_offset=True), list[MeanRows | MeanSlope]()
-        names, levels, pairs = list[str](), list[str | None](), list[tuple[Integers, int] | None]()
-        for name in self._variables(columns):
-            if name in settable.steps or (name in settable.uses and settable.is_discrete(name)):
-                if unknown := [name] if settable.needs_profile(name) else []:
-                    self.rows.batches.require_rereadable(f"Finding the levels of {name}")
-                axis = settable.default_axis(name, settable.profiles(self.rows, unknown).get(name))
-                baseline = inputs.design.baselines(inputs.levels).get(
-                    settable.factor_of.get(name, name), axis.shown[0]
-                )
-                base = position_of(name, baseline, axis.shown)
-                others = np.delete(np.arange(len(axis.shown)), base)
-                asked.append(MeanRows(families, settable.grid([axis])[0], line))
-                pairs.append((others, base))
-                levels += map(str, _taken(axis.shown, others))
-            else:
-                asked.append(MeanSlope(inputs, families, name))
-                pairs.append(None)
-                levels.append(None)
-            names += [name] * (len(levels) - len(names))
-        groups, sums = gathered(self.rows, [each for one in asked for each in one.sums])
+        line, families = self._line, families_of(self.settable.inputs, with_offset=True)
+        asked = {name: self._effect_of(name, families) for name in self._variables(columns)}
+        groups, sums = gathered(self.rows, [each for one in asked.values() for each in one.sums])
+        names = [name for name, effect in asked.items() for _ in effect.levels]
+        levels = [level for effect in asked.values() for level in effect.levels]
         require_room(len(groups) * len(names), len(line.coef))
-        parts = [np.empty((len(groups), 0, len(line.coef)))]
-        for one, pair in zip(asked, pairs, strict=True):
-            rows = one.finish(sums, line).rows
-            parts.append(rows[:, pair[0]] - rows[:, [pair[1]]] if pair else rows)
+        parts = [effect.finish(sums, line).rows for effect in asked.values()]
+        rows = np.hstack([np.empty((len(groups), 0, len(line.coef))), *parts])
         order, keys = self._ordered(groups, len(names))
         own: Columns = {"column": names * len(groups), "level": levels * len(groups)}
-        return _table(self.estimate, keys, own, Averaged(np.hstack(parts)[order]), level)
+        return _table(self.estimate, keys, own, Averaged(rows[order]), level)
+
+    def _effect_of(self, name: str, families: Mapping[Family, Members]) -> MeanSlope | MeanSteps:
+        settable, inputs = self.settable, self.settable.inputs
+        if not (name in settable.steps or (name in settable.uses and settable.is_discrete(name))):
+            return MeanSlope(inputs, families, name)
+        profile = None
+        if settable.needs_profile(name):
+            self.rows.batches.require_rereadable(f"Finding the levels of {name}")
+            profile = settable.profiles(self.rows, [name])[name]
+        axis, factor = settable.default_axis(name, profile), settable.factor_of.get(name, name)
+        baseline = inputs.design.baselines(inputs.levels).get(factor, axis.shown[0])
+        base = position_of(name, baseline, axis.shown)
+        levels = [str(value) for place, value in enumerate(axis.shown) if place != base]
+        return MeanSteps(MeanRows(families, settable.grid([axis])[0], self._line), base, levels)
 
     def _variables(self, columns: str | Sequence[str] | None) -> list[str]:
         """Those asked for. A column stands for its slope, and for each factor that it steps."""

@@ -124,30 +124,28 @@ class Original:
             value = value if slope == 1 else writer.operator("*", value, slope)
             return writer.operator("+", value, constant) if constant else value
 
-        t, (slope, constant) = (
-            affine(fitted, self.inner[0], self.inner[1] + self.centre),
-            self.outer,
-        )
-        if self.function != "none":
-            t = (
-                writer.function("exp", t)
-                if self.function == "exp"
-                else writer.operator("**", t, 2.0)
-            )
+        t = affine(fitted, self.inner[0], self.inner[1] + self.centre)
+        if self.function == "exp":
+            t = writer.function("exp", t)
+        elif self.function == "square":
+            t = writer.operator("**", t, 2.0)
+        slope, constant = self.outer
         return affine(t, slope * self.factor, slope * self.excess + constant)
 
 
 def _peeled(transform: Transform) -> tuple[Transform, float, float]:
     """What lies inside any constants, with the slope and the constant that give it back."""
     match transform:
-        case Operation(symbol, Constant(c), inside) if symbol in ("+", "-") or (
-            symbol == "*" and c
-        ):
-            slope, constant = {"+": (1.0, -c), "-": (-1.0, c)}.get(symbol) or (1 / c, 0.0)
-        case Operation(symbol, inside, Constant(c)) if symbol in ("+", "-", "*", "/") and c:
-            slope, constant = {"+": (1.0, -c), "-": (1.0, c), "*": (1 / c, 0.0), "/": (c, 0.0)}[
-                symbol
-            ]
+        case Operation("+", Constant(c), inside) | Operation("+", inside, Constant(c)):
+            slope, constant = 1.0, -c
+        case Operation("-", Constant(c), inside):
+            slope, constant = -1.0, c
+        case Operation("-", inside, Constant(c)):
+            slope, constant = 1.0, c
+        case Operation("*", Constant(c), inside) | Operation("*", inside, Constant(c)) if c:
+            slope, constant = 1 / c, 0.0
+        case Operation("/", inside, Constant(c)) if c:
+            slope, constant = c, 0.0
         case _:
             return transform, 1.0, 0.0
     core, further, added = _peeled(inside)
@@ -260,6 +258,7 @@ def pooled_smearing(
         return UNKNOWN_SMEARING
     assert isinstance(inputs, FormulaInputs)
     parts, knowns, whole = [], [], _own_residuals(refit, unit)
+    coef = refit.terms_of(refit.line.coef)
     for side in sides:
         assert isinstance(side.inputs, FormulaInputs)
         assert side.inputs.tally is not None
@@ -267,9 +266,7 @@ def pooled_smearing(
         if (places_of(side.inputs.tally.keys, inputs.tally.keys) < 0).any():  # levels were respelt
             return UNKNOWN_SMEARING
         moments = side.inputs.tally.arranged(inputs.keys)
-        mse = LeastSquares(moments, inputs.intercept, Penalty()).mse(
-            refit.terms_of(refit.line.coef)
-        )
+        mse = LeastSquares(moments, inputs.intercept, Penalty()).mse(coef)
         mean = _mean_residual(moments, refit.line)
         knowns.append(Residuals(moments.total_weight, mean * unit, mse * unit * unit))
         before = smearing_of(side) or UNKNOWN_SMEARING

@@ -14,16 +14,15 @@ from plumbfit.core.cluster_sums import ClusterSquares, Storage, StoredRows, whit
 from plumbfit.core.data.labels import Labels
 from plumbfit.core.data.rows import Block, RowSource
 from plumbfit.errors import InputError
-from plumbfit.inference.covariance import Covariance
+from plumbfit.inference.covariance import MOST_UNSEEN, Covariance
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.robust import jackknife
 from plumbfit.inference.robust.cluster_tables import ByCluster, Cells, Tables
-from plumbfit.inference.robust.confinement import Clusters, Way, confined
+from plumbfit.inference.robust.confinement import Way, confined
 from plumbfit.inference.robust.scores import FAINT, NO_ROOM, Scores, Sweep
 from plumbfit.kernels.simd import LANES
 
 _FEWEST_EFFECTIVE = 2.5  # below 3, so that three clusters of nearly one size are enough
-_MOST_UNSEEN = 0.25  # of a variance; beyond it, a 5% test would reject near 10% of the time
 
 _REPAIRED = (
     "The covariance from several ways of clustering was not positive. In each direction where it "
@@ -82,16 +81,17 @@ def unsupported_by(
     tables: Tables, way: Way, name: str, estimate: Estimate, rows: RowSource, left_out: bool = False
 ) -> dict[int, str]:
     """The features whose error these clusters cannot give, each with the reason."""
-    scores, shares, *totals = tables.arrays
+    _, shares, *totals = tables.arrays
     indicators = None
     if totals:  # those that the model holds, which spares fixed effects a further pass
         means = totals[0] / np.sqrt(totals[1])
         indicators = means[np.square(means).sum(axis=1) > 1 - NO_ROOM]
-    clusters = Clusters(way, tables.keys[0], scores)
-    lost = are_lost(confined(clusters, estimate, rows, indicators), left_out)
+    lost = are_lost(confined(tables, way, estimate, rows, indicators), left_out)
     few = np.einsum("ij,ij->j", shares, shares) * _FEWEST_EFFECTIVE > 1
-    reasons = for_each(few, f"rest on fewer than about three effective {name}")
-    return reasons | for_each(lost, f"rest on one of the {name}, without which it has no estimate")
+    reasons = with_reason(few, f"rest on fewer than about three effective {name}")
+    return reasons | with_reason(
+        lost, f"rest on one of the {name}, without which it has no estimate"
+    )
 
 
 def are_lost(shares: Floats, left_out: bool = False) -> Flags:
@@ -100,11 +100,11 @@ def are_lost(shares: Floats, left_out: bool = False) -> Flags:
     Far from the rows, an intercept's error is mostly that of the slopes, which is known.
     """
     lost = shares > NO_ROOM
-    lost[0] &= left_out or shares[0] > _MOST_UNSEEN
+    lost[0] &= left_out or shares[0] > MOST_UNSEEN
     return lost
 
 
-def for_each(features: Flags, reason: str) -> dict[int, str]:
+def with_reason(features: Flags, reason: str) -> dict[int, str]:
     return dict.fromkeys(np.flatnonzero(features).tolist(), reason)
 
 

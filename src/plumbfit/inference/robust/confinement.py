@@ -6,7 +6,6 @@ its noise. The terms that it involves are those that lose their estimate without
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
@@ -18,6 +17,7 @@ from plumbfit.core.data.rows import Block, RowSource
 from plumbfit.core.whitening import Whitening
 from plumbfit.inference.covariance import exceeds
 from plumbfit.inference.estimate import Estimate
+from plumbfit.inference.robust.cluster_tables import Tables
 from plumbfit.inference.robust.scores import NO_ROOM
 
 _SILENT_BELOW = 1e-7  # of the scores' total variance; too large only costs a pass
@@ -26,15 +26,9 @@ Way: TypeAlias = Callable[[Block], Labels | None]
 """Gives each row's cluster."""
 
 
-@dataclass(frozen=True)
-class Clusters:
-    way: Way
-    keys: Labels  # one entry a cluster
-    scores: Floats  # each cluster's sum, whitened
-
-
 def confined(
-    clusters: Clusters,
+    sums: Tables,
+    way: Way,
     estimate: Estimate,
     rows: RowSource,
     known: Floats | None = None,
@@ -42,23 +36,25 @@ def confined(
 ) -> Floats:
     """The share of each feature's variance that is confined to one cluster, or one `among` some.
 
-    `known` has orthonormal rows: whitened combinations that are already known to be confined.
+    `sums` begins with each cluster's score. `known` has orthonormal rows: whitened combinations
+    that are already known to be confined.
     """
+    (keys,), scores = sums.keys, sums.arrays[0]
     found = np.empty((0, estimate.rank)) if known is None else known
     # No cluster has a score along such a combination, so most fits have none to look for.
-    meat = clusters.scores.T @ clusters.scores
+    meat = scores.T @ scores
     size = max(meat.trace(), estimate.mean_square)
     if len(suspects := _silent(meat / (size or 1.0) + found.T @ found)):
         # Give each cluster its own mark. Those of a confined combination's rows do not vary.
-        marks = np.random.default_rng(0).uniform(1, 2, len(clusters.keys))
-        marks = marks if among is None else marks * among
+        marks = np.random.default_rng(0).uniform(1, 2, len(keys))
+        marks = marks if among is None else np.where(among, marks, 0.0)
         whitening = estimate.projection.whitening.mixed(suspects)
-        task = partial(_marked_products, whitening, clusters.way, clusters.keys, marks)
+        task = partial(_marked_products, whitening, way, keys, marks)
         powers = rows.fold(task, operator.add)
         vectors = np.linalg.eigh(powers[1])[1]
-        totals, sums, squares = ((powers @ vectors) * vectors).sum(axis=1)
-        means = sums / totals
-        variances = squares / totals - means**2
+        totals, firsts, seconds = ((powers @ vectors) * vectors).sum(axis=1)
+        means = firsts / totals
+        variances = seconds / totals - means**2
         found = np.vstack([found, vectors.T[(variances < NO_ROOM) & (means > 0.5)] @ suspects])
     return np.asarray(np.square(found @ estimate.projection.partialled.T).sum(axis=0))
 

@@ -148,12 +148,7 @@ def _require_fitted_rows(estimate: Estimate, audit: Audit, verify: bool) -> None
             f"Robust errors need the {estimate.n:,} rows that were fitted, but the data now has "
             f"{audit.rows:,}. Pass all of them, unchanged."
         )
-    if not verify:
-        return
-    projection = estimate.projection
-    least, rounding = projection.factorisation.residual_sum(), projection.residual_rounding
-    slack = 1e-6 * projection.total_sum + estimate.n * rounding**2
-    if not abs(audit.residual_sum - least) <= slack:
+    if verify and not estimate.projection.could_leave(audit.residual_sum):
         raise InputError("These are not the rows that were fitted: their R² differs. Pass those.")
 
 

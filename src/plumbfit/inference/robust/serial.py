@@ -18,15 +18,24 @@ from plumbfit.errors import InputError
 from plumbfit.inference.covariance import Covariance, DriscollKraay, NeweyWest
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.robust.cluster_tables import ByCluster, Cells, summed
-from plumbfit.inference.robust.clusters import are_lost, cluster_sums, for_each, unsupported_by
-from plumbfit.inference.robust.confinement import Clusters, confined
+from plumbfit.inference.robust.clusters import are_lost, cluster_sums, unsupported_by, with_reason
+from plumbfit.inference.robust.confinement import confined
 from plumbfit.inference.robust.scores import Meat, Scores, Sweep
+from plumbfit.inference.timeline import Stamps, Timeline
 from plumbfit.kernels.bartlett import window_sums
 
 _VALUES_AT_ONCE = 1 << 18
 _FEWEST_STRETCHES = 5  # of lags + 1 steps; fewer hide about a quarter of a mean's variance
 _MOST_LAGS = 2**63 - 3
 _SHORT_UNIT = "rest on one unit of the panel, which is too short for these lags"
+_REPEATED = (
+    "Newey-West errors need one row for each time, but a time is repeated. If the rows follow "
+    "several units, name their column with panel= (--panel), or use DriscollKraay."
+)
+_REPEATED_IN_UNIT = (
+    "Newey-West errors need one row for each time within a unit of the panel, but a time is "
+    "repeated. Remove the repeats, or use DriscollKraay or Cluster."
+)
 _NO_NEIGHBOURS = (
     "No two times lie within {lags:,} steps of each other, so these errors allow for no "
     "correlation over time. Whole numbers in order count in steps of 1: raise the lags, or number "
@@ -90,60 +99,35 @@ class _Unsorted:
 
     cov: NeweyWest
     scores: list[Floats]
-    times: list[Times]
-    units: list[Labels]
+    stamps: list[Stamps]
 
     @classmethod
     def of(cls, cov: NeweyWest, sweep: Sweep) -> Self:
         scores = sweep.fold(lambda scores: [_by_row(scores)], operator.add)
-        times, panel = sweep.block.times, sweep.block.panel
-        return cls(cov, scores, [] if times is None else [times], [] if panel is None else [panel])
+        return cls(cov, scores, [Stamps.of(sweep.block)])
 
     def __add__(self, other: Self) -> Self:
-        joined = self.scores + other.scores, self.times + other.times, self.units + other.units
-        return type(self)(self.cov, *joined)
+        return replace(self, scores=self.scores + other.scores, stamps=self.stamps + other.stamps)
 
     def finish(self, estimate: Estimate, rows: RowSource) -> Covariance:
-        lags, n = self.cov.lags, estimate.n
-        panel = Cells.of([Labels.joined(self.units)]) if self.units else None
-        units = panel.codes if panel else np.zeros(n, np.int64)
-        steps = Times.joined(self.times).steps() if self.times else np.arange(n)
-        span = int(steps.max()) + 1
-        _require_fewer_lags(lags, max(span, n) if self.units else span, "steps of time")
-        if span * (int(units.max()) + 1) < 2**63:  # one key sorts several times faster than two
-            order = np.argsort(units.astype(np.int64) * span + steps)
-        else:
-            order = np.lexsort((steps, units))
-        gaps = np.diff(steps[order]) if self.times else np.ones(n - 1, np.int64)
-        gaps[np.diff(units[order]) != 0] = lags + 1
+        lags, has_panel = self.cov.lags, self.stamps[0].units is not None
+        order, gaps, units, span = Timeline.of(self.stamps, min(lags, _MOST_LAGS) + 1)
+        _require_fewer_lags(lags, max(span, estimate.n) if has_panel else span, "steps of time")
         if not gaps.all():
-            raise InputError(self._repeated_times())
-        scores, notes = np.concatenate(self.scores), _gap_notes(gaps, lags)
-        meat = _bartlett(scores, lags, order, gaps)
-        if not panel:
+            raise InputError(_REPEATED_IN_UNIT if has_panel else _REPEATED)
+        scores = np.concatenate(self.scores)
+        meat, notes = _bartlett(scores, lags, order, gaps), _gap_notes(gaps, lags)
+        if not has_panel:
             return Covariance(str(self.cov), meat, notes=notes)
         # A unit that the lags nearly span is as good as one cluster.
-        steps_apart = np.minimum(np.append(lags + 1, gaps), lags + 1)
-        short = np.bincount(units[order], steps_apart) < _FEWEST_STRETCHES * (lags + 1)
+        lengths = np.bincount(units.codes[order], np.append(lags + 1, gaps))
         unsupported = {}
-        if short.any():
-            (sums,) = summed(panel, [scores]).arrays
-            clusters = Clusters(operator.attrgetter("panel"), panel.keys[0], sums)
-            shares = confined(clusters, estimate, rows, among=short)
-            unsupported = for_each(are_lost(shares), _SHORT_UNIT)
+        if (short := lengths < _FEWEST_STRETCHES * (lags + 1)).any():
+            sums, way = summed(Cells.of([units]), [scores]), operator.attrgetter("panel")
+            shares = confined(sums, way, estimate, rows, among=short)
+            unsupported = with_reason(are_lost(shares), _SHORT_UNIT)
         label = f"{self.cov}, within each unit"
         return Covariance(label, meat, unsupported=unsupported, notes=notes)
-
-    def _repeated_times(self) -> str:
-        if self.units:
-            return (
-                "Newey-West errors need one row for each time within a unit of the panel, but a "
-                "time is repeated. Remove the repeats, or use DriscollKraay or Cluster."
-            )
-        return (
-            "Newey-West errors need one row for each time, but a time is repeated. If the rows "
-            "follow several units, name their column with panel= (--panel), or use DriscollKraay."
-        )
 
 
 def _gap_notes(gaps: Integers, lags: int) -> tuple[str, ...]:
