@@ -2,7 +2,7 @@ import sqlite3
 import threading
 import warnings
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 
 import dask.dataframe as dd
 import numpy as np
@@ -161,8 +161,21 @@ def test_a_pass_inside_a_cached_property_does_not_hang(data):
         return Lazy(table.tallied).value[1].moments.n
 
     assert share(data, [count] * 3) == [1500] * 3
-    with pytest.raises(RuntimeError, match="cannot wait"):
-        share(data, [lambda source: Lazy(lambda: count(source)).value] * 3)
+    assert share(data, [lambda source: Lazy(lambda: count(source)).value] * 3) == [1500] * 3
+
+
+def test_a_failure_unwinds_the_jobs_that_wait(data):
+    ended = []
+
+    def job(formula, source):
+        try:
+            FormulaTable.open(formula, source, Roles(), None).tallied()
+        finally:
+            ended.append(formula)
+
+    with pytest.raises(InputError, match="undefined"):
+        share(data, [partial(job, formula) for formula in ("y ~ scale(a)", "y ~ log(a)", "y ~ k")])
+    assert ended == ["y ~ log(a)", "y ~ scale(a)", "y ~ k"]
 
 
 def test_an_interruption_ends_every_thread(data, monkeypatch):

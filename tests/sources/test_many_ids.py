@@ -40,6 +40,10 @@ def test_texts_that_differ_in_any_one_byte(run):
         assert [coded.words[code] for code in coded.codes] == expected
 
 
+def test_a_column_whose_name_has_a_nul():
+    assert Cells(pl.Series("a\0b", ["x", "y"] * 1000)).coded.words == ["x", "y"]
+
+
 def test_levels_with_the_same_hash_stay_apart():
     assert hash(-1) == hash(-2)
     for other, codes in ((-2, [0, 1, 1, 2]), (-1, [0, 1, 1, 0])):

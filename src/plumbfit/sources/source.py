@@ -69,7 +69,7 @@ class LocalTable(Table):
     """Files and tables in memory, end to end. A file is opened when its turn comes."""
 
     def __init__(self, pieces: list[Part | Location], wanted: Collection[str]) -> None:
-        self.pieces, self._wanted = pieces, wanted
+        self.pieces, self.wanted = pieces, wanted
         self.is_copy = all(isinstance(piece, Part) and piece.is_copy for piece in pieces)
         if len(pieces) == 1 and isinstance(pieces[0], Part):
             self.rows, self.index = pieces[0].rows, pieces[0].index
@@ -79,7 +79,7 @@ class LocalTable(Table):
             return piece
         from plumbfit.sources.files import open_file
 
-        return open_file(piece, self._wanted)
+        return open_file(piece, self.wanted)
 
     @cached_property
     def _first(self) -> Part:

@@ -64,7 +64,8 @@ def coded_text(texts: pl.Series) -> tuple[Integers, pl.Series]:
 
 def _coded_in_place(texts: pl.Series) -> tuple[Integers, pl.Series] | None:
     """None unless Polars hands over one array of string views."""
-    capsule, rows = texts.__arrow_c_stream__(), len(texts)
+    # Unnamed, as Polars ends the process if it must hand over a name with a NUL in it.
+    capsule, rows = texts.alias("").__arrow_c_stream__(), len(texts)
     stream = _Stream.from_address(_capsule_pointer(capsule, b"arrow_array_stream"))
     with (
         _borrowed(stream, stream.get_schema, _Schema()) as schema,
