@@ -40,6 +40,12 @@ def test_texts_that_differ_in_any_one_byte(run):
         assert [coded.words[code] for code in coded.codes] == expected
 
 
+@pytest.mark.parametrize("text", [None, "", "東京", "😀" * 40])
+def test_a_column_of_one_text(text):
+    coded = Cells(pl.Series([text] * 2000, dtype=pl.String)).coded
+    assert (coded.words, set(coded.codes)) == (([], {-1}) if text is None else ([text], {0}))
+
+
 def test_a_column_whose_name_has_a_nul():
     assert Cells(pl.Series("a\0b", ["x", "y"] * 1000)).coded.words == ["x", "y"]
 

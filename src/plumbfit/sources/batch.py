@@ -14,6 +14,8 @@ from plumbfit.sources.columns.conversion import Column, high_part
 from plumbfit.sources.columns.kinds import Reading, Use
 from plumbfit.sources.parts import Header
 
+_NO_HEADER = Header(())
+
 
 @dataclass(slots=True)
 class Batch:
@@ -26,8 +28,8 @@ class Batch:
     first_row: int = 0  # within its file or table
     rows_before: int = 0  # in all the files
     least_rows: int = 0  # that the whole input is known to have
-    header: Header = field(default_factory=lambda: Header(()))  # of its part
-    decimal_comma: bool = False  # whether the table's first text has that mark
+    header: Header = _NO_HEADER  # of its part
+    decimal_comma: bool = False  # with `stored`, whether the table's first text has that mark
     undecided: Mapping[str, int] = field(default_factory=dict)  # rows that `where` cannot judge
     stored: pl.DataFrame | None = None  # all the input's columns and rows, if they were asked for
 

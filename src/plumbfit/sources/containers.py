@@ -2,10 +2,12 @@
 
 import datetime as dt
 import enum
+import json
 import numbers
 import sys
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from types import UnionType
 from typing import Any, cast
 
 import numpy as np
@@ -13,7 +15,7 @@ import polars as pl
 
 from plumbfit.arrays import Array
 from plumbfit.core.data.labels import Labels, objects
-from plumbfit.errors import InputError
+from plumbfit.errors import InputError, import_extra
 from plumbfit.sources.columns.cells import Category, Cells, Periods, kind_of
 from plumbfit.sources.forks import require_working_polars
 
@@ -26,11 +28,10 @@ def cells_of(name: str, values: Any, listed: bool = False) -> Cells:
     if not isinstance(values, pl.Series) and getattr(values, "ndim", 1) != 1:
         raise InputError(f"Column {name!r} must have one dimension, not the shape {values.shape}.")
     if isinstance(dtype, np.dtype) and dtype.kind in "fiub" and not np.ma.isMaskedArray(values):
-        array = np.asarray(values)
-        return Cells(
-            array.astype(np.float64) if dtype.kind == "f" and dtype.itemsize > 8 else array
-        )
+        return Cells(_at_most_double(np.asarray(values)))
     require_working_polars()
+    if isinstance(values, list):
+        return _of_objects(name, values)
     if isinstance(values, pl.Series):
         return _of_polars(name, values)
     if type(values).__module__.startswith("pandas"):
@@ -84,10 +85,6 @@ def _of_polars(name: str, values: pl.Series) -> Cells:
 
 
 def _of_stored_periods(name: str, values: pl.Series, dtype: pl.BaseExtension) -> Cells:
-    import json
-
-    from plumbfit.errors import import_extra
-
     pandas, steps = import_extra("pandas", "dask"), values.ext.storage().fill_null(-(2**63))
     frequency = json.loads(dtype.ext_metadata() or "{}")["freq"]
     return _of_pandas(name, pandas.PeriodIndex.from_ordinals(steps.to_numpy(), freq=frequency))
@@ -152,23 +149,32 @@ def _in_zone(in_utc: Cells, zone: str) -> Cells:
         return Cells(values.dt.convert_time_zone("Etc/GMT-1"), in_utc.codes)
 
 
+def _at_most_double(values: Array) -> Array:
+    return values.astype(np.float64) if values.dtype.kind == "f" and values.itemsize > 8 else values
+
+
 def _of_numpy(name: str, values: Array) -> Cells:
     kind = values.dtype.kind
     if isinstance(values, np.ma.MaskedArray) and kind in "fiub":
-        return Cells(pl.Series(values.data).set(pl.Series(np.ma.getmaskarray(values)), None))
-    if kind in "Mm" and not isinstance(values, np.ma.MaskedArray):
-        unit = np.datetime_data(values.dtype)[0]
-        if unit in ("Y", "M", "W", "D") and kind == "M":
-            return Cells(pl.Series(values.astype("M8[D]")))
-        return Cells(pl.Series(values if unit in ("us", "ns") else values.astype(f"{kind}8[ms]")))
-    return _of_objects(name, values.tolist())
+        missing = pl.Series(np.ma.getmaskarray(values))
+        return Cells(pl.Series(_at_most_double(values.data)).set(missing, None))
+    if kind not in "Mm":
+        return _of_objects(name, values.tolist())
+    # Polars has only these units, and takes a multiple such as 10 µs for one.
+    unit = np.datetime_data(values.dtype)[0]
+    if kind == "M" and unit in ("Y", "M", "W", "D"):
+        unit = "D"
+    elif unit not in ("us", "ns"):
+        unit = "ns" if unit in ("ps", "fs", "as") else "ms"
+    times = np.ma.filled(values, values.dtype.type("NaT"))
+    return Cells(pl.Series(times.astype(f"{kind}8[{unit}]", copy=False)))
 
 
 def _of_objects(name: str, values: Sequence[object]) -> Cells:
     """Python values of any types, each distinct one converted once."""
     types = set(map(type, values))
     if types in ({str}, {str, type(None)}):
-        return Cells(pl.Series(values, dtype=pl.String))
+        return _of_texts(name, values)
     if types and types <= {float, np.float64}:
         return Cells(np.array(values))
     if types == {int} and (whole := np.array(values)).dtype == np.int64:
@@ -184,7 +190,7 @@ def _of_objects(name: str, values: Sequence[object]) -> Cells:
     return coded_cells(name, labels.codes, _of_distinct(name, distinct), None)
 
 
-def _all(values: Iterable[object], kinds: Any) -> bool:
+def _all(values: Iterable[object], kinds: type | UnionType) -> bool:
     return all(isinstance(value, kinds) for value in values)
 
 
@@ -219,9 +225,18 @@ def _of_distinct(name: str, values: list[Any]) -> Cells:
     if any(isinstance(value, complex) for value in values):
         raise InputError(f"Column {name!r} must hold real numbers, not complex ones.")
     texts = [str.__str__(value) if isinstance(value, str) else str(value) for value in values]
-    return (
-        Cells(pl.Series(texts)) if len(set(map(type, values))) > 1 else _named(name, values, texts)
-    )
+    is_mixed = len(set(map(type, values))) > 1
+    return _of_texts(name, texts) if is_mixed else _named(name, values, texts)
+
+
+def _of_texts(name: str, texts: Sequence[object]) -> Cells:
+    try:
+        return Cells(pl.Series(texts, dtype=pl.String))
+    except UnicodeError as error:
+        raise InputError(
+            f"Column {name!r} has text that is not valid Unicode ({error}). Read it again in its "
+            "own encoding."
+        ) from error
 
 
 def _named(name: str, values: list[Any], texts: list[str]) -> Cells:
@@ -230,7 +245,7 @@ def _named(name: str, values: list[Any], texts: list[str]) -> Cells:
             f"Column {name!r} holds {type(values[0]).__name__} objects, whose text does not tell "
             "them apart. Convert it to numbers, text or dates."
         )
-    return Cells(pl.Series(texts, dtype=pl.String))
+    return _of_texts(name, texts)
 
 
 def _of_numbers(values: list[Any]) -> Cells:

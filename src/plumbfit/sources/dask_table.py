@@ -5,14 +5,17 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
+import numpy as np
+
 from plumbfit.arrays import Floats
 from plumbfit.core.parallel import cluster
 from plumbfit.errors import InputError
 from plumbfit.sources.columns.cells import Cells
-from plumbfit.sources.columns.kinds import Kind
-from plumbfit.sources.parts import Header, Request
+from plumbfit.sources.columns.kinds import Kind, Origin
+from plumbfit.sources.interpreter import PlanContradictedError
+from plumbfit.sources.parts import Header, Placed, Request
 from plumbfit.sources.paths import Location
-from plumbfit.sources.source import LocalTable, Placed, Table, pieces_of
+from plumbfit.sources.source import LocalTable, Table, pieces_of
 
 Result = TypeVar("Result")
 
@@ -60,15 +63,12 @@ class DaskTable(Table):
             return self._outline.header
         return cluster.fold(partial(_header, self._wanted), self._files[:1], _first, self._client)
 
-    def sample(self, request: Request) -> dict[str, Cells] | None:
-        """No rows, which is enough unless there is text."""
-        if self._frame is None:
-            return None
-        cells = self._outline.sample(request)
-        return None if any(c.kind in (Kind.TEXT, None) for c in cells.values()) else cells
-
-    def first_partition(self, request: Request, work: Callable[[Placed], Result]) -> Result:
-        """The work on its first chunk."""
+    def sample(
+        self, request: Request, work: Callable[[Origin, dict[str, Cells]], Result]
+    ) -> Result:
+        """A frame's types are enough, with no rows, unless there is text."""
+        if self._frame is not None and self._outline.sample(request, _are_typed):
+            return self._outline.sample(request, work)
         task = partial(_on_first_chunk, self._wanted, request, work)
         return cluster.fold(task, self._partitions(request)[:1], _first, self._client)
 
@@ -82,23 +82,49 @@ class DaskTable(Table):
         merge: Callable[[Result, Result], Result],
         rows_before: int = 0,
     ) -> Result:
-        task = partial(_on_partition, self._wanted, request, work, merge)
-        return cluster.fold(task, self._partitions(request), merge, self._client)
+        task = partial(
+            _unless_contradicted, partial(_on_partition, self._wanted, request, work, merge)
+        )
+        total: Result | None = cluster.fold(
+            task, self._partitions(request), partial(_if_both, merge), self._client
+        )
+        if total is None:
+            raise PlanContradictedError
+        return total
 
-    def end_to_end(
-        self,
-        request: Request,
-        work: Callable[[Placed], Floats],
-        merge: Callable[[Floats, Floats], Floats],
-    ) -> Any:
+    def end_to_end(self, request: Request, work: Callable[[Placed], Floats]) -> Any:
         """The work's results, with one entry a row on their last axis, as a lazy array."""
-        task = partial(_on_partition, self._wanted, request, work, merge)
+        task = partial(_on_partition, self._wanted, request, work, _side_by_side)
         count = len(task(0, self._frame._meta))
         return cluster.end_to_end(cluster.on_each(task, self._partitions(request)), count)
 
 
 def _first(first: Result, _second: Result) -> Result:
     return first
+
+
+def _side_by_side(first: Floats, second: Floats) -> Floats:
+    return np.concatenate([first, second], axis=-1)
+
+
+def _are_typed(_origin: Origin, cells: dict[str, Cells]) -> bool:
+    return all(column.kind not in (Kind.TEXT, None) for column in cells.values())
+
+
+def _unless_contradicted(
+    task: Callable[[int, object], Result], position: int, partition: object
+) -> Result | None:
+    """A worker would log the error as a failure, though the pass only starts again."""
+    try:
+        return task(position, partition)
+    except PlanContradictedError:
+        return None
+
+
+def _if_both(
+    merge: Callable[[Result, Result], Result], first: Result | None, second: Result | None
+) -> Result | None:
+    return None if first is None or second is None else merge(first, second)
 
 
 def _opened(wanted: Collection[str], partition: object) -> LocalTable:
@@ -113,11 +139,12 @@ def _header(wanted: Collection[str], _position: int, partition: object) -> Heade
 def _on_first_chunk(
     wanted: Collection[str],
     request: Request,
-    work: Callable[[Placed], Result],
+    work: Callable[[Origin, dict[str, Cells]], Result],
     _position: int,
     partition: object,
 ) -> Result:
-    return work(next(_opened(wanted, partition).chunks(request))._replace(remote=True))
+    chunk = next(_opened(wanted, partition).chunks(request)).chunk
+    return work(chunk.header.origin, chunk.load())
 
 
 def _on_partition(
@@ -128,5 +155,4 @@ def _on_partition(
     _position: int,
     partition: object,
 ) -> Result:
-    table = _opened(wanted, partition)
-    return table.fold(request, lambda placed: work(placed._replace(remote=True)), merge)
+    return _opened(wanted, partition).fold(request, work, merge)

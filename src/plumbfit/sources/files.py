@@ -27,6 +27,7 @@ _OTHER_FORMATS = {
     b"BZh91AY": "compressed with bzip2. Unpack it, or use gzip",
     b"\xfd7zXZ": "compressed with xz. Unpack it, or use gzip",
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it, or use gzip",
+    b"[{": "a JSON array. Put one object on each line, with no brackets around them",
     b"%PDF": "a PDF document. Save its table as CSV",
 }
 
@@ -85,8 +86,7 @@ class _WithKeys(Part):
     def __init__(self, part: Part, keys: Mapping[str, str | None]) -> None:
         self._part, self._values = part, list(keys.values())
         own = part.header
-        self.header = replace(
-            own,
+        self.header = own._replace(
             columns=[*own.columns, *keys],
             as_written=[*(own.as_written or own.columns), *keys],
         )
@@ -95,14 +95,14 @@ class _WithKeys(Part):
         own = len(self._part.header.columns)
         found = self.header.find(request)
         keys = {name: self._values[k - own] for name, k in found.items() if k >= own}
-        return replace(request, names=[name for name in found if name not in keys]), keys
+        return request._replace(names=[name for name in found if name not in keys]), keys
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
         own, keys = self._split(request)
         for chunk in self._part.chunks(own):
             rows = chunk.span if chunk.positions is None else len(chunk.positions)
             load = partial(_with_constants, chunk.load, keys, rows)
-            yield replace(chunk, header=self.header, load=load, stored=partial(self._stored, chunk))
+            yield chunk._replace(header=self.header, load=load, stored=partial(self._stored, chunk))
 
     def sample(self, request: Request) -> dict[str, Cells]:
         own, keys = self._split(request)

@@ -1,8 +1,8 @@
 """From a chunk of cells to a batch, by a plan. It travels to Dask's workers."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +12,14 @@ from plumbfit.errors import InputError
 from plumbfit.sources.batch import Batch, missing_cells
 from plumbfit.sources.columns.cells import Cells
 from plumbfit.sources.columns.conversion import Conversion, Stray
-from plumbfit.sources.columns.evidence import Survey, observe
+from plumbfit.sources.columns.evidence import NO_EVIDENCE, WRITTEN, Survey, observe
 from plumbfit.sources.columns.kinds import Kind, Need, Origin, Reading, Style, Use
 from plumbfit.sources.columns.plan import Plan
 from plumbfit.sources.names import in_formula, loose
-from plumbfit.sources.parts import MOST_ROWS, Chunk
-from plumbfit.sources.source import Placed
+from plumbfit.sources.parts import MOST_ROWS, SAMPLE_ROWS, Chunk, Placed
 
 _TYPED = Style()
+_WORDS = Reading(Kind.TEXT, category=True)
 
 
 class PlanContradictedError(Exception):
@@ -47,25 +47,34 @@ class Wanted:
     filtered: bool = True  # if not, `where` only says whose stray cells do no harm
     extend: Callable[[Batch], Batch] | None = None  # adds columns that come from other rows
 
-    @cached_property
-    def labelled(self) -> set[str]:
-        return {use.column for use in self.uses if use.need is Need.LABEL}
-
     def cells(self, placed: Placed) -> dict[str, Cells]:
         chunk, start = placed.chunk, placed.rows_before
         cells = dict(chunk.load())
         for name, values in self.extras.items():
             if len(values) < start + chunk.span:
                 raise wrong_length(name, values, f"{start + chunk.span:,} rows or more")
-            cells[name] = values[start : start + chunk.span].at(chunk.positions)
+            run = values[start : start + chunk.span]
+            cells[name] = run if chunk.positions is None else run[chunk.positions]
         return {name: column.compact() for name, column in cells.items()}
 
     def survey(self, origin: Origin, cells: Mapping[str, Cells]) -> Survey:
-        survey = Survey()
+        """What text looks like does not matter where a model has fixed it as a category."""
+        survey, labelled, in_doubt = Survey(), set(), set()
+        for use in self.uses:
+            if use.need is Need.LABEL:
+                labelled.add(use.column)
+            if use.need is Need.TIME or self.known.get(use) != _WORDS:
+                in_doubt.add(use.column)
         for name, column in cells.items():
-            as_labels = name in self.labelled or bool(column.category)
-            survey.add(origin, name, observe(column, self.na, as_labels))
+            if name in in_doubt:
+                survey.add(origin, name, observe(column, self.na, name in labelled))
+            else:
+                survey.add(origin, name, WRITTEN if column.written else NO_EVIDENCE)
         return survey
+
+    def first_look(self, origin: Origin, sample: dict[str, Cells]) -> Survey:
+        cells = sample | {name: values[:SAMPLE_ROWS] for name, values in self.extras.items()}
+        return self.survey(origin, {name: column.compact() for name, column in cells.items()})
 
     def survey_of(self, placed: Placed) -> Survey:
         return self.survey(placed.chunk.header.origin, self.cells(placed))
@@ -85,11 +94,11 @@ class Interpreter:
     def batch(self, placed: Placed, cells: Mapping[str, Cells] | None = None) -> Batch:
         chunk, wanted, readings = placed.chunk, self.wanted, self.plan.readings
         cells, origin = cells or wanted.cells(placed), chunk.header.origin
-        batch = Batch({}, readings, chunk.span, chunk.positions, placed.first_row)
-        batch.rows_before = placed.rows_before
-        batch.least_rows = max(placed.table_rows, placed.rows_before + chunk.span)
-        batch.header, batch.decimal_comma = chunk.header, self.plan.decimal_comma
-        batch.stored = chunk.stored() if wanted.stored and chunk.stored else None
+        batch = Batch({}, readings, chunk.span, chunk.positions, header=chunk.header)
+        batch.first_row, batch.rows_before = placed.first_row, placed.rows_before
+        batch.least_rows = placed.least_rows
+        if wanted.stored and chunk.stored:
+            batch.stored, batch.decimal_comma = chunk.stored(), self.plan.decimal_comma
         failed = {}
         for use in wanted.uses:
             column = cells[use.column]
@@ -100,37 +109,22 @@ class Interpreter:
                 failed[use] = conversion
         if failed and not self.plan.settled:
             raise PlanContradictedError
-        verdicts = (
-            wanted.where.test(batch)
-            if wanted.where
-            else np.ones(batch.rows if failed or chunk.totals else 0)
-        )
+        if wanted.where or failed or chunk.totals:
+            batch = self._checked(chunk, batch, failed)
+        return wanted.extend(batch) if wanted.extend else batch
+
+    def _checked(self, chunk: Chunk, batch: Batch, failed: Mapping[Use, Conversion]) -> Batch:
+        """The rows that `where` keeps, of which none may be a total or have a stray cell."""
+        where = self.wanted.where
+        verdicts = where.test(batch) if where else np.ones(batch.rows)
         self._refuse_totals(chunk, batch, verdicts == 1)
         for use, conversion in failed.items():
             # A cell that `where` leaves out does no harm, unless `where` needed that cell.
-            matters = verdicts != 0 if wanted.where and use in wanted.where.uses else verdicts == 1
+            matters = verdicts != 0 if where and use in where.uses else verdicts == 1
             for stray in conversion.strays:
                 if (rows := stray.rows & matters).any():
                     raise _stray_error(chunk, batch, use, conversion, stray, int(rows.argmax()))
-        batch = self._filtered(batch, verdicts) if wanted.where and wanted.filtered else batch
-        return wanted.extend(batch) if wanted.extend else batch
-
-    def _filtered(self, batch: Batch, verdicts: Floats) -> Batch:
-        assert self.wanted.where is not None
-        undecided: dict[str, int] = {}
-        if (unknown := np.isnan(verdicts)).any():
-            for use in self.wanted.where.uses:  # each row counts once, so that the counts add up
-                if (missing := missing_cells(batch.columns[use])) is not None:
-                    undecided[use.column] = undecided.get(use.column, 0) + int(
-                        (unknown & missing).sum()
-                    )
-                    unknown &= ~missing
-            if unknown.any():
-                raise InputError(f"where is undefined at {batch.place(unknown.argmax())}.")
-        kept = verdicts == 1
-        return replace(
-            batch if kept.all() else batch.take(np.flatnonzero(kept)), undecided=undecided
-        )
+        return _filtered(batch, where, verdicts) if where and self.wanted.filtered else batch
 
     def _refuse_totals(self, chunk: Chunk, batch: Batch, kept: Flags) -> None:
         if self.wanted.vouched_for is None:
@@ -146,6 +140,19 @@ class Interpreter:
                     f'in [{total.label!r}]" (--where). If they are data, keep them with '
                     f'where="{name} not in []".'
                 )
+
+
+def _filtered(batch: Batch, where: Filter, verdicts: Floats) -> Batch:
+    undecided = Counter[str]()
+    if (unknown := np.isnan(verdicts)).any():
+        for use in where.uses:  # each row counts once, so that the counts add up
+            if (missing := missing_cells(batch.columns[use])) is not None:
+                undecided[use.column] += int((unknown & missing).sum())
+                unknown &= ~missing
+        if unknown.any():
+            raise InputError(f"where is undefined at {batch.place(unknown.argmax())}.")
+    kept = verdicts == 1
+    return replace(batch if kept.all() else batch.take(np.flatnonzero(kept)), undecided=undecided)
 
 
 def _stray_error(

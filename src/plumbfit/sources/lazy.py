@@ -14,7 +14,16 @@ from plumbfit.sources.columns.kinds import Origin
 from plumbfit.sources.containers import cells_of
 from plumbfit.sources.forks import require_working_polars
 from plumbfit.sources.memory import stored_indexes
-from plumbfit.sources.parts import SAMPLE_ROWS, Chunk, Header, Part, Request, even_runs, rows_for
+from plumbfit.sources.parts import (
+    SAMPLE_ROWS,
+    Chunk,
+    Header,
+    Part,
+    Request,
+    even_runs,
+    gathered,
+    rows_for,
+)
 
 _SHUFFLING_EXPRESSION = re.compile(
     r"\.(shuffle|sample\w*)\(|(?m:^\s*SELECT .*\.(unique|mode|value_counts)\(\)(\.alias\(\))?[],])"
@@ -123,12 +132,6 @@ def _frames(query: pl.LazyFrame) -> Iterator[pl.DataFrame]:
     Frames come as the reader made them, to spare a copy, unless they are too short to be worth it.
     Polars may skip a failing batch and raise only later, so no result counts until the end.
     """
-    schema, waiting, rows, given = query.collect_schema(), list[pl.DataFrame](), 0, False
-    enough = rows_for(len(schema)) // 4
-    for frame in query.collect_batches():
-        waiting.append(frame)
-        if (rows := rows + len(frame)) >= enough:
-            yield reduce(pl.DataFrame.vstack, waiting)
-            waiting, rows, given = [], 0, True
-    if waiting or not given:
-        yield reduce(pl.DataFrame.vstack, waiting or [schema.to_frame()])
+    schema = query.collect_schema()
+    for frames in gathered(query.collect_batches(), rows_for(len(schema)) // 4):
+        yield reduce(pl.DataFrame.vstack, frames or [schema.to_frame()])

@@ -14,7 +14,9 @@ from plumbfit.sources.columns.cells import Cells
 from plumbfit.sources.containers import cells_of
 from plumbfit.sources.parts import SAMPLE_ROWS, Chunk, Header, Part, Request, even_runs, rows_for
 
-UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+
+_NOT_COLUMNS = (Mapping, set, Iterator)
 
 
 class InMemoryPart(Part):
@@ -24,24 +26,23 @@ class InMemoryPart(Part):
 
     def __init__(self, table: Any) -> None:
         self._table, self._converted = table, dict[int, Cells]()
-        self._from_pandas = getattr(getattr(table, "schema", None), "pandas_metadata", None)
+        self._from_pandas, self._levels = None, []
         if isinstance(table, Mapping):
-            self._keys, self.rows = list(table), _common_length(table)
-            self.index = next((v.index for v in table.values() if is_pandas(v, "Series")), None)
+            self._keys = list(table)
+            self.rows, self.index = _length_and_index(table)
+        elif _is_arrow(table):
+            self._keys, self.rows = list(table.column_names), len(table)
+            self._from_pandas = getattr(table.schema, "pandas_metadata", None)
         else:
-            self._keys = list(table.column_names if _is_arrow(table) else table.columns)
-            self.rows, self.index = (
-                len(table),
-                table.index if is_pandas(table, "DataFrame") else None,
-            )
+            self._keys, self.rows = list(table.columns), len(table)
         columns = list(map(str, self._keys))
-        indexes = stored_indexes(columns, self._from_pandas)
-        if self.index is not None and not isinstance(table, Mapping):
-            # Each named level of a pandas index is a column, unless there is one of that name.
+        if is_pandas(table, "DataFrame"):
+            self.index = table.index
+            # Each named level of its index is a column, unless there is one of that name.
             self._levels = [n for n in table.index.names if n is not None and str(n) not in columns]
-            columns += map(str, self._levels)
-            indexes += map(str, self._levels)
-        self.header = Header(columns, indexes=indexes)
+        levels = list(map(str, self._levels))
+        indexes = stored_indexes(columns, self._from_pandas) + levels
+        self.header = Header(columns + levels, indexes=indexes)
 
     def _values(self, position: int) -> Any:
         if position < len(self._keys):
@@ -100,12 +101,14 @@ def as_record(row: Any) -> Mapping[Any, Any] | None:
 
 
 def _is_single(value: object) -> bool:
-    return isinstance(value, str | bytes) or not (
-        hasattr(value, "__len__") or isinstance(value, Iterator)
-    )
+    if isinstance(value, str | bytes) or getattr(value, "ndim", None) == 0:
+        return True
+    return not (hasattr(value, "__len__") or isinstance(value, Iterator))
 
 
 def _one_cell(value: object) -> object:
+    if isinstance(value, np.ndarray):  # with no dimension
+        return value.reshape(1)
     is_plain = type(value) in (float, bool) or (type(value) is int and abs(value) < 2**63)
     return np.array([value]) if is_plain else [value]
 
@@ -113,17 +116,18 @@ def _one_cell(value: object) -> object:
 def stored_indexes(columns: list[str], from_pandas: Mapping[str, Any] | None) -> list[str]:
     """The columns that were a pandas index. `from_pandas` is what pandas notes in Arrow."""
     named = from_pandas.get("index_columns", ()) if from_pandas else ()
-    return [name for name in columns if name in named or UNNAMED_INDEX.fullmatch(name)]
+    return [name for name in columns if name in named or _UNNAMED_INDEX.fullmatch(name)]
 
 
 def _is_arrow(table: object) -> bool:
     return hasattr(type(table), "column_names") and hasattr(table, "schema")
 
 
-def _common_length(table: Mapping[Any, Any]) -> int:
+def _length_and_index(table: Mapping[Any, Any]) -> tuple[int, object]:
+    """Those that all the columns share. Only pandas' series have an index."""
     lengths, index = {}, None
     for name, values in table.items():
-        if isinstance(values, str | bytes | Mapping | set) or not hasattr(values, "__len__"):
+        if _is_single(values) or isinstance(values, _NOT_COLUMNS):
             raise InputError(
                 f"Column {name!r} must be a list or an array of values, one a row, as the others "
                 "are. For one row, give every column a single value."
@@ -135,4 +139,4 @@ def _common_length(table: Mapping[Any, Any]) -> int:
     if len(lengths) > 1:
         counts = ", ".join(f"{name!r} has {length}" for length, name in lengths.items())
         raise InputError(f"The columns must have the same length, but {counts}.")
-    return next(iter(lengths), 0)
+    return next(iter(lengths), 0), index

@@ -80,10 +80,19 @@ class Files:
         if isinstance(self.paths, Iterable) and not isinstance(self.paths, str | list):
             object.__setattr__(self, "paths", list(self.paths))  # it may be read several times
         separator = self.separator
-        if separator is not None and (len(str(separator).encode()) != 1 or separator in '"\r\n\0'):
+        if separator is not None and not _is_separator(separator):
             raise InputError(f"separator must be one plain character, not {separator!r}.")
         if self.decimal is not None:
             check_choice("decimal", self.decimal, (".", ","))
+        if self.day_first not in (None, True, False):
+            raise InputError(f"day_first must be True or False, not {self.day_first!r}.")
+        if self.encoding:
+            try:
+                "".encode(self.encoding)
+            except (LookupError, TypeError, ValueError):
+                raise InputError(
+                    f'{self.encoding!r} is an unknown encoding. Name one such as "cp1250".'
+                ) from None
         if self.header_line is not None:
             check_count("header_line", self.header_line)
         if self.names is not None:
@@ -91,6 +100,10 @@ class Files:
             if isinstance(self.names, str) or {type(name) for name in names} - {str} or not names:
                 raise InputError(f'names must be a list such as ["y", "x"], not {self.names!r}.')
             object.__setattr__(self, "names", names)
+
+
+def _is_separator(text: object) -> bool:
+    return isinstance(text, str) and len(text) == 1 and text.isascii() and text not in '"\r\n\0'
 
 
 @dataclass(repr=False, eq=False)
@@ -147,5 +160,4 @@ def option_hint(name: str, example: str, flag: str) -> str:
 def missing_texts(na: Missing | None) -> tuple[str, ...] | None:
     if na is None:
         return None
-    is_list = isinstance(na, Iterable) and not isinstance(na, str)
-    return tuple(map(str, na)) if is_list else (str(na),)  # type: ignore[arg-type]
+    return tuple(map(str, na if isinstance(na, Iterable) and not isinstance(na, str) else [na]))

@@ -1,9 +1,8 @@
 """A part of a table, such as one file, and the chunks in which it gives its rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
+from typing import NamedTuple, TypeVar
 
 import polars as pl
 
@@ -12,6 +11,8 @@ from plumbfit.sources.columns.cells import Cells
 from plumbfit.sources.columns.kinds import Origin
 from plumbfit.sources.names import find_columns
 from plumbfit.sources.options import Mark
+
+Rows = TypeVar("Rows", bound=Sized)
 
 MOST_ROWS = 1 << 18
 SAMPLE_ROWS = 1000
@@ -30,25 +31,35 @@ def even_runs(rows: int, most: int) -> Iterator[slice]:
     return (slice(rows * run // count, rows * (run + 1) // count) for run in range(count))
 
 
-@dataclass(frozen=True)
-class Request:
+def gathered(batches: Iterable[Rows], enough: int) -> Iterator[list[Rows]]:
+    """Lists of batches, each but the last with enough rows. With no batch, one empty list."""
+    waiting, rows, given = [], 0, False
+    for batch in batches:
+        waiting.append(batch)
+        if (rows := rows + len(batch)) >= enough:
+            yield waiting
+            waiting, rows, given = [], 0, True
+    if waiting or not given:
+        yield waiting
+
+
+class Request(NamedTuple):
     """What a pass wants of each part."""
 
     names: Sequence[str]
-    aliases: Mapping[str, str] = field(default_factory=dict)  # other names that they may have
-    na: tuple[str, ...] | None = None
-    most_rows: int = MOST_ROWS
-    stored: bool = False  # whether every column is wanted too, as it is stored
+    aliases: Mapping[str, str]  # other names that they may have
+    na: tuple[str, ...] | None
+    most_rows: int
+    stored: bool  # whether every column is wanted too, as it is stored
     # The decimal mark with which a column may be parsed as it is read; None if its text is needed.
     plain_mark: Callable[[Origin, str], Mark | None] | None = None
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     """What is known of a part without its rows."""
 
     columns: Sequence[str]
-    origin: Origin = field(default_factory=Origin)
+    origin: Origin = Origin()
     indexes: Collection[str] = ()  # columns that only label the rows
     separator: str | None = None  # of a text file
     as_written: Sequence[str] = ()  # the columns' names, where they were tidied
@@ -65,8 +76,7 @@ class Total(NamedTuple):
     label: str
 
 
-@dataclass(frozen=True)
-class Chunk:
+class Chunk(NamedTuple):
     """It stands for `span` rows, of which those at `positions` are data."""
 
     header: Header
@@ -77,6 +87,13 @@ class Chunk:
     notes: tuple[str, ...] = ()
     totals: Sequence[Total] = ()
     diagnose: Callable[[int], str | None] | None = None  # the deeper cause of a row's stray cell
+
+
+class Placed(NamedTuple):
+    chunk: Chunk
+    first_row: int  # within its file, or else among all the rows
+    rows_before: int
+    least_rows: int  # that the whole table is known to have
 
 
 class Part(ABC):

@@ -43,10 +43,6 @@ class Location:
     is_spool: bool = False  # a copy of a pipe, which lasts as long as `options`
 
 
-def is_path(value: object) -> bool:
-    return isinstance(value, str | os.PathLike)
-
-
 def locate(files: Files) -> list[Location]:
     """Globs and folders are sorted by name."""
     found = [place for path in _flattened(files.paths) for place in _expand(path, files)]
@@ -57,8 +53,7 @@ def locate(files: Files) -> list[Location]:
 
 def listed_files(paths: Iterable[PathName]) -> list[Path]:
     """The files among the paths, without reading standard input or a pipe."""
-    given = (Path(path) for path in _flattened(list(paths)) if path != "-")
-    kept = [path for path in given if path.is_file() or path.is_dir() or not path.exists()]
+    kept = [name for name in _flattened(list(paths)) if not _is_pipe(name)]
     return [place.path for place in locate(Files(kept))] if kept else []
 
 
@@ -72,17 +67,21 @@ def _flattened(paths: object) -> Iterator[str]:
         raise InputError(f"A path must be text, not {type(paths).__name__}.")
 
 
+def _is_pipe(name: str) -> bool:
+    path = os.path.expanduser(name)
+    is_special = os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+    return is_special or name == "-"
+
+
 def _expand(name: str, files: Files) -> list[Location]:
+    if not name:  # which would mean the whole of the current folder
+        raise InputError('A path is empty. Name a file or a folder, or "." for the current one.')
     path = Path(os.path.expanduser(name))
-    if (
-        name == "-"
-        or name in files.spools
-        or (path.exists() and not (path.is_dir() or path.is_file()))
-    ):
+    if _is_pipe(name) or name in files.spools:
         return [_spooled(name, files)]
-    if path.is_file():
+    if os.path.isfile(path):
         return [Location(path, name, files)]
-    if path.is_dir():
+    if os.path.isdir(path):
         top, found = path, _in_folder(path)
         if not found:
             raise InputError(f"The folder {name} holds no Parquet, Arrow, CSV or other data files.")
@@ -94,10 +93,10 @@ def _expand(name: str, files: Files) -> list[Location]:
     else:
         top = Path(*takewhile(lambda part: not glob.has_magic(part), path.parts))
         if not (found := _matching(path, top)):
-            problem = (
-                f"No file matches {name}" if glob.has_magic(name) else f"There is no file {name}"
+            problem = "No file matches" if glob.has_magic(name) else "There is no file"
+            raise InputError(
+                f"{problem} {name:.500}. Check the path; it is read from {Path.cwd()}."
             )
-            raise InputError(f"{problem}. Check the path; it is read from {Path.cwd()}.")
     for folder in {top, *top.resolve().parents, *(up for file in found for up in file.parents)}:
         _refuse_table_format(folder)
     once: dict[str, Path] = {}

@@ -6,9 +6,10 @@ columns, and the pass starts again. So the result never depends on which rows ca
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sized
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import numpy as np
 import polars as pl
@@ -23,8 +24,11 @@ from plumbfit.sources.columns.kinds import Kind, Need, Origin, Reading, Use
 from plumbfit.sources.columns.plan import Plan
 from plumbfit.sources.interpreter import Interpreter, PlanContradictedError, Wanted, wrong_length
 from plumbfit.sources.memory import InMemoryPart
-from plumbfit.sources.parts import SAMPLE_ROWS, Request
-from plumbfit.sources.source import LocalTable, Placed, Source, Table
+from plumbfit.sources.parts import SAMPLE_ROWS, Placed, Request
+from plumbfit.sources.source import LocalTable, Source, Table
+
+if TYPE_CHECKING:
+    from plumbfit.sources.dask_table import DaskTable
 
 Result = TypeVar("Result")
 Readings = Mapping[Use, Reading]
@@ -49,11 +53,10 @@ class Reader:
         )
         self._told: tuple[str, ...] = ()
         self._any_order = False
-        self._survey = self._first_look(source.first)
+        self._survey = source.first.sample(self._request, wanted.first_look)
         rows = source.first.rows if source.rereadable else None
-        self._plan = self._planned(
-            self._survey, wanted.known, rows is not None and rows <= SAMPLE_ROWS
-        )
+        is_whole = rows is not None and rows <= SAMPLE_ROWS
+        self._plan = Plan.of(self._survey, wanted.uses, wanted.known, settled=is_whole)
 
     @property
     def readings(self) -> Readings:
@@ -120,51 +123,36 @@ class Reader:
 
         On Dask they are a lazy array.
         """
-        table: Any = self.source.first
         self.require_fixed_order("A result for each row")
-        if isinstance(table, LocalTable):
+        if isinstance(table := self.source.first, LocalTable):
             parts = self.fold(lambda batch: [task(batch)], list.__iadd__)
             return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
         work = partial(_result_of, Interpreter(self._wanted, self._settled()), task)
-        return table.end_to_end(self._request, work, _side_by_side)
+        return cast("DaskTable", table).end_to_end(self._request, work)
 
     def __iter__(self) -> Iterator[Batch]:
         self.require_rereadable("This")
         interpreter = Interpreter(self._wanted, plan := self._settled())
         return map(interpreter.batch, self.source.first.chunks(self._quick_request(plan)))
 
-    def _first_look(self, table: Any) -> Survey:
-        sample = table.sample(self._request)
-        if sample is None:
-            survey: Survey = table.first_partition(self._request, self._wanted.survey_of)
-            return survey
-        cells = sample | {
-            name: values[:SAMPLE_ROWS] for name, values in self._wanted.extras.items()
-        }
-        return self._wanted.survey(table.header.origin, {n: c.compact() for n, c in cells.items()})
-
-    def _planned(self, survey: Survey, known: Readings, settled: bool) -> Plan:
-        return Plan.of(survey, self._wanted.uses, known, settled)
-
     def _settled(self) -> Plan:
         """The plan, with a pass for it alone if the cells could change it."""
-        known = self._wanted.known
-        fixed = all(
-            use in known
-            and (known[use].kind is Kind.TEXT or self._survey.columns[use.column].types)
-            for use in self._wanted.uses
-        )
         if not self._plan.settled:
-            self._survey = self._survey if fixed else self._surveyed(self.source.first, 0)
-            self._plan = self._planned(self._survey, known, settled=True)
+            uses, known, seen = self._wanted.uses, self._wanted.known, self._survey.columns
+            if not all(
+                use in known and (known[use].kind is Kind.TEXT or seen[use.column].types)
+                for use in uses
+            ):
+                self._survey = self._surveyed(self.source.first, 0)
+            self._plan = Plan.of(self._survey, uses, known, settled=True)
         return self._plan
 
     def _surveyed(self, table: Table, rows_before: int) -> Survey:
-        request = replace(self._request, stored=False)
+        request = self._request._replace(stored=False)
         return table.fold(request, self._wanted.survey_of, Survey.absorb, rows_before)
 
     def _quick_request(self, plan: Plan) -> Request:
-        return replace(self._request, plain_mark=plan.plain_mark)
+        return self._request._replace(plain_mark=plan.plain_mark)
 
     def _read(
         self,
@@ -180,32 +168,25 @@ class Reader:
             _require_fixed_order(table, "A value for each row, passed beside the table,")
 
         def attempt(plan: Plan) -> _Outcome[Result]:
-            work = partial(_work, Interpreter(self._wanted, plan), prepare(plan.readings))
-            outcome: _Outcome[Result] | None = table.fold(
-                self._quick_request(plan), work, partial(_unless_void, merge), start
-            )
-            if outcome is None:
-                raise PlanContradictedError
-            return outcome
+            work = partial(_outcome, Interpreter(self._wanted, plan), prepare(plan.readings))
+            return table.fold(self._quick_request(plan), work, partial(_merged, merge), start)
 
         def decided(survey: Survey) -> Plan:
             in_memory = earlier.survey.origins.get(Origin()) if earlier else None
             before = Survey(origins={Origin(): dict(in_memory)} if in_memory else {})
-            return self._planned(before.absorb(survey), known, settled=True)
+            return Plan.of(before.absorb(survey), self._wanted.uses, known, settled=True)
 
         if plan.settled:
             return attempt(plan), plan
-        try:
+        with suppress(PlanContradictedError):
             outcome = attempt(plan)
             if plan.agrees(final := decided(outcome.survey), outcome.survey):
                 return outcome, final
-        except PlanContradictedError:
-            pass
         survey = self._surveyed(table, start)
         return replace(attempt(final := decided(survey)), survey=survey), final
 
     def _require_same_readings(self, survey: Survey) -> None:
-        right = self._planned(survey, self._wanted.known, settled=True).readings
+        right = Plan.of(survey, self._wanted.uses, self._wanted.known, settled=True).readings
         for use, reading in self._plan.readings.items():
             if reading != right[use]:
                 raise InputError(
@@ -232,18 +213,6 @@ def _require_fixed_order(table: Table, purpose: str) -> None:
         )
 
 
-def _work(
-    interpreter: Interpreter, task: Callable[[Batch], Result], placed: Placed
-) -> _Outcome[Result] | None:
-    """None if the plan is contradicted on a Dask worker, which would log an error as a failure."""
-    try:
-        return _outcome(interpreter, task, placed)
-    except PlanContradictedError:
-        if placed.remote:
-            return None
-        raise
-
-
 def _outcome(
     interpreter: Interpreter, task: Callable[[Batch], Result], placed: Placed
 ) -> _Outcome[Result]:
@@ -267,17 +236,5 @@ def _merged(
     return _Outcome(merge(first.result, second.result), first.rows + second.rows, survey, notes)
 
 
-def _unless_void(
-    merge: Callable[[Result, Result], Result],
-    first: _Outcome[Result] | None,
-    second: _Outcome[Result] | None,
-) -> _Outcome[Result] | None:
-    return first and second and _merged(merge, first, second)
-
-
 def _result_of(interpreter: Interpreter, task: Callable[[Batch], Floats], placed: Placed) -> Floats:
     return task(interpreter.batch(placed))
-
-
-def _side_by_side(first: Floats, second: Floats) -> Floats:
-    return np.concatenate([first, second], axis=-1)

@@ -6,7 +6,6 @@ the caller's thread, until it needs rows. When every job is waiting for a pass, 
 
 from collections.abc import Callable, Collection, Sequence
 from contextvars import copy_context
-from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,8 +14,8 @@ from greenlet import getcurrent, greenlet
 from plumbfit.sources.columns.cells import Cells
 from plumbfit.sources.columns.kinds import Origin
 from plumbfit.sources.options import Mark
-from plumbfit.sources.parts import Request
-from plumbfit.sources.source import LocalTable, Opener, Placed, Source, Table, local_source
+from plumbfit.sources.parts import Placed, Request
+from plumbfit.sources.source import LocalTable, Opener, Source, Table, local_source
 
 Result = TypeVar("Result")
 
@@ -29,13 +28,16 @@ class _Pass(NamedTuple):
     rows_before: int
 
 
-class _Job(greenlet):
+class _Job(greenlet):  # type: ignore[misc]
     """It asks first for the source, by the columns that it wants, and then for passes.
 
     It asks for an iterator's next table with None.
     """
 
-    said: Any = None  # its last question or, once it has ended, its result
+    def __init__(self, run: Callable[[Opener], object]) -> None:
+        super().__init__(run)
+        self.gr_context = copy_context()
+        self.said: Any = None  # its last question or, once it has ended, its result
 
     def resume(self, answer: object) -> None:
         """Let it run until its next question, or its end. An error is raised within it."""
@@ -75,7 +77,7 @@ def _shared(table: Table) -> Table:
 
 def share(data: object, runs: Sequence[Callable[[Opener], Result]]) -> list[Result]:
     """Each run's result. It is handed what stands for the data, and must open that once."""
-    jobs = [_Job(partial(copy_context().run, run)) for run in runs]
+    jobs = list(map(_Job, runs))
     try:
         for job in jobs:
             job.resume(_SharedData())
@@ -110,8 +112,7 @@ class _OnePass:
 
     def results(self) -> list[object]:
         first, requests = self._passes[0], [each.request for each in self._passes]
-        request = replace(
-            first.request,
+        request = first.request._replace(
             names=list(dict.fromkeys(name for own in requests for name in own.names)),
             most_rows=min(own.most_rows for own in requests),
             plain_mark=self._plain_mark,
@@ -130,7 +131,7 @@ class _OnePass:
     def _work(self, placed: Placed) -> list[object]:
         load, results = cache(placed.chunk.load), []
         for k, each in enumerate(self._passes):
-            chunk = replace(placed.chunk, load=partial(_among, load, each.request.names))
+            chunk = placed.chunk._replace(load=partial(_among, load, each.request.names))
             results.append(self._errors.get(k) or _tried(each.work, placed._replace(chunk=chunk)))
         return results
 

@@ -1,11 +1,12 @@
 """Whatever the user passes as `data`, as tables of parts."""
 
 import io
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import chain, islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import polars as pl
 
@@ -14,23 +15,16 @@ from plumbfit.core.parallel import threads
 from plumbfit.core.parallel.progress import Progress
 from plumbfit.errors import InputError
 from plumbfit.sources.columns.cells import Cells
+from plumbfit.sources.columns.kinds import Origin
 from plumbfit.sources.lazy import LazyPart
 from plumbfit.sources.memory import InMemoryPart, as_record, part_in_memory
 from plumbfit.sources.options import Files, Query
-from plumbfit.sources.parts import Chunk, Header, Part, Request
-from plumbfit.sources.paths import Location, is_path, locate
+from plumbfit.sources.parts import Header, Part, Placed, Request
+from plumbfit.sources.paths import Location, locate
 
 Result = TypeVar("Result")
 
 _WORTH_THREADS = 50_000  # rows in memory
-
-
-class Placed(NamedTuple):
-    chunk: Chunk
-    first_row: int  # within its file, or else among all the rows
-    rows_before: int
-    table_rows: int = 0  # if it is known
-    remote: bool = False  # on a Dask worker
 
 
 class Table(ABC):
@@ -45,8 +39,10 @@ class Table(ABC):
         """Of the first part."""
 
     @abstractmethod
-    def sample(self, request: Request) -> dict[str, Cells] | None:
-        """The first rows; None if they must not come to this process."""
+    def sample(
+        self, request: Request, work: Callable[[Origin, dict[str, Cells]], Result]
+    ) -> Result:
+        """The work on the first rows, wherever they are."""
 
     @abstractmethod
     def chunks(self, request: Request, rows_before: int = 0) -> Iterator[Placed]: ...
@@ -89,15 +85,18 @@ class LocalTable(Table):
     def header(self) -> Header:
         return self._first.header
 
-    def sample(self, request: Request) -> dict[str, Cells]:
-        return self._first.sample(request)
+    def sample(
+        self, request: Request, work: Callable[[Origin, dict[str, Cells]], Result]
+    ) -> Result:
+        return work(self.header.origin, self._first.sample(request))
 
     def chunks(self, request: Request, rows_before: int = 0) -> Iterator[Placed]:
         with Progress("rows") as progress:
             for part in chain([self._first], map(self._open, self.pieces[1:])):
                 start = rows_before if part.header.origin.name else 0
                 for chunk in part.chunks(request):
-                    yield Placed(chunk, rows_before - start, rows_before, self.rows or 0)
+                    least_rows = max(self.rows or 0, rows_before + chunk.span)
+                    yield Placed(chunk, rows_before - start, rows_before, least_rows)
                     rows_before += chunk.span
                     progress.advance(chunk.span)
 
@@ -108,8 +107,10 @@ class LocalTable(Table):
         merge: Callable[[Result, Result], Result],
         rows_before: int = 0,
     ) -> Result:
-        small = self.rows is not None and self.rows < _WORTH_THREADS
-        return threads.fold(work, self.chunks(request, rows_before), merge, 1 if small else None)
+        chunks = self.chunks(request, rows_before)
+        if self.rows is not None and self.rows < _WORTH_THREADS:
+            return reduce(merge, map(work, chunks))
+        return threads.fold(work, chunks, merge)
 
     def has_fixed_order(self) -> bool:
         return all(piece.has_fixed_order() for piece in self.pieces if isinstance(piece, Part))
@@ -158,17 +159,15 @@ def local_source(data: object, wanted: Collection[str]) -> Source:
     """`wanted` names columns that must be there; they show which row of a file is its header."""
     if isinstance(data, Opener):
         return data.open(wanted)
-    if not _is_stream(data):
+    if not (isinstance(data, Iterable) and _is_stream(data)):
         return Source(LocalTable(pieces_of(data), wanted))
-    assert isinstance(data, Iterable)
     items = iter(data)
     head = list(islice(items, 1))
     if head and as_record(head[0]) is not None:
         from plumbfit.sources.streams.records import streamed_records
 
         return Source(LocalTable([streamed_records(head[0], items)], wanted))
-    tables = (LocalTable(pieces_of(item), wanted) for item in chain(iter(head), items))
-    del head  # or the first table would stay in memory to the end
+    tables = (LocalTable(pieces_of(item), wanted) for item in chain(head, items))
     first = None
     for first in tables:  # an empty table shows nothing of its columns
         if first.rows != 0:
@@ -178,18 +177,17 @@ def local_source(data: object, wanted: Collection[str]) -> Source:
     return Source(first, tables)
 
 
-def _is_stream(data: object) -> bool:
+def _is_stream(data: Iterable[object]) -> bool:
+    if isinstance(data, str | bytes | list | tuple | dict | pl.DataFrame | pl.LazyFrame):
+        return False
     if isinstance(data, Iterator):
         return not (isinstance(data, io.IOBase) or hasattr(data, "__arrow_c_stream__"))
-    is_known = isinstance(data, str | bytes | list | tuple | dict | pl.LazyFrame)
-    return isinstance(data, Iterable) and not (
-        is_known or any(hasattr(data, name) for name in ("shape", "keys", "__arrow_c_stream__"))
-    )
+    return not any(hasattr(data, name) for name in ("shape", "keys", "__arrow_c_stream__"))
 
 
 def pieces_of(data: object) -> list[Part | Location]:
-    if is_path(data) or isinstance(data, Files):
-        return list(locate(data if isinstance(data, Files) else Files(data)))  # type: ignore[arg-type]
+    if isinstance(data, str | os.PathLike | Files):
+        return list(locate(data if isinstance(data, Files) else Files(data)))
     if isinstance(data, io.IOBase):
         raise InputError("data is an open file. Pass its path, or read it into a table first.")
     if part := LazyPart(data) if isinstance(data, pl.LazyFrame) else part_in_memory(data):

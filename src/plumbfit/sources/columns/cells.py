@@ -4,15 +4,20 @@ import re
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from plumbfit.arrays import Array, Integers
+from plumbfit.arrays import Array, Flags, Integers, Picks
 from plumbfit.core.data.labels import Labels, count
 from plumbfit.sources.columns.kinds import Kind
 from plumbfit.sources.columns.texts import coded_text
+
+Form: TypeAlias = Literal["whole", ".", ",", "three places"]
+"""How a column's numbers are written. A mark is one that some cell of the file has proved."""
+
+LONG_NUMBERS = (pl.Decimal, pl.Int128, pl.UInt128)  # which NumPy cannot hold
 
 _DECIMAL = re.compile(r" *-?\d*[.,]\d+ *")
 _MISSING_TEXT = ("NA",)
@@ -40,7 +45,7 @@ class Cells:
     codes: Integers | None = None
     category: Category | None = None
     written: bool = False  # in a file of cells, where the text is all that there is to go by
-    parsed: Literal["whole", ".", ",", "three places"] | None = None  # from text of this form
+    parsed: Form | None = None  # from text of this form
     periods: Periods | None = None  # whose starts the values are
     value_labels: pl.Series | None = None  # for each value, which is a code, its label or null
     distinct: bool = False  # whether the values are known to differ, with no null among them
@@ -48,18 +53,10 @@ class Cells:
     def __len__(self) -> int:
         return len(self.values if self.codes is None else self.codes)
 
-    def __getitem__(self, rows: slice) -> Self:
+    def __getitem__(self, rows: Picks) -> Self:
         if self.codes is not None:
             return replace(self, codes=self.codes[rows])
         return replace(self, values=self.values[rows])
-
-    def at(self, positions: Integers | None) -> Self:
-        """Some rows; all of them for None."""
-        if positions is None:
-            return self
-        if self.codes is not None:
-            return replace(self, codes=self.codes[positions])
-        return replace(self, values=self.values[positions])
 
     def compact(self) -> "Cells":
         """Text with each distinct cell once, unless it is decimals, which seldom repeat."""
@@ -81,13 +78,19 @@ class Cells:
             return self
         if isinstance(values, np.ndarray):
             labels = Labels.of(values)
-            return replace(self, values=labels.levels, codes=labels.codes)
-        if self.kind in (Kind.TEXT, None) or values.dtype in (pl.Decimal, pl.Int128, pl.UInt128):
-            codes, texts = coded_text(values.cast(pl.String))
+            # Floats keep their width, in which `na` is matched.
+            levels = (
+                labels.levels.astype(values.dtype) if values.dtype.kind == "f" else labels.levels
+            )
+            return replace(self, values=levels, codes=labels.codes)
+        if self.kind in (Kind.TEXT, None):
+            codes, texts = coded_text(values)
+            return replace(self, values=texts, codes=codes, distinct=True)
+        if values.dtype in LONG_NUMBERS:
+            codes, texts = coded_text(values)
             # DuckDB gives a HUGEINT as a decimal, though it may have a digit too many for one.
             dtype = pl.Int128 if getattr(values.dtype, "scale", None) == 0 else values.dtype
-            exact = texts if self.kind in (Kind.TEXT, None) else texts.cast(dtype)
-            return replace(self, values=exact, codes=codes, distinct=True)
+            return replace(self, values=texts.cast(dtype), codes=codes, distinct=True)
         physical = values.to_physical()
         labels = Labels.of((physical.drop_nulls() if values.has_nulls() else physical).to_numpy())
         codes = labels.codes
@@ -147,6 +150,11 @@ _KINDS = {
     pl.String: Kind.TEXT,
     pl.Categorical: Kind.TEXT,
 }
+
+
+def as_flags(found: pl.Series | Flags) -> Flags:
+    """False for null."""
+    return found if isinstance(found, np.ndarray) else found.fill_null(False).to_numpy()
 
 
 def missing_numbers(na: tuple[str, ...] | None) -> list[str]:

@@ -16,7 +16,14 @@ from plumbfit.core.data.labels import Labels, objects
 from plumbfit.core.data.times import Times
 from plumbfit.kernels.packing import readable
 from plumbfit.sources.columns import dates, numbers, periods
-from plumbfit.sources.columns.cells import Category, Cells, missing_words, present
+from plumbfit.sources.columns.cells import (
+    LONG_NUMBERS,
+    Category,
+    Cells,
+    as_flags,
+    missing_words,
+    present,
+)
 from plumbfit.sources.columns.instants import Instants
 from plumbfit.sources.columns.kinds import Kind, Level, Need, Reading, Style
 from plumbfit.sources.options import Mark, option_hint
@@ -73,8 +80,7 @@ class Conversion:
         return self.cells.values[row if self.cells.codes is None else int(self.cells.codes[row])]
 
     def _reject(self, bad: pl.Series | Flags, problem: str, is_doubt: bool = False) -> None:
-        bad = bad.fill_null(False).to_numpy() if isinstance(bad, pl.Series) else bad
-        if bad.any() and (rows := self.cells.by_row(bad, False)).any():
+        if (bad := as_flags(bad)).any() and (rows := self.cells.by_row(bad, False)).any():
             self.strays.append(Stray(rows, problem, is_doubt))
 
     def _fits(self) -> bool:
@@ -82,8 +88,8 @@ class Conversion:
         kind, wanted = self.cells.kind, self.reading.kind
         if kind in (wanted, Kind.TEXT, *_ALSO_FIT.get(wanted, ())):
             return True
-        values = pl.Series(self.cells.values).fill_nan(None) if kind is Kind.NUMBER else None
-        values = pl.Series(self.cells.values) if values is None else values
+        values = pl.Series(self.cells.values)
+        values = values.fill_nan(None) if kind is Kind.NUMBER else values
         self._reject(values.is_not_null(), f"a {kind} where a {wanted} is needed")
         return False
 
@@ -104,7 +110,7 @@ class Conversion:
         values, labels = self.cells.values, self.cells.value_labels
         if labels is None or not self.na:
             return values
-        return np.where(labels.is_in(self.na).fill_null(False).to_numpy(), np.nan, values)
+        return np.where(as_flags(labels.is_in(self.na)), np.nan, values)
 
     def _without_codes(self, values: pl.Series | Array) -> Array:
         """As kernels read them, with NaN for numbers such as -999 that `na` lists."""
@@ -120,7 +126,7 @@ class Conversion:
     def _plain_texts(self) -> pl.Series:
         """Text numbers as a program would write them."""
         texts, mark, unit = present(self.cells, self.na), self.style.decimal, self.reading.unit
-        if mark == "." and not unit and _nulls_as_floats(texts) == texts.null_count():
+        if mark == "." and not unit and _are_floats(texts):
             return texts
         digits = texts
         if unit:
@@ -243,7 +249,7 @@ class Conversion:
                 return whole.to_numpy()
         elif isinstance(values, np.ndarray):
             return values
-        elif values.dtype not in (pl.Decimal, pl.Int128, pl.UInt128):
+        elif values.dtype not in LONG_NUMBERS:
             if not values.has_nulls():
                 return values.to_numpy()
             values = values.cast(pl.Int8) if values.dtype == pl.Boolean else values
@@ -273,8 +279,8 @@ def _tidy(word: str | None) -> str | None:
     return unicodedata.normalize("NFC", word.strip().replace("\u00a0", " "))
 
 
-def _nulls_as_floats(texts: pl.Series) -> int:
-    return texts.cast(pl.Float64, strict=False).null_count()
+def _are_floats(texts: pl.Series) -> bool:
+    return texts.cast(pl.Float64, strict=False).null_count() == texts.null_count()
 
 
 def as_word(level: Level | np.generic) -> str:

@@ -5,13 +5,17 @@ import re
 import numpy as np
 import polars as pl
 
+from plumbfit.sources.columns.cells import as_flags
 from plumbfit.sources.columns.instants import Instants
 
 MONTH_NAME = (
     r"(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
     r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?"
 )
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+MONTHS = (
+    "january", "february", "march", "april", "may", "june", "july", "august", "september",
+    "october", "november", "december",
+)  # fmt: skip
 _WEEKDAY = r"(?:(?i:(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?)\.?,? +)?"
 _YEAR, _DAY = r"(?<year>\d{4}|\d\d)", r"(?<day>\d\d?)(?:st|nd|rd|th)?"
 _SECOND = r"(?<second>[0-6]\d)(?:[.,](?<fraction>\d+))?"
@@ -76,7 +80,7 @@ def parse_dates(cells: pl.Series, day_first: bool) -> Instants:
     for pattern in _patterns(day_first):
         if not left.any():
             break
-        matches = left & cells.str.contains(_unnamed(pattern)).fill_null(False).to_numpy()
+        matches = left & as_flags(cells.str.contains(_unnamed(pattern)))
         if matches.any():
             parts = cells.filter(matches).str.extract_groups(pattern).struct.unnest()
             days[matches], nanoseconds[matches] = parts.select(days=_days(), time=_time_of_day())
@@ -96,7 +100,8 @@ def parse_durations(cells: pl.Series) -> Instants:
 
 def month_number(month: pl.Expr) -> pl.Expr:
     """From its digits or its English name."""
-    named = month.str.to_lowercase().str.head(3).replace(_MONTHS, list(map(str, range(1, 13))))
+    numbers = {name[:3]: str(number) for number, name in enumerate(MONTHS, 1)}
+    named = month.str.to_lowercase().str.head(3).replace(numbers)
     return named.cast(pl.Int64, strict=False)
 
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from plumbfit.arrays import Flags, Integers
 from plumbfit.sources.columns import dates, numbers, periods
-from plumbfit.sources.columns.cells import Category, Cells, missing_numbers, present
+from plumbfit.sources.columns.cells import Category, Cells, as_flags, missing_numbers, present
 from plumbfit.sources.columns.conversion import missing_codes
 from plumbfit.sources.columns.kinds import Kind, Origin
 
@@ -112,6 +112,7 @@ class Evidence:
 
 NO_EVIDENCE = Evidence(is_shared=True)
 NUMBERS = Evidence(types=frozenset([(Kind.NUMBER, None)]), orders=frozenset([None]), is_shared=True)
+WRITTEN = Evidence(Counter([Look.WRITTEN]), is_shared=True)
 _CODES = frozenset([(Kind.NUMBER, pl.Float64())])  # told from NUMBERS, as only some files may label
 
 
@@ -143,6 +144,7 @@ class Survey:
 
 def observe(cells: Cells, na: tuple[str, ...] | None, as_labels: bool) -> Evidence:
     """`as_labels` adds what only a category needs to know."""
+    as_labels |= cells.category is not None
     if cells.parsed:
         return _PARSED[cells.parsed] if cells.has_values else NO_EVIDENCE
     if cells.value_labels is not None:
@@ -162,7 +164,7 @@ def observe(cells: Cells, na: tuple[str, ...] | None, as_labels: bool) -> Eviden
 
 def _of_codes(cells: Cells, labels: pl.Series, na: tuple[str, ...] | None) -> Evidence:
     """Its cells have an order only if every one has a label."""
-    unlabelled = np.asarray(cells.values)[(cells.counts > 0) & _flags(labels.is_null())]
+    unlabelled = np.asarray(cells.values)[(cells.counts > 0) & as_flags(labels.is_null())]
     is_whole = np.isin(unlabelled, missing_codes(na or ())).all()
     orders = frozenset([() if is_whole else None])
     return Evidence(Counter([Look.LABELLED]), types=_CODES, orders=orders)
@@ -206,11 +208,11 @@ class _Texts:
         self._left = np.ones(len(texts), bool)
 
     def count(self, look: Look, found: pl.Series | Flags, among: Flags) -> None:
-        self.counts[look] += int(self._rows[among][_flags(found)].sum())
+        self.counts[look] += int(self._rows[among][as_flags(found)].sum())
 
     def claim(self, look: Look, found: pl.Series | Flags) -> Flags:
         """Those of the cells that are not yet anything else are this."""
-        claimed = _flags(found) & self._left
+        claimed = as_flags(found) & self._left
         if claimed.any():
             self._left &= ~claimed
             self.counts[look] += int(self._rows[claimed].sum())
@@ -225,10 +227,6 @@ class _Texts:
     def tally(self, values: pl.Series, among: Flags) -> Counter[str]:
         frame = pl.DataFrame({"value": values.filter(among), "rows": self._rows[among]})
         return Counter(dict(frame.group_by("value").sum().iter_rows()))
-
-
-def _flags(found: pl.Series | Flags) -> Flags:
-    return found if isinstance(found, np.ndarray) else found.fill_null(False).to_numpy()
 
 
 def _of_words(cells: Cells, na: tuple[str, ...] | None) -> Evidence | None:
@@ -277,7 +275,7 @@ def _of_text(cells: Cells, na: tuple[str, ...] | None, as_labels: bool) -> Evide
     if cells.codes is not None and (quick := _of_words(cells, na)):
         return quick
     texts, rows = present(cells, na), cells.counts
-    kept = _flags(texts.is_not_null()) & (rows > 0)
+    kept = as_flags(texts.is_not_null()) & (rows > 0)
     seen = _Texts(texts, rows) if kept.all() else _Texts(texts.filter(kept), rows[kept])
     total = int(rows[kept].sum())
     seen.counts[Look.TEXT], seen.counts[Look.WRITTEN] = total, total if cells.written else 0
@@ -290,16 +288,16 @@ def _of_text(cells: Cells, na: tuple[str, ...] | None, as_labels: bool) -> Evide
 
 def _of_numbers(seen: _Texts, as_labels: bool) -> Evidence:
     texts, currencies, units = seen.texts, frozenset[str](), Counter[str]()
-    numeric = _flags(texts.cast(pl.Float64, strict=False).is_not_null())
+    numeric = as_flags(texts.cast(pl.Float64, strict=False).is_not_null())
     if numeric.all():
         seen.claim(Look.NUMBER, numeric)
-        digits, point, comma = texts, numeric, _flags(texts.str.contains(numbers.THREE_PLACES))
+        digits, point, comma = texts, numeric, as_flags(texts.str.contains(numbers.THREE_PLACES))
     else:
         endings = numbers.units(texts)
         digits = numbers.tidy(texts.str.strip_suffix(endings.fill_null("")))
-        point, comma = _flags(numbers.allows(digits, ".")), _flags(numbers.allows(digits, ","))
+        point, comma = as_flags(numbers.allows(digits, ".")), as_flags(numbers.allows(digits, ","))
         numeric = point | comma
-        bare = _flags(endings.is_null() | endings.str.contains(f"^.?{numbers.CURRENCY}$"))
+        bare = as_flags(endings.is_null() | endings.str.contains(f"^.?{numbers.CURRENCY}$"))
         priced = texts.filter(seen.claim(Look.NUMBER, numeric & bare))
         currencies = frozenset(priced.str.extract(f"({numbers.CURRENCY})").drop_nulls().unique())
         if (measured := seen.claim(Look.MEASUREMENT, numeric)).any():
@@ -307,7 +305,7 @@ def _of_numbers(seen: _Texts, as_labels: bool) -> Evidence:
         if not numeric.any():
             return Evidence()
         digits, point, comma = digits.filter(numeric), point[numeric], comma[numeric]
-    pointed, commas = (_flags(digits.str.contains(mark, literal=True)) for mark in ".,")
+    pointed, commas = (as_flags(digits.str.contains(mark, literal=True)) for mark in ".,")
     marked, doubtful = pointed | commas, point & comma & pointed
     seen.count(Look.WHOLE, ~marked, numeric)
     seen.count(Look.POINT, marked & ~comma, numeric)
@@ -315,7 +313,7 @@ def _of_numbers(seen: _Texts, as_labels: bool) -> Evidence:
     seen.count(Look.EITHER_POINT, doubtful, numeric)
     seen.count(Look.EITHER_COMMA, point & comma & commas, numeric)
     if doubtful.any():
-        seen.count(Look.ROUND, doubtful & _flags(digits.str.ends_with("0")), numeric)
+        seen.count(Look.ROUND, doubtful & as_flags(digits.str.ends_with("0")), numeric)
     fractions = frozenset[str]()
     if as_labels:
         seen.count(Look.PADDED, digits.str.contains(r"^0\d|^\d+[eE]\d+$"), numeric)

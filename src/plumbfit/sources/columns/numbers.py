@@ -30,14 +30,18 @@ _NAME = re.compile(r"[A-Z][A-Za-z]+\.?|[ap]\.?m\.?")
 
 def tidy(cells: pl.Series) -> pl.Series:
     """With plain digits and spaces, the sign in front, and no currency symbol."""
-    cells = cells.str.normalize("NFKC").str.replace_many(["\u2212", "\u2019"], ["-", "'"])
+    cells = cells.str.replace(r"\p{No}|\d\s?\p{Sc}\s?\d", "?")  # 10³ is not 103, nor 1€50 150
+    if cells.str.contains(f"[^[:ascii:]{CURRENCY}]").any():  # or they are plain already
+        cells = cells.str.normalize("NFKC").str.replace_many(["\u2212", "\u2019"], ["-", "'"])
     cells = cells.str.replace(f" ?{CURRENCY} ?", "")
     return cells.str.replace(r"^\(([\d.,' ]+)\)$|^([\d.,' ]+)-$", "-$1$2")
 
 
 def allows(tidied: pl.Series, mark: Mark) -> pl.Series:
     """Whether each cell is a number with this decimal mark."""
-    return tidied.str.contains(f"^[-+]?(({_DIGITS[mark]}){_EXPONENT}|{_WORDS})$").fill_null(False)
+    number = f"^[-+]?(({_DIGITS[mark]}){_EXPONENT}|{_WORDS})$"
+    # Other scripts' digits would pass here, and then be parsed as missing.
+    return tidied.str.contains(number.replace(r"\d", "[0-9]")).fill_null(False)
 
 
 def plain(tidied: pl.Series, mark: Mark) -> pl.Series:

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Floats
-from plumbfit.sources.columns.dates import MONTH_NAME, days_of, full_year, month_number
+from plumbfit.sources.columns.cells import as_flags
+from plumbfit.sources.columns.dates import MONTH_NAME, MONTHS, days_of, full_year, month_number
 
 _YEAR = r"(?<year>[12][0-9]{3})"
 _MONTH = r"(?<part>0?[1-9]|1[0-2])"
@@ -23,10 +24,6 @@ _SPELLINGS = (
     ("week", rf"{_YEAR}-?W(?<part>0[1-9]|[1-4][0-9]|5[0-3])"),
 )
 SEPARATORS = "-/ ,:."
-_MONTH_NAMES = (
-    "january", "february", "march", "april", "may", "june", "july", "august", "september",
-    "october", "november", "december",
-)  # fmt: skip
 _MONTHS_LONG = {"month": 1, "quarter": 3, "half year": 6}
 ANY_PERIOD = re.sub(r"\(\?<\w+>", "(?:", "|".join(f"^{spelling}$" for _, spelling in _SPELLINGS))
 
@@ -46,7 +43,7 @@ def looks_like_period(cells: pl.Series) -> pl.Series:
 def parse_periods(cells: pl.Series) -> Parsed:
     found = Parsed([], *np.full((2, len(cells)), np.nan))
     for frequency, spelling in _SPELLINGS:
-        matches = cells.str.contains(f"^{spelling}$").fill_null(False).to_numpy()
+        matches = as_flags(cells.str.contains(f"^{spelling}$"))
         if matches.any():
             parts = cells.filter(matches).str.extract_groups(f"^{spelling}$").struct.unnest()
             step, start = _step_and_start(frequency, pl.col("year"), pl.col("part"))
@@ -71,7 +68,7 @@ def bare_spellings(start: int) -> list[str]:
     texts = [f"{day:%Y%m%d}", *([f"{iso_year}w{week:02}"] if weekday == 1 else [])]
     if day.day != 1:
         return texts
-    name, month = _MONTH_NAMES[day.month - 1], day.month
+    name, month = MONTHS[day.month - 1], day.month
     parts = [f"{month}", f"{month:02}", name, name[:3], *(["sept"] if month == 9 else [])]
     parts += [f"q{month // 3 + 1}"] if month % 3 == 1 else []
     last = [f"m{month}", f"m{month:02}", *([f"h{month // 6 + 1}"] if month % 6 == 1 else [])]
@@ -85,6 +82,8 @@ def _step_and_start(frequency: str, years: pl.Expr, parts: pl.Expr) -> tuple[pl.
     if frequency == "week":
         fourth = days_of(year, pl.lit(1), pl.lit(4))  # of January, which ISO's week 1 holds
         step = (fourth + 3) // 7 + before  # 1970 began on a Thursday
+        # A week belongs to the year of its Thursday, so most years have no week 53.
+        step = pl.when(7 * step <= days_of(year, pl.lit(12), pl.lit(31))).then(step)
         return step, 7 * step - 3
     months = _MONTHS_LONG[frequency]
     return (year - 1970) * (12 // months) + before, days_of(year, before * months + 1, pl.lit(1))

@@ -48,8 +48,9 @@ class _Array(ctypes.Structure):
     )
 
 
-def coded_text(texts: pl.Series) -> tuple[Integers, pl.Series]:
+def coded_text(values: pl.Series) -> tuple[Integers, pl.Series]:
     """Each row's code, with −1 for null, and the distinct texts in the order seen."""
+    texts = values if values.dtype == pl.String else values.cast(pl.String)
     if len(texts) > _FEW_TEXTS and texts.has_nulls():
         codes = np.full(len(texts), -1, np.int32)
         codes[texts.is_not_null().to_numpy()], distinct = coded_text(texts.drop_nulls())

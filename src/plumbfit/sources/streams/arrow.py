@@ -12,10 +12,8 @@ import polars as pl
 from plumbfit.errors import InputError, PlumbfitError
 from plumbfit.sources.columns.kinds import Origin
 from plumbfit.sources.containers import decimals_of
-from plumbfit.sources.parts import rows_for
+from plumbfit.sources.parts import gathered, rows_for
 from plumbfit.sources.streams.spool import BatchedPart, Columns, SpooledPart
-
-_EVERY_ERROR = (Exception, pl.exceptions.PanicException)
 
 
 def stream_batches(stream: object) -> Iterator[Columns]:
@@ -60,23 +58,15 @@ def _even(batches: Iterable[Any], schema: Any) -> Iterator[Columns]:
     """Short batches are joined, and long ones are cut."""
     import pyarrow
 
-    def joined(waiting: list[Any]) -> Columns:
+    enough = rows_for(len(schema)) // 4
+    cut = (batch.slice(at, enough) for batch in batches for at in range(0, len(batch), enough))
+    for joined in gathered(cut, enough):
         # A copy, as a slice would carry the whole of its parent into a spool.
-        columns = zip(*(batch.columns for batch in waiting), strict=True)
+        columns = zip(*(batch.columns for batch in joined), strict=True)
         values = [pyarrow.concat_arrays(list(pieces)) for pieces in columns]
         values = values or [pyarrow.nulls(0, field.type) for field in schema]
         values = list(map(_usable, schema, values))
-        return Columns(schema.names, values, sum(map(len, waiting)), schema.pandas_metadata)
-
-    enough, waiting, rows, given = rows_for(len(schema)) // 4, [], 0, False
-    for batch in batches:
-        for start in range(0, len(batch), enough):
-            waiting.append(batch.slice(start, enough))
-            if (rows := rows + len(waiting[-1])) >= enough:
-                yield joined(waiting)
-                waiting, rows, given = [], 0, True
-    if waiting or not given:
-        yield joined(waiting)
+        yield Columns(schema.names, values, sum(map(len, joined)), schema.pandas_metadata)
 
 
 def _usable(field: Any, values: Any) -> Any:
@@ -120,6 +110,6 @@ def _named_errors(name: str) -> Iterator[None]:
         yield
     except (PlumbfitError, MemoryError):
         raise
-    except _EVERY_ERROR as error:  # any library may be behind a stream
+    except (Exception, pl.exceptions.PanicException) as error:  # of any library behind a stream
         cause = str(error).partition("\n")[0].rstrip(".")
         raise InputError(f"Cannot read {name}: {cause}.") from error

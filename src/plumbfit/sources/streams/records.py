@@ -94,7 +94,7 @@ def _series(values: list[Any]) -> pl.Series:
             return decimals_of(pl.Series([v if v is None else spelt(v, "f") for v in values]))
     try:
         cells = cells_of("", values)
-    except (InputError, UnicodeError):
+    except InputError:
         return pl.Series([None if value is None else _text(value) for value in values])
     distinct = pl.Series(cells.values)
     if cells.codes is None:

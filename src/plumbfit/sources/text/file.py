@@ -12,13 +12,13 @@ import polars as pl
 from plumbfit.arrays import Flags, Integers
 from plumbfit.core.parallel.threads import ahead
 from plumbfit.errors import InputError
-from plumbfit.sources.columns.cells import Cells
+from plumbfit.sources.columns.cells import Cells, Form
 from plumbfit.sources.columns.kinds import Origin
 from plumbfit.sources.options import Files, Mark
 from plumbfit.sources.parts import Chunk, Header, Part, Request, Total, even_runs
 from plumbfit.sources.text.blocks import Block, blocks_of
 from plumbfit.sources.text.head import read_head
-from plumbfit.sources.text.parsing import Form, form_of, read_cells, read_texts
+from plumbfit.sources.text.parsing import form_of, read_cells, read_texts
 from plumbfit.sources.text.rows import Rows, rows_of, second_table
 from plumbfit.sources.text.stream import Stream
 from plumbfit.sources.text.totals import Totals, find_totals, may_have_totals
@@ -142,8 +142,9 @@ class TextFile(Part):
         """Unquoted decimal commas push a row's last digits past the columns that have names."""
         names = self.header.columns
         named = max((k + 1 for k, name in enumerate(names) if name), default=len(names))
-        has_points = "." in map(self._form, range(named)) if named < len(names) else False
-        if named == len(names) or self.header.separator != "," or has_points:
+        if named == len(names) or self.header.separator != ",":
+            return
+        if "." in map(self._form, range(named)):
             return
         cells = read_texts(block, data, len(names), [named]).to_series()
         if len(split := cells.str.contains(r"^\d+$").arg_true()):

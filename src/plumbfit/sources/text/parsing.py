@@ -3,18 +3,15 @@
 import re
 from collections.abc import Collection, Mapping
 from itertools import compress
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Flags
-from plumbfit.sources.columns.cells import Cells, missing_numbers
+from plumbfit.sources.columns.cells import Cells, Form, missing_numbers
 from plumbfit.sources.options import Mark
 from plumbfit.sources.text.blocks import Block
-
-Form: TypeAlias = Literal["whole", ".", ",", "three places"]
-"""How a column's numbers are written. A mark is one that some cell of the file has proved."""
 
 _IS_POLARS_1 = pl.__version__.startswith("1.")
 _PLAIN = {mark: re.compile(rf"[-+]?\d*({re.escape(mark)}\d*)?([eE][-+]?\d+)?") for mark in ".,"}

@@ -60,7 +60,11 @@ class Stream:
         return cast(IO[bytes], gzip_ng.open(self.source)) if is_gzip else self.source.open("rb")
 
     def _found_encoding(self, piece: bytes) -> str:
-        """Judged on the first words that are not ASCII, as digits would drown them."""
+        """Judged on the first words that are not ASCII, as digits would drown them.
+
+        chardet's own best guess will not do: on a word or two, such as café, it often names
+        another code page.
+        """
         import chardet
 
         candidates: tuple[str, ...]
@@ -109,8 +113,6 @@ class Stream:
                 f"{name} is not text in one encoding ({error}). Save it as UTF-8, or name its "
                 f"encoding: {hint}."
             ) from error
-        except LookupError as error:
-            raise InputError(f"Cannot read {name}: {error}.") from error
         except (EOFError, zlib_ng.error, gzip_ng.BadGzipFile) as error:
             raise InputError(
                 f"{name} is damaged or cut short ({error}). Fetch it again."
