@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from oracles import DEPENDENT, scaled_digits
 from scipy import sparse
 from sklearn import linear_model
@@ -12,6 +13,7 @@ import plumbfit
 from plumbfit import sklearn as ours
 from plumbfit.core.data.matrices import block_of
 from plumbfit.core.rounded.sparse_system import sparse_system
+from plumbfit.solvers import working_set
 
 
 def drawn(rng, rows, columns, density=0.02):
@@ -129,6 +131,25 @@ def test_the_lasso_reaches_its_minimum(rng, kind, rows, alpha):
     X = KINDS[kind](rng, drawn(rng, rows, 320))
     y = X[:, :20] @ rng.normal(size=20) + rng.normal(size=rows) + 5
     check_optimal(ours.Lasso(alpha).fit(X, y), X.toarray(), y)
+
+
+@pytest.mark.parametrize("kind", ["plain", "counts", "float32", "years", "near copy", "empty"])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_sweeps_on_sparse_columns_agree_with_exact_sums(rng, monkeypatch, kind, intercept):
+    X = drawn(rng, 4000, 800, 0.007)
+    X = beside(X, np.zeros(4000)) if kind == "empty" else KINDS[kind](rng, X)
+    y, w = X[:, :20] @ rng.normal(size=20) + rng.normal(size=4000) + 5, rng.integers(4, size=4000)
+    formed, form_of = [], working_set._form_of
+    monkeypatch.setattr(working_set, "_form_of", lambda *a: formed.append(1) or form_of(*a))
+    for weights, ratio, positive in (None, 1.0, False), (w, 0.5, False), (w, 0.9, True):
+        estimator = ours.ElasticNet(
+            1e-4, l1_ratio=ratio, positive=positive, fit_intercept=intercept
+        )
+        penalty = {"l1": 2e-4 * ratio, "l2": 1e-4 * (1 - ratio), "positive": positive}
+        exact = plumbfit.fit_arrays(X.astype(float), y, weights, intercept=intercept, **penalty)
+        assert_allclose(estimator.fit(X, y, weights).coef_, exact.coef[intercept:], atol=1e-11)
+    if kind in ("plain", "near copy"):  # where descent is slow, correlations take over
+        assert bool(formed) == (kind == "near copy")
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def python(*arguments, cache, checked):
 
 def test_kernels_stay_within_their_arrays(tmp_path):
     tests = "-m", "pytest", "-q", "-p", "no:cacheprovider", HERE / "test_indexing.py"
-    assert "18 passed" in python(*tests, cache=tmp_path, checked=1)
+    assert "19 passed" in python(*tests, cache=tmp_path, checked=1)
 
 
 @pytest.mark.parametrize(("checked", "caught"), [(1, ["by_subscript", "by_address"]), (0, [])])

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import plumbfit
+from plumbfit.sklearn import Lasso
 from plumbfit.solvers import SGD
 
 
@@ -32,6 +33,13 @@ def test_shuffled_rows(rows, form):
     X, y, _ = rows
     model = plumbfit.fit_arrays(form(X), y, solver=SGD(batch_size=4))
     assert_allclose(model.coef, least_squares(X, y), atol=0.05)
+
+
+def test_descent_on_sparse_columns(rng):
+    X = sparse.random_array((600, 201), density=0.01, format="csr", random_state=rng)
+    y = rng.normal(size=600)
+    exact = plumbfit.fit_arrays(X, y, l1=2e-4).coef[1:]
+    assert_allclose(Lasso(1e-4).fit(X, y).coef_, exact, atol=1e-9)
 
 
 def test_levels_and_clusters(rows):

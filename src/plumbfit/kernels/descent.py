@@ -3,9 +3,18 @@
 import math
 
 from plumbfit.arrays import Floats, Integers
-from plumbfit.kernels.compiler import kernel, routine
+from plumbfit.kernels.compiler import inlined, kernel, routine
 from plumbfit.kernels.memory import at, load_first
 from plumbfit.kernels.simd import LANES, fma, full, larger, total
+from plumbfit.kernels.sparse import Entries
+from plumbfit.kernels.sparse_normal import add_row, row_times
+
+
+@inlined
+def _shrunk(free: float, l1: float, l2: float, positive: bool) -> float:
+    """The minimiser of (u − free)² + l2·u² + l1·|u|."""
+    size: float = larger((free if positive else abs(free)) - l1 / 2.0, 0.0) / (1.0 + l2)
+    return size if free > 0.0 or size == 0.0 else -size
 
 
 @kernel
@@ -26,9 +35,7 @@ def sweep(
     for count in range(1, sweeps + 1):
         largest = 0.0
         for j in range(len(u)):
-            free = slack[j] + u[j]
-            size = larger((free if positive else abs(free)) - l1[j] / 2.0, 0.0) / (1.0 + l2[j])
-            new = size if free > 0.0 or size == 0.0 else -size
+            new = _shrunk(slack[j] + u[j], l1[j], l2[j], positive)
             move = new - u[j]
             if move != 0.0:
                 u[j], row = new, matrix[j]
@@ -38,6 +45,35 @@ def sweep(
         if largest <= tol:
             return count
     return 0
+
+
+@kernel
+def sweep_columns(
+    columns: Entries,
+    means: Floats,
+    scales: Floats,
+    residuals: Floats,
+    u: Floats,
+    l1: Floats,
+    l2: Floats,
+    positive: bool,
+    level: float,
+) -> tuple[float, float]:
+    """One sweep without C, on the rows of a CSR matrix Xᵀ that (x − means)·scales standardises.
+
+    `residuals` are those of X uncentred, and `level` is their mean. Returns the new level, and the
+    largest move.
+    """
+    largest = 0.0
+    for j in range(len(u)):
+        slack = (row_times(columns, j, residuals) - means[j] * level) * scales[j]
+        new = _shrunk(slack + u[j], l1[j], l2[j], positive)
+        move = new - u[j]
+        if move != 0.0:
+            add_row(columns, j, -move * scales[j], residuals)
+            u[j], level = new, level - move * scales[j] * means[j]
+            largest = larger(largest, abs(move))
+    return level, largest
 
 
 @routine

@@ -20,7 +20,7 @@ def _entry(entries: Entries, entry: int) -> tuple[np.uint32, float]:
 
 
 @inlined
-def _row_times(entries: Entries, row: int, vector: Floats) -> float:
+def row_times(entries: Entries, row: int, vector: Floats) -> float:
     first, stop = entries[0][row], entries[0][row + 1]
     even = odd = 0.0
     for entry in range(first, stop - 1, 2):
@@ -30,6 +30,13 @@ def _row_times(entries: Entries, row: int, vector: Floats) -> float:
         j, x = _entry(entries, stop - 1)
         even = fma(x, vector[j], even)
     return even + odd
+
+
+@inlined
+def add_row(entries: Entries, row: int, factor: float, vector: Floats) -> None:
+    for entry in range(entries[0][row], entries[0][row + 1]):
+        j, x = _entry(entries, entry)
+        vector[j] = fma(x, factor, vector[j])
 
 
 @kernel
@@ -76,10 +83,8 @@ def normal_product(
 ) -> None:
     """Add XᵀW·(X·vector − level), over some rows, each of which is read once."""
     for row in range(start, stop):
-        pull = weights[row] * (_row_times(entries, row, vector) - level)
-        for entry in range(entries[0][row], entries[0][row + 1]):
-            j, x = _entry(entries, entry)
-            product[j] = fma(x, pull, product[j])
+        pull = weights[row] * (row_times(entries, row, vector) - level)
+        add_row(entries, row, pull, product)
 
 
 @kernel
@@ -89,7 +94,7 @@ def true_pulls(
     """Add Σ w·x·e to each column's row of `sums` as (high, low), and Σ w·e to the last row."""
     overall = (0.0, 0.0)
     for row in range(len(weights)):
-        pull = weights[row] * (y[row] - (_row_times(entries, row, slopes) - level))
+        pull = weights[row] * (y[row] - (row_times(entries, row, slopes) - level))
         overall = add_loosely(overall, (pull, 0.0))
         for entry in range(entries[0][row], entries[0][row + 1]):
             j, x = _entry(entries, entry)

@@ -8,21 +8,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import linear_model
 from sklearn.utils._param_validation import Interval
+from sklearn.utils.validation import check_is_fitted
 
 from plumbfit.arrays import Array, Floats
 from plumbfit.checks import finite_vector
 from plumbfit.core.factor import Factorisation
 from plumbfit.core.moments import TERM_LIMIT, Moments
-from plumbfit.core.objectives.objective import Penalty
-from plumbfit.core.several_targets import SeveralTargets
+from plumbfit.core.objectives.objective import Penalty, ridge_factor
+from plumbfit.core.shortest import shortest_coefs
 from plumbfit.design.array_rows import MatrixLike
 from plumbfit.errors import InputError
 from plumbfit.sklearn.base import LinearModel, epochs, solved
 from plumbfit.sklearn.data import Data
-from plumbfit.sklearn.types import (
-    RidgeSolver,
-    Seed,
-)
+from plumbfit.sklearn.types import RidgeSolver, Seed
 from plumbfit.solvers.choice import best_for
 from plumbfit.solvers.lsmr import LSMR
 
@@ -50,11 +48,11 @@ def ridge_coefs(
 
 def _factoring_once(data: Data, l2: float) -> Iterator[Floats]:
     for run, batch in data.batches.items():
-        fits = SeveralTargets(batch.moments, batch.intercept, len(run), l2)
-        data.rank = None if l2 else fits.factor.rank
-        if not (l2 or run.start or fits.factor.well_determined):
+        factor = ridge_factor(batch.moments, batch.intercept, len(run), l2)
+        data.rank = None if l2 else factor.rank
+        if not (l2 or run.start or factor.well_determined):
             data.warn_of_dependence(batch.objective(Penalty()))
-        yield fits.coefs()
+        yield shortest_coefs(factor)[:, 1 - batch.intercept :]
 
 
 class _Exact(LinearModel):
@@ -170,16 +168,18 @@ class LinearRegression(_Exact):
                 "wide data no rank_. partial_fit gives both."
             )
         targets = batches[0].size - 1 - self.n_features_in_
-        return SeveralTargets(batches[0], bool(self.fit_intercept), targets).factor
+        return ridge_factor(batches[0], bool(self.fit_intercept), targets)
 
     @property
     def rank_(self) -> int:
+        check_is_fitted(self)
         if self._rank is not None:
             return self._rank
         return self._factor_of(self._moments).rank - bool(self.fit_intercept)
 
     @property
     def singular_(self) -> Floats:
+        check_is_fitted(self)
         factor = self._factor_of(self._moments)
         return factor.singular_values()[: factor.moments.n]
 

@@ -12,11 +12,11 @@ import numpy as np
 from plumbfit.arrays import Floats, Integers
 from plumbfit.core.data.rows import Block
 from plumbfit.core.moments import Moments
+from plumbfit.core.objectives.objective import ridge_factor
 from plumbfit.core.parallel.blas import pieces, serial_blas
 from plumbfit.core.parallel.threads import fold
-from plumbfit.core.rounded.precision import FROM_COLUMNS
+from plumbfit.core.rounded.precision import FROM_COLUMNS, Cholesky
 from plumbfit.core.rounded.ridge_systems import ColumnSystem, RidgeSystem, RowSystem
-from plumbfit.core.several_targets import SeveralTargets
 from plumbfit.errors import InputError
 
 _VALUES_AT_ONCE = 1 << 17
@@ -27,12 +27,13 @@ _MOST_STIFFENING = 1e4  # of any direction, by the penalties that share a basis
 
 
 class _Basis(NamedTuple):
-    """Columns that are orthonormal under the weights and one alpha, for `Block.combine`."""
+    """Columns for `Block.combine`: orthonormal at one alpha, and orthogonal at any other."""
 
     matrix: Floats  # a row for each of them, over the ones and the features
     shift: Floats  # of all the block's columns
     scale: Floats
     projections: Floats  # of the shifted and scaled targets along them
+    shares: Floats  # of the penalty in each one's squared length
     complete: bool = True  # no column was lost in rounding
 
 
@@ -58,10 +59,13 @@ def from_moments(
     """From the block's exact moments. With `by_row`, each row's error is kept."""
 
     def basis_at(alpha: float) -> _Basis:
-        factor = SeveralTargets(moments, intercept, targets, alpha / moments.total_weight).factor
+        factor = ridge_factor(moments, intercept, targets, alpha / moments.total_weight)
         frame, root = factor.moments, np.sqrt(moments.weight_scale)
         matrix, projections = factor.whitener * root, factor.target_projections / root
-        return _Basis(matrix, frame.shift, frame.scale, projections, factor.full_rank)
+        turn, shares = _diagonalised(matrix[:, 1:] * frame.scale[1:-targets], alpha)
+        return _Basis(
+            turn @ matrix, frame.shift, frame.scale, projections @ turn.T, shares, factor.full_rank
+        )
 
     result = LeftOut.zeros(len(alphas), targets, block.rows if by_row else 0)
     with serial_blas():
@@ -90,36 +94,47 @@ def _strictness(rank: int) -> int:
     return 100 if rank <= FROM_COLUMNS else 1
 
 
-def _inverse_root(system: RidgeSystem, alpha: float) -> Floats | None:
+def _sound_factor(system: RidgeSystem, alpha: float) -> Cholesky | None:
     factor = system.factor(alpha)
-    return None if factor is None or factor.error > _MOST_ERROR else factor.inverse_root()
+    return None if factor is None or factor.error > _MOST_ERROR else factor
 
 
 def _rounded_basis(system: ColumnSystem, alpha: float) -> _Basis | None:
-    if (root := _inverse_root(system, alpha)) is None:
+    if (factor := _sound_factor(system, alpha)) is None:
         return None
+    if factor.error * (factor.lengths.max() / factor.lengths.min()) ** 2 <= _MOST_ERROR:
+        # Columns of like size lose nothing in their own eigenvectors, which cost less.
+        values, vectors = np.linalg.eigh(system.covariances()[0])
+        squares = values * system.weight + alpha
+        root, shares = (vectors / np.sqrt(squares)).T, alpha / squares
+    else:
+        turn, shares = _diagonalised(root := factor.inverse_root(), alpha)
+        root = turn @ root
     matrix = np.pad(root, (1, 0))
     matrix[0, 0], matrix[1:, 0] = system.intercept / np.sqrt(system.weight), -root @ system.means
     shift = np.concatenate([[0.0], system.origin, system.offsets])
-    return _Basis(matrix, shift, np.ones(len(shift)), (matrix @ system.sides).T)
+    projections = (matrix @ system.sides).T
+    return _Basis(matrix, shift, np.ones(len(shift)), projections, np.append(0.0, shares))
 
 
-def _diagonalised(
-    slopes: Floats, alpha: float, alphas: Floats, complete: bool = True
-) -> tuple[Floats, Integers, Floats]:
+def _diagonalised(slopes: Floats, alpha: float) -> tuple[Floats, Floats]:
     """For rows that are orthonormal at `alpha`: a rotation that keeps them orthogonal at others.
 
-    Also the alphas, from this one up, that it serves accurately, and for each the factors by which
-    the directions shrink.
+    Also the penalty's share of each rotated row.
     """
     scaled = slopes * np.sqrt(alpha)
     shares, turn = np.linalg.eigh(scaled @ scaled.T)
+    return turn.T, np.maximum(shares, 0)
+
+
+def _served(
+    shares: Floats, alpha: float, alphas: Floats, complete: bool = True
+) -> tuple[Integers, Floats]:
+    """The alphas, from its own up, that a basis serves accurately, and how it shrinks at each."""
     growth = alphas / alpha - 1
-    stiffening = growth * (shares[-1] if complete else 1.0)
-    served = np.flatnonzero(
-        (growth >= 0) & (stiffening * _strictness(len(slopes)) <= _MOST_STIFFENING)
-    )
-    return turn.T, served, 1 / (1 + np.outer(growth[served], np.maximum(shares, 0)))
+    stiffening = growth * (shares.max() if complete else 1.0) * _strictness(len(shares))
+    served = np.flatnonzero((growth >= 0) & (stiffening <= _MOST_STIFFENING))
+    return served, 1 / (1 + np.outer(growth[served], shares))
 
 
 def _next_alpha(alphas: Floats, served: Integers) -> float:
@@ -138,11 +153,8 @@ def _by_leverage(
     while alpha < np.inf:
         if (basis := basis_at(alpha)) is None:
             return None
-        features = basis.matrix.shape[1]
-        slopes = basis.matrix[:, 1:] * basis.scale[1:features]
-        turn, served, shrinks = _diagonalised(slopes, alpha, alphas, basis.complete)
-        turned = basis._replace(matrix=turn @ basis.matrix, projections=basis.projections @ turn.T)
-        result.squares[served] = _over_rows(block, turned, shrinks, served, tight, result)
+        served, shrinks = _served(basis.shares, alpha, alphas, basis.complete)
+        result.squares[served] = _over_rows(block, basis, shrinks, served, tight, result)
         alpha = _next_alpha(alphas, served)
     return tight
 
@@ -203,7 +215,7 @@ def _by_indicators(
     moments = others + Moments.of(part.with_more_targets(indicators))
     for rank, position in enumerate(np.argsort(alphas)[: tight.max()]):
         l2, wanted = alphas[position] / moments.total_weight, tight[rows] > rank
-        scatter = SeveralTargets(moments, intercept, targets + len(rows), l2).factor.scatter()
+        scatter = ridge_factor(moments, intercept, targets + len(rows), l2).scatter()
         room = scatter.diagonal()[targets:][wanted]
         if (room < _LEAST_EXACT_ROOM * moments.weight_scale * weights[wanted]).any():
             raise InputError(
@@ -222,10 +234,11 @@ def _in_row_space(system: RowSystem, alphas: Floats, result: LeftOut) -> bool:
     if not system.roots.all():
         return False
     while alpha < np.inf:
-        if (root := _inverse_root(system, alpha)) is None:
+        if (factor := _sound_factor(system, alpha)) is None:
             return False
-        root = system.centred(root.T).T
-        turn, served, shrinks = _diagonalised(root, alpha, alphas)
+        root = system.centred(factor.inverse_root().T).T
+        turn, shares = _diagonalised(root, alpha)
+        served, shrinks = _served(shares, alpha, alphas)
         root = turn @ root
         errors = (shrinks[:, None] * (root @ y).T) @ root / (shrinks @ root**2)[:, None]
         result.squares[served] = np.vecdot(errors, errors)

@@ -7,6 +7,7 @@ import numpy as np
 from plumbfit.arrays import Floats, Integers
 from plumbfit.core.data.matrices import block_of, far_columns
 from plumbfit.core.data.rows import Block
+from plumbfit.core.data.sparse import SparseColumns
 from plumbfit.core.moments import TERM_LIMIT, Moments
 from plumbfit.core.objectives.coordinates import Coordinates, StandardForm
 from plumbfit.core.objectives.objective import LeastSquares, Penalty
@@ -16,12 +17,14 @@ from plumbfit.core.rounded.precision import FROM_COLUMNS
 from plumbfit.core.rounded.ridge_systems import ColumnSystem, are_ordinary
 from plumbfit.core.rounded.sparse_system import SparseSystem
 from plumbfit.errors import InputError
+from plumbfit.kernels.descent import sweep_columns
 from plumbfit.solvers.active_set import ActiveSet
 
 _LEAST_ROOM = 100  # columns taken in beside those in use
 _SCREENED_FROM = 300  # columns, where X is too large to copy
 _MOST_COPIED = 1 << 23  # values
 _FEW = 1 / 3  # of the columns
+_LEAST_SWEEPS = 30  # that correlations must cost, for sweeps on the columns to be tried
 
 
 def screened(block: Block, intercept: bool, penalty: Penalty) -> WideLeastSquares | None:
@@ -85,6 +88,7 @@ class WorkingSet:
         self._slopes = np.zeros(objective.size - objective.intercept)
         self._working = np.zeros(len(self._slopes), bool)
         self._inner: ActiveSet | None = None
+        self._is_first_penalty = True
         self.sweeps, self.converged = 0, False
 
     @property
@@ -97,7 +101,15 @@ class WorkingSet:
     def rounds(self, penalty: Penalty, tol: float, most_sweeps: int) -> Iterator[None]:
         """Move to the minimiser, pausing after each solution on the working columns."""
         self.sweeps, self.converged = 0, False
-        inner = self._inner or self._chosen(self._excess(penalty))
+        if (inner := self._inner) is None:
+            excess = self._excess(penalty)
+            if self._is_first_penalty and self._wants_all(excess):  # a path reuses correlations
+                self._sweep_sparse(penalty, tol, most_sweeps)
+            self._is_first_penalty = False
+            if self.converged:
+                yield
+                return
+            inner = self._chosen(excess)
         while True:
             list(inner.rounds(penalty, tol, most_sweeps - self.sweeps))
             self._slopes[self._working] = inner.coef[self._objective.intercept :]
@@ -122,15 +134,48 @@ class WorkingSet:
         constant = np.full(len(pulls), -np.inf)
         return np.asarray(np.divide(excess, spreads, out=constant, where=spreads > 0))
 
+    def _wants_all(self, excess: Floats) -> bool:
+        return _is_tall(self._objective) and bool(np.mean(excess > 0) >= _FEW)
+
+    def _sweep_sparse(self, penalty: Penalty, tol: float, most_sweeps: int) -> None:
+        """Descend on sparse columns, for as long as that promises to beat forming correlations."""
+        problem, X = self._objective, self._objective.X
+        if not problem.block.sparse or (problem.averages**2 > 100 * problem.spreads).any():
+            return  # or centring would cancel
+        # What the correlations would cost, in sweeps.
+        affordable = X.nnz / X.shape[0] / 4 + 3 * X.shape[1] ** 2 / X.nnz
+        if affordable < _LEAST_SWEEPS:
+            return
+        roots, transposed = np.sqrt(problem.shares), X.T.tocsr()
+        transposed.data *= roots.take(transposed.indices)
+        columns = SparseColumns.of(transposed).entries(X.shape[1])
+        deviations = np.sqrt(problem.spreads)
+        scales = 1 / np.where(deviations > 0, deviations, np.inf)
+        residuals = roots * (problem.y - problem.times(self._slopes))
+        u, level, last = self._slopes * deviations, float(roots @ residuals), np.inf
+        l1, l2 = penalty.l1 * scales, (np.sqrt(penalty.l2) * scales) ** 2
+        while self.sweeps < most_sweeps:
+            level, move = sweep_columns(
+                columns, problem.averages, scales, residuals, u, l1, l2, penalty.positive, level
+            )
+            self.sweeps += 1
+            enough = tol * max(problem.target_spread, float(np.abs(u).max()))
+            self.converged = move <= enough
+            if self.converged or move * min(move / last, 1) ** affordable > enough:
+                break
+            last = move
+        self._slopes = u * scales
+
     def _chosen(self, excess: Floats) -> ActiveSet:
         objective, working = self._objective, self._slopes != 0
         used = np.count_nonzero(working)
-        if not (room := min(max(used, _LEAST_ROOM), TERM_LIMIT - used)):
+        room = min(max(used, _LEAST_ROOM), TERM_LIMIT - used)
+        if self._wants_all(excess):
+            room = len(working)
+        elif not room:
             raise InputError(
                 f"More than {TERM_LIMIT:,} coefficients are not zero, which is the limit. Raise l1."
             )
-        if _is_tall(objective) and np.mean(excess > 0) >= _FEW:
-            room = len(working)
         others = np.flatnonzero(~working)
         working[others[np.argsort(-excess[others], kind="stable")[:room]]] = True
         self._inner = ActiveSet(_form_of(objective, np.flatnonzero(working)))

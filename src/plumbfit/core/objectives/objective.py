@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Flags, Floats, PerPoint
 from plumbfit.checks import check_count, check_number
+from plumbfit.core.data.doubles import two_sum
 from plumbfit.core.data.rows import InMemory, RowSource
 from plumbfit.core.factor import Factorisation, Line
 from plumbfit.core.moments import Moments
@@ -219,7 +220,11 @@ class LeastSquares(Quadratic):
         return np.maximum(values, 0.0), gradients
 
     def mse(self, at: ArrayLike) -> PerPoint:
-        """J alone, without the penalty."""
+        """J alone, without the penalty.
+
+        Args:
+            at: Coefficients, or many sets with each along the last axis.
+        """
         points, shape = self._points(at)
         sums = self._form(points)[0]
         sums[sums <= PERFECT_BELOW * self.moments.sums[0, -1, -1]] = 0.0
@@ -248,7 +253,11 @@ class LeastSquares(Quadratic):
         return self.mean_square(self.penalised_factor.residual_sum())
 
     def excess(self, at: ArrayLike) -> PerPoint:
-        """value − minimum, computed without subtracting the two."""
+        """value − minimum, computed without subtracting the two.
+
+        Args:
+            at: Coefficients, or many sets with each along the last axis.
+        """
         points, shape = self._points(at)
         values = self._evaluate(points - self.optimum, homogeneous=True)[0]
         return values.reshape(shape) if shape else float(values[0])
@@ -298,6 +307,14 @@ class LeastSquares(Quadratic):
         return smallest, float(np.linalg.eigvalsh(hessian)[-1])
 
 
+def ridge_factor(moments: Moments, intercept: bool, targets: int, l2: float = 0.0) -> Factorisation:
+    """One factor for ridge, or least squares, on each of the last `targets` columns."""
+    penalised = with_ridge(moments, l2, intercept, targets) if l2 else moments
+    factor = Factorisation(penalised, intercept, targets)
+    require_sound_weights(moments, lambda: factor)
+    return factor
+
+
 def with_ridge(moments: Moments, l2: Floats | float, intercept: bool, targets: int = 1) -> Moments:
     """The moments with l2·Σw added for each feature: those of a row √(l2·Σw)·eⱼ for each j."""
     slopes = np.arange(1, moments.size - targets)
@@ -305,7 +322,7 @@ def with_ridge(moments: Moments, l2: Floats | float, intercept: bool, targets: i
     scale[slopes] = np.minimum(scale[slopes], 2.0 ** np.minimum(64 - np.frexp(l2)[1] // 2, 1000))
     moved = moments.reframed(moments.shift if intercept else 0.0, scale)
     sums = moved.sums.copy()
-    old, extra = sums[0, slopes, slopes], l2 * scale[slopes] * scale[slopes] * moments.weight
-    new = sums[0, slopes, slopes] = old + extra
-    sums[1, slopes, slopes] += np.minimum(old, extra) - (new - np.maximum(old, extra))
+    extra = l2 * scale[slopes] * scale[slopes] * moments.weight
+    sums[0, slopes, slopes], lost = two_sum(sums[0, slopes, slopes], extra)
+    sums[1, slopes, slopes] += lost
     return replace(moved, sums=sums, float32=frozenset(), penalised=True)

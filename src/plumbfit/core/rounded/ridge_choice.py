@@ -34,10 +34,8 @@ def ridge_system(block: Block, intercept: bool, alpha: float, once: bool) -> Rid
         return RowSystem(X, Y, block.weights, intercept)
     # Float32 halves the cost of the products, for about two more passes with each target.
     single = once and width > 450 + 24 * Y.shape[1] and _may_suit_float32(block, intercept, alpha)
-    dtype = np.float32 if single else np.float64
-    if once and Y.shape[1] * _COLUMNS_A_TARGET <= width:
-        return ExactingSystem(block, intercept, dtype)
-    return ColumnSystem(X, Y, block.weights, intercept, dtype)
+    kind = ExactingSystem if once and Y.shape[1] * _COLUMNS_A_TARGET <= width else ColumnSystem
+    return kind(X, Y, block.weights, intercept, np.float32 if single else np.float64)
 
 
 def _may_suit_float32(block: Block, intercept: bool, alpha: float) -> bool:

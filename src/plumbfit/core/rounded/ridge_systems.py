@@ -1,4 +1,4 @@
-"""Ridge coefficients of a large dense X, for all its targets at once, from BLAS products.
+"""Ridge coefficients of a large dense X, for all its targets at once, from rounded products.
 
 See `core.rounded.precision` for the rule. Each system gives None where it cannot promise 12 digits.
 """
@@ -12,13 +12,15 @@ from typing import TypeAlias
 import numpy as np
 
 from plumbfit.arrays import Array, Flags, Floats
-from plumbfit.core.data.matrices import with_targets
+from plumbfit.core.data.matrices import block_of, with_targets
 from plumbfit.core.data.rows import Block
-from plumbfit.core.moments import Moments, tolerances_of
+from plumbfit.core.moments import Moments, Pass, tolerances_of
 from plumbfit.core.parallel.blas import pieces, serial_blas
 from plumbfit.core.parallel.threads import fold
 from plumbfit.core.rounded.precision import Cholesky, centred_factor
 from plumbfit.core.rounded.refinement import true_products
+from plumbfit.kernels.frames import LOW, SHIFT
+from plumbfit.kernels.sparse_normal import centre
 
 TOLERANCE = 5e-13
 ROUNDING = 2.0**-53
@@ -26,6 +28,7 @@ _MOST_STEPS = 8
 _ORIGIN_ROWS = 64
 _SUMMED_AT_ONCE = 4096  # rows or columns, which is enough for BLAS to reach its speed
 _CACHED_VALUES = 1 << 18
+_TILED_AT_ONCE = 1 << 15  # rows
 _EXACTING_FROM, _MOST_AMPLIFICATION = 300, 1e10
 _ALL = slice(None)
 
@@ -44,6 +47,7 @@ class RidgeSystem(ABC):
         dtype: type[np.floating] = np.float64,
     ) -> None:
         self.X, self.intercept, self.dtype, self.weighted = X, intercept, dtype, weights is not None
+        self._block = block_of(X, Y, weights)
         shares = np.ones(len(X)) if weights is None else weights.astype(float)
         with np.errstate(all="ignore"):
             self.roots, self.weight = np.sqrt(shares), float(shares.sum())
@@ -54,9 +58,11 @@ class RidgeSystem(ABC):
 
     def _origins(self, Y: Array, shares: Floats) -> tuple[Floats, Floats]:
         """Of the columns, and of the targets."""
+        if not self.intercept:
+            return np.zeros(self.X.shape[1]), np.zeros(Y.shape[1])
         marks = (np.arange(_ORIGIN_ROWS) + 0.5) / _ORIGIN_ROWS * self.weight
         picks = np.searchsorted(shares.cumsum()[:-1], marks)
-        return _origin(self.X[picks]) * self.intercept, _origin(Y[picks]) * self.intercept
+        return _origin(self.X[picks]), _origin(Y[picks])
 
     def coefs(self, alphas: Floats) -> Floats | None:
         """targets × terms, each at its own alpha."""
@@ -136,7 +142,24 @@ class ColumnSystem(RidgeSystem):
 
     @cached_property
     def _products(self) -> _Sums:
-        """ZᵀZ, Zᵀ√w and ZᵀY."""
+        """ZᵀZ, in its lower triangle at least, Zᵀ√w and ZᵀY."""
+        # Our kernel is the quicker, but it also multiplies the targets by each other.
+        if self.dtype is np.float32 or 5 * self.Y.shape[1] > len(self.origin):
+            return self._blas_products()
+        reader = _ShiftedPass(self._block, np.append(self.origin, self.offsets))
+        return _summed(
+            lambda rows: self._products_in(reader.of_span((rows.start, rows.stop))),
+            len(self.X),
+            max(_TILED_AT_ONCE, len(self.X) // 64),
+        )
+
+    def _products_in(self, moments: Moments) -> _Sums:
+        sums, end = moments.sums[0], 1 + len(self.origin)
+        if moments.weight_scale != 1:
+            sums = sums / moments.weight_scale
+        return sums[1:end, 1:end], sums[1:end, 0] * self.intercept, sums[end:, 1:end].T
+
+    def _blas_products(self) -> _Sums:
         units = np.ones(1 + self.Y.shape[1])
         if self.dtype is np.float32:  # whose range is short
             units = np.ldexp(1.0, np.frexp(np.append(self.roots.max(), self._lengths))[1])
@@ -161,8 +184,7 @@ class ColumnSystem(RidgeSystem):
         """Mean products about the means: of the columns with each other, and with the targets."""
         squares, _, cross = self._products
         means, levels = self.means, self.roots @ self.Y
-        matrix = squares / self.weight
-        matrix -= np.outer(means, means)
+        centre(matrix := squares.copy(), means, 1 / self.weight)
         return matrix, (cross - np.outer(means, levels)) / self.weight
 
     def factor(self, alpha: float) -> Cholesky | None:
@@ -213,11 +235,6 @@ class ColumnSystem(RidgeSystem):
 
 class ExactingSystem(ColumnSystem):
     """With residuals in double-double where columns are correlated, at a pass for each target."""
-
-    def __init__(self, block: Block, intercept: bool, dtype: type[np.floating]) -> None:
-        X, y = block.dense
-        super().__init__(X, y.reshape(block.rows, -1), block.weights, intercept, dtype)
-        self._block = block
 
     def _refined(self, alpha: float, targets: Flags) -> Floats | None:
         unknowns = super()._refined(alpha, targets)
@@ -274,8 +291,7 @@ class MomentSystem(ColumnSystem):
 
     @cached_property
     def _products(self) -> _Sums:
-        sums, end = self._framed.sums[0] / self._framed.weight_scale, 1 + len(self.origin)
-        return sums[1:end, 1:end], sums[1:end, 0] * self.intercept, sums[end:, 1:end].T
+        return self._products_in(self._framed)
 
     def factor(self, alpha: float) -> Cholesky | None:
         factor = super().factor(alpha)
@@ -347,6 +363,20 @@ class RowSystem(RidgeSystem):
         return (self.roots @ self.Y[:, targets] - fitted) / self.weight, slopes
 
 
+class _ShiftedPass(Pass):
+    """Float64 products about a given shift, which need not subtract exactly."""
+
+    def __init__(self, block: Block, shift: Floats) -> None:
+        super().__init__(block, rough=True)
+        self._shift = shift
+
+    def empty(self) -> Moments:
+        moments = super().empty()
+        moments.frame[SHIFT, 1:-1] = self._shift
+        moments.frame[LOW:, 1:-1] = [[-np.inf], [np.inf]]  # no value can widen it, so it stays
+        return moments
+
+
 def are_ordinary(Y: Array, weights: Array | None) -> bool:
     """Whether their sizes are far from the ends of float64, and no weight is negligible."""
     sizes = np.maximum(Y.max(axis=0), -Y.min(axis=0).astype(float))
@@ -360,9 +390,9 @@ def are_ordinary(Y: Array, weights: Array | None) -> bool:
 def _origin(sample: Array) -> Floats:
     """Near the means. Zeros, which save a copy, if every column's spread is larger."""
     rest = np.subtract(sample, sample[0], dtype=float)
-    centre = rest.mean(axis=0)
-    means: Floats = sample[0] + centre
-    spreads = np.einsum("ij,ij->j", rest, rest) / len(rest) - centre**2
+    middle = rest.mean(axis=0)
+    means: Floats = sample[0] + middle
+    spreads = np.einsum("ij,ij->j", rest, rest) / len(rest) - middle**2
     return means if (means**2 > spreads / 2).any() else np.zeros_like(means)
 
 

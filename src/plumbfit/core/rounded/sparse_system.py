@@ -62,15 +62,17 @@ class _GaveUp(Exception):
 class SparseSystem:
     """(ZᵀWZ + alpha·I)·slopes = ZᵀWy, for the centred columns Z."""
 
+    _alpha: float  # of the targets being solved
+    _left: float  # the iterations that are still cheaper than a factor
+    _state: Floats  # of conjugate gradients; see `sparse_normal.advance`
+
     def __init__(self, block: Block, intercept: bool) -> None:
         self.intercept, self._narrow = intercept, block.float32_columns()
         single, rows = with_targets(block, 0), block.rows
-        self._origin = origin_of(single) * intercept
+        self._origin = origin_of(single) if intercept else np.zeros(single.size - 2)
         X = matrix_of(single, self._origin)
-        self._entries, self._Y = (
-            SparseColumns.of(X).entries(rows),
-            block.dense[-1].reshape(rows, -1),
-        )
+        self._entries = SparseColumns.of(X).entries(rows)
+        self._Y = block.dense[-1].reshape(rows, -1)
         self._weights = np.ones(rows) if block.weights is None else block.weights.astype(float)
         self._weight, sums = float(self._weights.sum()), np.zeros((X.shape[1], 2))
         sparse_normal.column_sums(self._entries, self._weights, sums)
@@ -230,11 +232,8 @@ class SparseSystem:
         """
         state, steps = self._state, []
         products = np.zeros((len(self._bands), len(side)))
-        state[SOLUTION], state[RESIDUAL], state[DIRECTION] = (
-            0.0,
-            side,
-            side * state[INVERSE_SQUARES],
-        )
+        state[SOLUTION], state[RESIDUAL] = 0.0, side
+        state[DIRECTION] = side * state[INVERSE_SQUARES]
         direction, product, size = state[DIRECTION], products[0], 0.0
         square, level = float(side @ direction), float(self._means @ direction)
         multiply = partial(sparse_normal.normal_product, self._entries)
