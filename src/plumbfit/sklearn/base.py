@@ -1,4 +1,4 @@
-"""What the estimators share: scikit-learn's checks of input, and prediction."""
+"""What the estimators share: scikit-learn's checks of input, prediction, and metadata routing."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,9 +8,10 @@ from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn import exceptions
+from sklearn import exceptions, get_config
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import assert_all_finite, check_scalar
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from plumbfit import errors
@@ -204,3 +205,26 @@ def accepted(solution: Solution) -> Solution:
 
 def epochs(solution: Solution) -> int:
     return max(int(solution.history.epoch[-1]), 1) if solution.history else 1
+
+
+def splitter_routing(estimator: LinearModel) -> FromSklearn:
+    mapping = MethodMapping().add(caller="fit", callee="split")
+    return (
+        MetadataRouter(owner=estimator)
+        .add_self_request(estimator)
+        .add(splitter=estimator.cv, method_mapping=mapping)
+    )
+
+
+def routed(
+    estimator: LinearModel, params: dict[str, FromSklearn], child: str, method: str
+) -> dict[str, FromSklearn]:
+    """The metadata that a child asked for."""
+    if get_config()["enable_metadata_routing"]:
+        return dict(process_routing(estimator, "fit", **params)[child][method]) if params else {}
+    if extra := set(params) - {"sample_weight"}:
+        raise errors.InputError(
+            f"Passing {', '.join(extra)} to fit is only supported if enable_metadata_routing=True. "
+            "Call sklearn.set_config(enable_metadata_routing=True)."
+        )
+    return {}

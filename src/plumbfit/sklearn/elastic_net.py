@@ -10,7 +10,7 @@ from sklearn import linear_model
 from sklearn.utils.metadata_routing import UNUSED
 
 from plumbfit.arrays import Floats
-from plumbfit.checks import check_number
+from plumbfit.checks import check_count, check_number
 from plumbfit.core.data.sparse import SparseMatrix
 from plumbfit.core.objectives.objective import Penalty
 from plumbfit.core.objectives.wide import AnyLeastSquares
@@ -18,12 +18,7 @@ from plumbfit.design.array_rows import MatrixLike
 from plumbfit.errors import InputError
 from plumbfit.sklearn.base import LinearModel, checked_alphas, epochs, solved
 from plumbfit.sklearn.data import Data, alone
-from plumbfit.sklearn.types import (
-    FromSklearn,
-    Precompute,
-    Seed,
-    Selection,
-)
+from plumbfit.sklearn.types import FromSklearn, Precompute, Seed, Selection
 from plumbfit.solvers.choice import best_for
 from plumbfit.solvers.coordinate_descent import CoordinateDescent
 from plumbfit.solvers.paths import largest_l1, path_and_sweeps
@@ -45,6 +40,7 @@ def alpha_grid(
     """The alphas given, or so many from the least that leaves no slope. The strongest is first."""
     if not isinstance(alphas, int | np.integer):
         return np.sort(checked_alphas(alphas))[::-1]
+    check_count("The number of alphas", alphas)
     if not l1_ratio:
         raise InputError(
             "Automatic alpha grid generation is not supported for l1_ratio=0. Please supply a grid "
@@ -117,10 +113,8 @@ class Penalised(LinearModel):
         reader = ElasticNet(l1_ratio=l1_ratio, fit_intercept=False, positive=positive)
         with reader._reading(X, y, None) as data:
             wanted = (n_alphas or 100) if alphas is None else alphas
-            grid, problem = (
-                alpha_grid(data, wanted, l1_ratio, eps, positive),
-                alone(data.problems, 0),
-            )
+            grid = alpha_grid(data, wanted, l1_ratio, eps, positive)
+            problem = alone(data.problems, 0)
             penalties = [penalty_of(alpha, l1_ratio, positive) for alpha in grid]
             coefs, sweeps = path_and_sweeps(problem, penalties, CoordinateDescent(max_iter))
             problems = [problem.with_penalty(penalty) for penalty in penalties]
@@ -137,13 +131,8 @@ def _dual_gap(problem: AnyLeastSquares, coef: Floats) -> float:
     strongest = float((pulls if penalty.positive else np.abs(pulls)).max())
     share = min(1.0, penalty.l1 / strongest) if strongest > 0 else 1.0
     smooth = problem.mse(coef) + penalty.l2 * slopes @ slopes
-    return max(
-        float(
-            (1 - share) ** 2 * smooth + penalty.l1 * np.abs(slopes).sum() - share * pulls @ slopes
-        )
-        / 2,
-        0.0,
-    )
+    gap = (1 - share) ** 2 * smooth + penalty.l1 * np.abs(slopes).sum() - share * pulls @ slopes
+    return max(float(gap) / 2, 0.0)
 
 
 class ElasticNet(Penalised):
@@ -209,15 +198,14 @@ class ElasticNet(Penalised):
         """
         with self._reading(X, y, sample_weight) as data:
             penalty = penalty_of(self.alpha, self.l1_ratio, self.positive)
-            single, intercept = (
-                data.targets == 1 and not data.problems.wide,
-                data.problems.intercept,
-            )
+            single = data.targets == 1 and not data.problems.wide
             last = np.atleast_2d(getattr(self, "coef_", []))
             is_warm = self.warm_start and last.shape == (data.targets, data.problems.width)
             if penalty.l1 and not single:
                 data = data.on_few_rows()
-            if single and (few := screened(data.problems.block(), intercept, penalty)):
+            if single and (
+                few := screened(data.problems.block(), data.problems.intercept, penalty)
+            ):
                 problems: list[AnyLeastSquares] = [few]
             else:
                 problems = [data.objective(penalty, k) for k in range(data.targets)]

@@ -12,17 +12,10 @@ from plumbfit.checks import finite_vector
 from plumbfit.core.parallel.threads import fold
 from plumbfit.design.array_rows import MatrixLike
 from plumbfit.errors import InputError
-from plumbfit.sklearn.base import checked_alphas
+from plumbfit.sklearn.base import checked_alphas, routed, splitter_routing
 from plumbfit.sklearn.data import Data
 from plumbfit.sklearn.elastic_net import MAX_ITER, Penalised, alpha_grid, arguments, penalty_of
-from plumbfit.sklearn.ridge_cv import routed, splitter_routing
-from plumbfit.sklearn.types import (
-    Folds,
-    FromSklearn,
-    Precompute,
-    Seed,
-    Selection,
-)
+from plumbfit.sklearn.types import Folds, FromSklearn, Precompute, Seed, Selection
 
 _THREADS_FROM = 200  # columns
 

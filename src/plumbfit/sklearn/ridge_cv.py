@@ -10,27 +10,23 @@ from sklearn import get_config, linear_model
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import GridSearchCV
-from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.metadata_routing import MethodMapping
 
 from plumbfit.arrays import Floats
 from plumbfit.core.data.rows import InMemory
 from plumbfit.core.moments import TERM_LIMIT, Moments
-from plumbfit.core.objectives.objective import Penalty
+from plumbfit.core.objectives.objective import LeastSquares, Penalty
 from plumbfit.core.objectives.row_products import in_row_space, row_space_error
-from plumbfit.core.objectives.wide import moments_in, on_rows, target_variance
+from plumbfit.core.objectives.wide import moments_in, on_rows
 from plumbfit.core.parallel.blas import serial_blas
 from plumbfit.core.rounded.ridge_systems import RidgeSystem
 from plumbfit.design.array_rows import MatrixLike
 from plumbfit.errors import InputError
 from plumbfit.fitting.array_problems import ArrayProblems, has_few_rows
-from plumbfit.sklearn.base import LinearModel, checked_alphas
+from plumbfit.sklearn.base import LinearModel, checked_alphas, routed, splitter_routing
 from plumbfit.sklearn.data import Data
 from plumbfit.sklearn.least_squares import Ridge, keep_ridge, ridge_coefs
-from plumbfit.sklearn.types import (
-    Folds,
-    FromSklearn,
-    Scoring,
-)
+from plumbfit.sklearn.types import Folds, FromSklearn, Scoring
 from plumbfit.solvers.leave_one_out import LeftOut, from_moments, from_system
 from plumbfit.solvers.lsmr import LSMR
 from plumbfit.solvers.paths import Fold
@@ -106,15 +102,14 @@ class RidgeCV(LinearModel):
         else:
             scores = self._grid_search(data, alphas, params)
         best = np.nan_to_num(scores, nan=-np.inf).argmax(axis=-1)
-        self.alpha_, self.best_score_ = (
-            alphas[best],
-            np.take_along_axis(scores, best[..., None], -1)[..., 0][()],
-        )
+        self.alpha_ = alphas[best]
+        self.best_score_ = np.take_along_axis(scores, best[..., None], -1)[..., 0][()]
         chosen = np.resize(self.alpha_, data.targets)
-        coefs = system.coefs(chosen) if system else None
         if data.block.sparse:
             summed = not has_few_rows(data.block.rows, data.problems.width)
             coefs = data.rounded_coefs(chosen, 0.0, summed)
+        else:
+            coefs = system.coefs(chosen) if system else None
         if coefs is None:
             coefs, _ = ridge_coefs(data, chosen, False, LSMR())
         keep_ridge(self, coefs, data.y)
@@ -132,19 +127,16 @@ class RidgeCV(LinearModel):
         results = left.errors.T  # rows × targets × alphas
         if self.scoring is None:
             scores = -(left.squares.T if apart else left.squares.mean(axis=1)) / rows
-            results = results**2 * (
-                1.0 if data.weights is None or not wanted else data.weights[:, None, None]
-            )
+            results = results**2
+            if wanted and data.weights is not None:
+                results *= data.weights[:, None, None]
         else:
             results, scorer = y[..., None] - results, check_scoring(self, self.scoring)
-            given = (
-                routed(self, params, "scorer", "score")
-                if get_config()["enable_metadata_routing"]
-                else params
-            )
+            if get_config()["enable_metadata_routing"]:
+                params = routed(self, params, "scorer", "score")
             parts = list(range(targets)) if apart else [0 if targets == 1 else slice(None)]
             table = [
-                [scorer(_Echo(), results[:, k, a], y[:, k], **given) for a in range(len(alphas))]
+                [scorer(_Echo(), results[:, k, a], y[:, k], **params) for a in range(len(alphas))]
                 for k in parts
             ]
             scores = np.array(table if apart else table[0])
@@ -218,29 +210,10 @@ def _r2(folds: tuple[Fold, ...], alphas: Floats) -> Floats:
     if min(test.n for test in tests) < 2:
         errors = np.average(errors, 0, [test.total_weight for test in tests])[None]
         tests = [reduce(Moments.__add__, tests)]
-    variances = np.array([[target_variance(test)] for test in tests])
+    variances = np.array([[_target_variance(test)] for test in tests])
     shares = np.divide(errors, variances, out=np.sign(errors), where=variances > 0)
     return np.asarray(1 - shares.mean(axis=0))
 
 
-def splitter_routing(estimator: LinearModel) -> FromSklearn:
-    mapping = MethodMapping().add(caller="fit", callee="split")
-    return (
-        MetadataRouter(owner=estimator)
-        .add_self_request(estimator)
-        .add(splitter=estimator.cv, method_mapping=mapping)
-    )
-
-
-def routed(
-    estimator: LinearModel, params: dict[str, FromSklearn], child: str, method: str
-) -> dict[str, FromSklearn]:
-    """The metadata that a child asked for."""
-    if get_config()["enable_metadata_routing"]:
-        return dict(process_routing(estimator, "fit", **params)[child][method]) if params else {}
-    if extra := set(params) - {"sample_weight"}:
-        raise InputError(
-            f"Passing {', '.join(extra)} to fit is only supported if enable_metadata_routing=True. "
-            "Call sklearn.set_config(enable_metadata_routing=True)."
-        )
-    return {}
+def _target_variance(moments: Moments) -> float:
+    return LeastSquares(moments.selected([0, moments.size - 1]), True, Penalty()).minimum

@@ -44,12 +44,6 @@ class ActiveSet:
     def _renew_slack(self) -> None:
         np.subtract(self._vector, self._matrix @ self.u, out=self._slack)
 
-    def largest_l1(self, positive: bool) -> float:
-        """The least l1 at which every slope is zero."""
-        scales = self._coordinates.scales
-        pulls = 2 * self._vector[scales > 0] / scales[scales > 0]
-        return float((pulls if positive else np.abs(pulls)).max(initial=0.0))
-
     def rounds(self, penalty: Penalty, tol: float, most_sweeps: int) -> Iterator[None]:
         """Move `u` to the minimiser, pausing after each run of sweeps."""
         l1 = penalty.l1 * self._coordinates.scales

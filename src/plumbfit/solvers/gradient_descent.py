@@ -126,6 +126,13 @@ class GradientDescent:
                 f"diverges at learning_rate={rate:g}: on this data it is stable only below "
                 f"{driver.rounded_down(limit)}. Use {best}, or leave out learning_rate."
             )
+        if rate and not solution.converged and (wide := needs.PRODUCTS.of(objective)):
+            limit = wide.max_learning_rate * (1 + (self.momentum or 0.0))
+            if rate > limit:
+                return (
+                    f"diverges at learning_rate={rate:g}: on this data it is stable only below "
+                    f"about {limit:.2g}. Use {driver.rounded_down(0.9 * limit)}."
+                )
         if solution.status == "diverged" or (rate and solution.value > objective.mse(start)):
             fix = "Lower learning_rate, or leave it out." if rate else "It may have no minimum."
             return f"diverged on this function. {fix}"

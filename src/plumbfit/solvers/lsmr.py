@@ -42,10 +42,8 @@ class LSMR:
         refusal = 'LSMR needs arrays in memory. Use fit_arrays, or solver="auto".'
         objective = on_rows(needs.ARRAYS.require(objective, refusal))
         rows, columns = objective.X.shape
-        scales, means = (
-            Coordinates.standardised(objective.column_spreads).scales,
-            objective.averages,
-        )
+        scales = Coordinates.standardised(objective.column_spreads).scales
+        means = objective.averages
         if rows < columns and not objective.penalty.l2:
             # Standardising would change which of the exact fits is shortest.
             scales = np.sign(scales) * objective.caps(MOST_SPREAD_IN_FLOAT64)

@@ -48,4 +48,6 @@ def minimize(
 def _listed(examples: Iterable[object] | int) -> Sequence[object]:
     if isinstance(examples, int | np.integer):
         return range(examples)
+    if not isinstance(examples, Iterable) and not hasattr(examples, "__len__"):
+        raise InputError(f"examples must be a collection or a whole number, not {examples!r}.")
     return list(np.asarray(examples) if hasattr(examples, "__array__") else examples)

@@ -15,7 +15,6 @@ from plumbfit.core.objectives.wide import AnyLeastSquares
 from plumbfit.core.parallel.blas import serial_blas_for
 from plumbfit.errors import ConvergenceWarning, warn
 from plumbfit.solvers import needs
-from plumbfit.solvers.active_set import ActiveSet
 from plumbfit.solvers.choice import best_for, solution_of
 from plumbfit.solvers.coordinate_descent import CoordinateDescent, descent_on
 
@@ -23,10 +22,13 @@ from plumbfit.solvers.coordinate_descent import CoordinateDescent, descent_on
 def largest_l1(problem: AnyLeastSquares, positive: bool) -> float:
     """The least l1 at which every slope is zero."""
     if on_moments := needs.MOMENTS.of(problem):
-        return ActiveSet(StandardForm.of(on_moments)).largest_l1(positive)
-    flat = np.zeros(problem.size)
-    flat[: problem.intercept] = problem.column_spreads.offset
-    pulls = -problem.with_penalty(Penalty()).gradient(flat)[problem.intercept :]
+        form = StandardForm.of(on_moments)
+        varies = form.coordinates.scales > 0
+        pulls = 2 * form.vector[varies] / form.coordinates.scales[varies]
+    else:
+        flat = np.zeros(problem.size)
+        flat[: problem.intercept] = problem.column_spreads.offset
+        pulls = -problem.with_penalty(Penalty()).gradient(flat)[problem.intercept :]
     return float((pulls if positive else np.abs(pulls)).max(initial=0.0))
 
 
@@ -44,6 +46,7 @@ def solve_path(
 def path_and_sweeps(
     problem: AnyLeastSquares, penalties: Sequence[Penalty], descent: CoordinateDescent
 ) -> tuple[Floats, list[int]]:
+    """`solve_path` for plain penalties, with the sweeps that each took."""
     path, sweeps, converged = [], [], True
     with serial_blas_for(problem.size):
         state = descent_on(problem)

@@ -42,12 +42,7 @@ class RateControl:
         else:
             loss = objective.value(step.coef)
             slow = self._loss - loss < 0.02 * abs(loss)
-            quiet = (
-                self._tol and abs(self._loss - loss) <= self._tol * abs(loss) + walker.resolution
-            )
-            if quiet and self._tol and (wide := needs.PRODUCTS.of(objective)):  # or it has stalled
-                quiet = wide.easy_gain(step.coef) <= self._tol * loss + walker.resolution
-            self._quiet_rounds = self._quiet_rounds + 1 if quiet else 0
+            self._quiet_rounds = self._quiet_rounds + 1 if self._is_quiet(step, loss) else 0
         if self._adaptive:
             rate = self.rate / 2 if slow else self.rate
             if walker.streams:
@@ -59,3 +54,13 @@ class RateControl:
             self.rate = rate
             walker.restart_average()
         self._loss, self._round_start = loss, step.updates
+
+    def _is_quiet(self, step: Step, loss: float) -> bool:
+        """Whether the round gained next to nothing, and not merely because it has stalled."""
+        if not self._tol:
+            return False
+        slight = self._tol * abs(loss) + self._walker.resolution
+        wide = needs.PRODUCTS.of(self._objective)
+        return abs(self._loss - loss) <= slight and (
+            not wide or wide.easy_gain(step.coef) <= slight
+        )

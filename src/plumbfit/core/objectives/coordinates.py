@@ -85,12 +85,8 @@ class Coordinates:
         shift = np.concatenate([[0.0], self.means, [self.offset]])
         return matrix, shift, np.pad(self.scales, 1, constant_values=1)
 
-    def columns(self, block: Block) -> Floats:
-        """A row for each z, and one for the target less the offset."""
-        return block.combine(*self._of_rows)
-
     def write_rows(self, block: Block, rows: Floats, targets: Floats) -> None:
-        """The same by row: z into `rows`, and the target less the offset into `targets`."""
+        """Write z into `rows`, and the target less the offset into `targets`."""
         matrix, shift, scale = self._of_rows
         block.combine(matrix[:-1], shift, scale, rows.T)
         block.combine(matrix[-1:], shift, scale, targets[None])
@@ -111,9 +107,10 @@ def correlations(objective: LeastSquares, coordinates: Coordinates) -> tuple[Flo
         return np.eye(coordinates.size), np.append(0.0, along / root_weight / moments.scale[-1])
     centred = _centred(moments, objective.intercept)
     inner, vector = _correlations(centred, coordinates)
-    left = (objective.column_spreads.means - coordinates.means) * coordinates.scales
-    left = np.append(1.0, left) * objective.intercept  # the means that were not taken out
-    matrix = np.pad(inner, (1, 0)) + np.outer(left, left)
+    matrix = np.pad(inner, (1, 0))
+    if objective.intercept:  # the means that were not taken out tie the columns to it
+        left = (objective.column_spreads.means - coordinates.means) * coordinates.scales
+        matrix += np.outer(np.append(1.0, left), np.append(1.0, left))
     np.fill_diagonal(matrix, 1.0)
     return matrix, np.append(0.0, vector)
 

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats, PerPoint
 from plumbfit.checks import check_choice, finite_array, finite_vector
+from plumbfit.core.data.doubles import two_sum
 from plumbfit.core.moments import Moments
 from plumbfit.core.objectives.expressions import MOST_VARIABLES, quadratic_text, sum_text, symbols
 from plumbfit.errors import InputError, UnavailableError
@@ -49,9 +50,7 @@ class Quadratic:
         half = np.zeros((self.size + 1, self.size + 1))
         half[0, 0], half[1:, 1:] = finite_vector("c", c, 1)[0] / 2, square / 2
         half[0, 1:] = 0.0 if u is None else finite_vector("u", u, self.size) / 2
-        high = half + half.T
-        taken = high - half
-        self._matrix = np.array([high, (half - (high - taken)) + (half.T - taken)])
+        self._matrix = np.array(two_sum(half, half.T))
         self._frame = Moments.empty(self.size + 1).frame
 
     # How the variables sit in v, and the factors by which the stored form differs from f.
@@ -90,7 +89,11 @@ class Quadratic:
         return points.reshape(-1, self.size), points.shape[:-1]
 
     def value(self, at: ArrayLike) -> PerPoint:
-        """A float for one point; an array for many, with each point along the last axis."""
+        """A float for one point, and an array for many.
+
+        Args:
+            at: A point, or many with each along the last axis.
+        """
         points, shape = self._points(at)
         values = self._evaluate(points)[0]
         return values.reshape(shape) if shape else float(values[0])
@@ -98,7 +101,12 @@ class Quadratic:
     __call__ = value
 
     def gradient(self, at: ArrayLike, layout: Layout | None = None) -> Floats:
-        """A flat array; a column in `"denominator"` layout, or a row in `"numerator"` layout."""
+        """The slope along each variable.
+
+        Args:
+            at: A point, or many with each along the last axis.
+            layout: "denominator" for a column, or "numerator" for a row. By default it is flat.
+        """
         points, shape = self._points(at)
         gradients = self._evaluate(points)[1].reshape(*shape, self.size)
         if layout is None:
@@ -107,7 +115,11 @@ class Quadratic:
         return np.expand_dims(gradients, -1 if layout == "denominator" else -2)
 
     def hessian(self, among: list[int] | None = None) -> Floats:
-        """The second derivatives, of all the variables or of those at some positions."""
+        """The second derivatives.
+
+        Args:
+            among: The positions of some variables; all of them by default.
+        """
         if among is None:
             return self._evaluate(np.eye(self.size), homogeneous=True)[1]
         steps = np.zeros((len(among), self.size))

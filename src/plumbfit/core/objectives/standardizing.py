@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from plumbfit.arrays import Floats
+from plumbfit.core.data.doubles import two_sum
 from plumbfit.core.factor import Factorisation
 from plumbfit.core.moments import Moments
 from plumbfit.errors import InputError
@@ -36,8 +37,7 @@ def _times(sums: Floats, factors: Floats) -> Floats:
     """Dekker's exact product, for numbers in two parts."""
     (a, b), (c, d), product = _halves(sums[0]), _halves(factors), sums[0] * factors
     error = a * c - product + a * d + b * c + b * d + sums[1] * factors
-    high = product + error
-    return np.array([high, error - (high - product)])
+    return np.array(two_sum(product, error))
 
 
 def _halves(values: Floats) -> tuple[Floats, Floats]:

@@ -236,10 +236,29 @@ class WideLeastSquares:
 
     def gradient(self, at: ArrayLike) -> Floats:
         coef = np.asarray(at, float)
-        pulls = -2 * self.shares * self._residuals(coef)
+        return self._gradient(coef, self._residuals(coef))
+
+    def _gradient(self, coef: Floats, residuals: Floats) -> Floats:
+        pulls = -2 * self.shares * residuals
         slopes: Floats = self.transposed_times(pulls) + self.origin * pulls.sum()
         slopes += self.penalty.gradient(coef[self.intercept :])
         return np.append(pulls.sum(), slopes) if self.intercept else slopes
+
+    @property
+    def max_learning_rate(self) -> float:
+        """2/λmax of the Hessian, by Lanczos's method: never too low, and at most 1% too high."""
+        from scipy.sparse.linalg import LinearOperator, eigsh
+
+        def hessian_times(coef: Floats) -> Floats:
+            slopes = coef[self.intercept :]
+            level = coef[: self.intercept].sum() + self.origin @ slopes
+            return self._gradient(coef, -level - self.times(slopes))
+
+        start = hessian_times(np.random.default_rng(0).standard_normal(self.size))
+        if not start.any():
+            return np.inf
+        hessian = LinearOperator((self.size, self.size), hessian_times, dtype=float)
+        return 2 / float(eigsh(hessian, 1, v0=start, ncv=8, tol=0.01)[0][0])
 
 
 AnyLeastSquares = LeastSquares | WideLeastSquares
@@ -251,11 +270,6 @@ def on_rows(problem: AnyLeastSquares) -> WideLeastSquares:
         return problem
     assert isinstance(problem.rows, InMemory)
     return WideLeastSquares.of(problem.rows.block, problem.intercept, problem.penalty)
-
-
-def target_variance(moments: Moments) -> float:
-    """Of the last column, about its mean."""
-    return LeastSquares(moments.selected([0, moments.size - 1]), True, Penalty()).minimum
 
 
 def moments_in(problem: AnyLeastSquares) -> Moments:
