@@ -246,6 +246,23 @@ def test_leave_one_out_in_any_units(rng, unit, shape, variant):
     check_left_out(X, y, [10.0, 0.1, 1e14], w, variant != "no intercept", store)
 
 
+@pytest.mark.parametrize("spread", [1, 5, 30, 1e6])
+def test_leave_one_out_on_columns_of_like_and_unlike_size(rng, spread):
+    X = rng.normal(size=(700, 170)) + 2
+    y, w = X.sum(axis=1) + rng.normal(size=700), rng.random(700) + 0.1
+    check_left_out(X * np.geomspace(1, spread, 170), y, [0.1, 30.0, 1e7], w, tol=1e-11)
+
+
+@pytest.mark.parametrize("targets", [100, 101])
+@pytest.mark.parametrize("unit", [1, 1e30])
+def test_products_agree_whatever_the_share_of_targets(rng, targets, unit):
+    X = (rng.random((1300, 500)) + np.arange(500)).astype("f4")
+    Y = X @ rng.normal(size=(500, targets)) + rng.normal(size=(1300, targets))
+    w = rng.integers(3, size=1300) * float(unit)
+    rounded = ridge_system(block_of(X, Y, w), True, unit, once=True).coefs(np.full(targets, unit))
+    assert_allclose(rounded[:, 1:], ours.Ridge(unit).partial_fit(X, Y, w).coef_, atol=1e-12)
+
+
 @pytest.mark.parametrize("columns", [4, 160])
 @pytest.mark.parametrize("size", [10, 1e3, 1e8])
 def test_leave_one_out_of_a_row_with_its_own_column(rng, columns, size):
@@ -281,6 +298,16 @@ def test_a_penalised_column_counts_however_far_from_the_origin(rng, origin, alph
     assert_allclose(ours.Ridge(alpha).fit(far, y).coef_, expected, atol=1e-11)
     scores = [ours.RidgeCV([alpha, 1]).fit(X, y).best_score_ for X in (far, near)]
     assert_allclose(*scores, rtol=1e-8)
+
+
+def test_mistakes_are_named(rng):
+    X, y = rng.normal(size=(20, 3)), rng.normal(size=20)
+    with pytest.raises(ValueError, match="intercept_init"):
+        ours.SGDRegressor().fit(X, y, intercept_init=[1, 2])
+    with pytest.raises(ValueError, match="number of alphas"):
+        ours.Lasso.path(X, y, alphas=0)
+    with pytest.raises(AttributeError, match="not fitted"):
+        _ = ours.LinearRegression().rank_
 
 
 def test_values_too_small_for_float32(rng):

@@ -1,13 +1,17 @@
 """What a run records, and what it says of itself."""
 
 import pickle
+import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import plumbfit
-from plumbfit import ConvergenceWarning, DivergenceError
+from plumbfit import ConvergenceWarning, DivergenceError, InputError
+from plumbfit.sklearn import SGDRegressor
 from plumbfit.solvers import SGD, GradientDescent
 
 
@@ -80,3 +84,70 @@ def test_sgd_that_rises_at_an_unsafe_rate_is_never_a_fit(rng, sampling, epochs):
             if abs((growth := np.abs(np.linalg.eigvals(epoch)).max()) - 1) > 0.05:
                 assert solution.status == ("diverged" if growth > 1 else "hovered")
     assert statuses == {"hovered", "diverged"}
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("epochs", [1, 3])
+def test_a_fixed_number_of_epochs_warns_just_where_more_would_diverge(rng, form, epochs):
+    statuses = set()
+    for factor in np.geomspace(0.5, 4, 40):
+        X = np.c_[np.ones(8), rng.standard_normal((8, 2))]
+        w = rng.uniform(0.5, 2, 8)
+        w, y = w / w.mean(), 100 + rng.standard_normal(8)
+        rate = factor / (w * (X**2).sum(axis=1)).max()
+        solver = SGD(rate, "cyclic", max_epochs=epochs, tol=None, start=[99, 0, 0])
+        solution = solver.solve(plumbfit.objective(form(X[:, 1:]), y, weights=w))
+        steps = np.eye(3) - 2 * rate * np.einsum("i,ij,ik->ijk", w, X, X)
+        growth = np.abs(np.linalg.eigvals(np.linalg.multi_dot(steps[::-1]))).max()
+        if not solution.failed and abs(growth - 1) > 0.02:
+            statuses.add(solution.status)
+            assert solution.status == ("unstable" if growth > 1 else "completed")
+    assert statuses == {"unstable", "completed"}
+
+
+@pytest.mark.parametrize("sampling", ["shuffle", "cyclic"])
+@pytest.mark.parametrize("buffer_bytes", [5000, 1 << 20])
+def test_one_far_row_makes_a_falling_run_unstable(rng, sampling, buffer_bytes):
+    x, rare = rng.standard_normal(3000), np.eye(1, 3000, 1500)[0]
+    y = 50 + x + rng.standard_normal(3000)
+    solver = SGD(0.01, sampling, max_epochs=2, tol=None, buffer_bytes=buffer_bytes)
+    estimator = SGDRegressor(eta0=0.02, learning_rate="constant", max_iter=2, tol=None)
+    # An epoch multiplies the error in that row's own coefficient by about 1 − 0.02·size².
+    far = {"x": x, "rare": 15 * rare, "y": y}
+    with pytest.warns(ConvergenceWarning, match="more epochs would diverge. Rates up to 0.004"):
+        model = plumbfit.fit("y ~ x + rare", far, solver=solver)
+    assert model.history.mse[-1] < model.history.mse[0] / 100
+    assert "(unstable)" in model.summary()
+    with pytest.warns(ConvergenceWarning, match="half of eta0"):
+        estimator.fit(np.c_[x, 15 * rare], y)
+    plumbfit.fit("y ~ x + rare", far | {"rare": 9 * rare}, solver=solver)
+    plumbfit.fit("y ~ x + rare", far, solver=replace(solver, schedule="inverse", max_epochs=5))
+    estimator.fit(np.c_[x, 9 * rare], y)
+
+
+@pytest.mark.parametrize("momentum", [0.0, 0.5])
+def test_unstable_gradient_descent_is_found_past_the_term_limit(rng, momentum):
+    X, y = rng.standard_normal((40, 5001)), rng.standard_normal(40)
+    X[0] *= 3
+    y[0] = 0.0  # so that the steepest direction starts out nearly fitted, and the loss falls
+    limit = (1 + momentum) * 40 / np.linalg.norm(np.c_[np.ones(40), X], 2) ** 2
+    stable = GradientDescent(0.98 * limit, momentum, max_epochs=3, tol=None)
+    plumbfit.fit_arrays(X, y, solver=stable)
+    with pytest.raises(DivergenceError, match=f"stable only below about {limit:.2g}") as caught:
+        plumbfit.fit_arrays(X, y, solver=replace(stable, learning_rate=1.05 * limit))
+    assert caught.value.history.mse[-1] < caught.value.history.mse[0]
+
+
+@pytest.mark.parametrize("factors", [-1.0, [1, 2], None, "a", np.inf])
+def test_a_schedule_must_give_factors_for_the_rate(four_rows, factors):
+    with pytest.raises(InputError, match="schedule"):
+        plumbfit.fit("y ~ x1", four_rows, solver=SGD(0.01, schedule=lambda _: factors))
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_the_rate_that_is_called_safe_is_so_under_a_strong_penalty(rng, form):
+    X, y = form(rng.standard_normal((50, 3)) / 100), rng.standard_normal(50)
+    with pytest.raises(DivergenceError) as caught:
+        plumbfit.fit_arrays(X, y, l2=100, solver=SGD(0.5))
+    safe = SGD(float(re.search(r"up to (\S+)", str(caught.value))[1]), max_epochs=9, tol=None)
+    assert np.abs(plumbfit.fit_arrays(X, y, l2=100, solver=safe).coef[1:]).max() < 0.01

@@ -3,7 +3,7 @@
 Both kernels visit the rows in `order`, `batch` at a time, and take one of `rates` (or the only
 one) for each update. `state` has the rows named below, with the intercept in column 0 and the
 features after it. The model is u[0] + Σ u[j]·(x[j] − mean[j])·scale[j]. With `clip`, no row's
-step overshoots that row's own minimum.
+step overshoots that row's own minimum. They return the largest weighted squared length of a row.
 """
 
 import math
@@ -44,9 +44,9 @@ def dense_steps(
     batch: int,
     clip: bool,
     state: Floats,
-) -> None:
+) -> float:
     """`rows` is the address of float64 rows. A row of `targets` is (y, weight)."""
-    ahead = 2 + _LINES_AHEAD // (2 + width // 8)
+    ahead, longest = 2 + _LINES_AHEAD // (2 + width // 8), 0.0
     for update in range((len(order) + batch - 1) // batch):
         first = update * batch
         stop = min(first + batch, len(order))
@@ -67,6 +67,7 @@ def dense_steps(
                 squares = fma(z, z, squares)
             error = (targets[row, 0] - state[ITERATE, 0]) - total(fits)
             norm = total(squares) + state[SCALE, 0]
+            longest = larger(longest, targets[row, 1] * norm)
             pull = error * (_gain(targets[row, 1], rate, norm, clip) / (stop - first))
             state[_PENDING, 0] += pull * state[SCALE, 0]
             for j in range(1, width + 1, LANES):
@@ -84,6 +85,7 @@ def dense_steps(
         state[ITERATE, 0] += state[_PENDING, 0]
         state[TOTAL, 0] += state[ITERATE, 0]
         state[_PENDING, 0] = 0.0
+    return longest
 
 
 @inlined
@@ -110,10 +112,10 @@ def sparse_steps(
     clip: bool,
     state: Floats,
     pulls: Floats,
-) -> None:
+) -> float:
     """The same steps in time proportional to the non-zeros. The means must be zero."""
     starts, columns, values, _ = entries
-    clock = most_decay = 0.0
+    clock = most_decay = longest = 0.0
     for j in range(state.shape[1]):
         most_decay = larger(most_decay, state[DECAY, j])
         state[_SEEN_AT, j] = state[_SEEN_CLOCK, j] = 0.0
@@ -137,6 +139,7 @@ def sparse_steps(
                 _catch_up(state, j, update, clock)
                 z = values[entry] * state[SCALE, j]
                 error, norm = error - z * state[ITERATE, j], norm + z * z
+            longest = larger(longest, targets[row, 1] * norm)
             pulls[position - first] = (
                 error * _gain(targets[row, 1], rate, norm, clip) / (stop - first)
             )
@@ -154,3 +157,4 @@ def sparse_steps(
         state[TOTAL, 0] += state[ITERATE, 0]
     for j in range(1, state.shape[1]):
         _catch_up(state, j, updates, clock)
+    return longest

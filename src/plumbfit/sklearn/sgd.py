@@ -18,8 +18,8 @@ from plumbfit.core.objectives.coordinates import Coordinates
 from plumbfit.core.objectives.objective import Penalty
 from plumbfit.core.objectives.wide import AnyLeastSquares
 from plumbfit.design.array_rows import MatrixLike
-from plumbfit.errors import InputError
-from plumbfit.sklearn.base import LinearModel, accepted, epochs
+from plumbfit.errors import InputError, warn
+from plumbfit.sklearn.base import ConvergenceWarning, LinearModel, accepted, epochs
 from plumbfit.sklearn.data import Data
 from plumbfit.sklearn.online import MOST_COLUMNS_FOR_MOMENTS, Scaling, Stream
 from plumbfit.sklearn.types import Seed
@@ -29,6 +29,7 @@ from plumbfit.solvers.sgd_walkers import RowWalker
 from plumbfit.solvers.solution import DivergenceError, Solution, Step
 
 _SPARSE_INTERCEPT_PACE = 0.01  # scikit-learn's
+_HALF_OF_ETA0 = "In this message a rate is half of eta0: leave eta0 out."
 
 
 class _Average(NamedTuple):
@@ -157,13 +158,19 @@ class SGDRegressor(LinearModel):
             self._forget()
             problem = data.problems.objective(self._penalty(data))
             solver = self._solver(data, self._start(coef_init, intercept_init))
-            solution = self._run(data, problem, replace(solver, max_epochs=most, tol=self.tol))
+            solver, walker = (
+                replace(solver, max_epochs=most, tol=self.tol),
+                self._walker(data, problem),
+            )
+            solution = solver.unless_unstable(self._run(data, problem, solver, walker), walker)
             data.warn_of_dependence(problem)
             if not self.eta0:
                 self._scaling = Scaling.of(problem, _stored(data), None)
                 if data.problems.width <= MOST_COLUMNS_FOR_MOMENTS:
                     self._stream, self._streamed = Stream.of(data.problems.moments), self._coef()
-        if self.tol is not None:
+        if solution.status == "unstable":
+            warn(f"{solution.message} {_HALF_OF_ETA0}", ConvergenceWarning)
+        elif self.tol is not None:
             accepted(solution)
         return self
 
@@ -219,7 +226,7 @@ class SGDRegressor(LinearModel):
         start = self._average.iterate if self._average else self._coef()
         solver = replace(self._solver(data, start), max_epochs=1, tol=None)
         if self.eta0:
-            self._run(data, problem, solver)
+            self._run(data, problem, solver, self._walker(data, problem))
             return
         scaling, intercept = Scaling.of(problem, _stored(data), self._scaling), problem.intercept
         if start is None:
@@ -229,7 +236,8 @@ class SGDRegressor(LinearModel):
             start = scaling.carried(start, self._scaling, intercept)
         schedule = lambda epochs: scaling.pace(self.t_ + epochs * len(data.y), self._power)  # noqa: E731
         solver = replace(solver, start=start, schedule=schedule, average=bool(self.average))
-        self._run(data, problem, solver, scaling.coordinates(intercept, not data.block.sparse))
+        coordinates = scaling.coordinates(intercept, not data.block.sparse)
+        self._run(data, problem, solver, self._walker(data, problem, coordinates))
         self._scaling = scaling
 
     @property
@@ -261,11 +269,12 @@ class SGDRegressor(LinearModel):
     def _start(self, slopes: ArrayLike | None, intercept: ArrayLike | None) -> Floats | None:
         if slopes is None and intercept is None:
             return None
-        size = self.n_features_in_
-        slopes = (
-            np.zeros(size) if slopes is None else finite_vector("coef_init", np.ravel(slopes), size)
-        )
-        return np.append(0.0 if intercept is None else intercept, slopes)[not self.fit_intercept :]
+        start = np.zeros(1 + self.n_features_in_)
+        if intercept is not None:
+            start[:1] = finite_vector("intercept_init", np.ravel(intercept), 1)
+        if slopes is not None:
+            start[1:] = finite_vector("coef_init", np.ravel(slopes), self.n_features_in_)
+        return start if self.fit_intercept else start[1:]
 
     def _coef(self) -> Floats | None:
         return self._start(getattr(self, "coef_", None), getattr(self, "intercept_", None))
@@ -289,26 +298,25 @@ class SGDRegressor(LinearModel):
         slowing = _Slowing(self.n_iter_no_change, self.tol)
         return replace(solver, schedule=lambda _: slowing.factor, callback=slowing.see)
 
-    def _run(
-        self,
-        data: Data,
-        problem: AnyLeastSquares,
-        solver: SGD,
-        coordinates: Coordinates | None = None,
-    ) -> Solution:
-        """Take the steps, and keep their result."""
+    def _walker(
+        self, data: Data, problem: AnyLeastSquares, coordinates: Coordinates | None = None
+    ) -> RowWalker:
         problem.require_sound_weights()
-        source = Buffers(problem.rows or InMemory(data.block), solver.buffer_bytes)
+        source = Buffers(problem.rows or InMemory(data.block), SGD.buffer_bytes)
         walker = RowWalker(problem, not self.eta0, 1, source, coordinates)
         if self.eta0 or coordinates:  # a whole fit that tunes itself restarts its own average
             walker.unaveraged = max(int(self.average - self.t_), 0)
         if self.eta0 and source.sparse:
             walker.slow_intercept(_SPARSE_INTERCEPT_PACE)
+        return walker
+
+    def _run(
+        self, data: Data, problem: AnyLeastSquares, solver: SGD, walker: RowWalker
+    ) -> Solution:
+        """Take the steps, and keep their result."""
         solution = solver.run_with(problem, walker)
         if solution.status == "diverged":
-            raise DivergenceError(
-                f"{solution.message} In this message a rate is half of eta0: leave eta0 out."
-            )
+            raise DivergenceError(f"{solution.message} {_HALF_OF_ETA0}")
         coef, updates = solution.coef, walker.averaged
         if self.average and self._average and self._average.updates:
             updates += self._average.updates

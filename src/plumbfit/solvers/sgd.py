@@ -9,14 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plumbfit.arrays import Floats, Integers
-from plumbfit.checks import check_choice, check_count, check_number
+from plumbfit.checks import check_choice, check_count, check_number, finite_array
 from plumbfit.core.objectives.objective import Objective
+from plumbfit.errors import InputError
 from plumbfit.kernels.ordering import shuffle
+from plumbfit.kernels.sgd import ITERATE
 from plumbfit.solvers import driver, needs
 from plumbfit.solvers.saddles import unless_saddle
 from plumbfit.solvers.sgd_rate import RateControl
 from plumbfit.solvers.sgd_walkers import Walker, walker_for
-from plumbfit.solvers.solution import History, Solution, Step
+from plumbfit.solvers.solution import Solution, Step
 
 Sampling: TypeAlias = Literal["shuffle", "uniform", "cyclic"]
 ScheduleName: TypeAlias = Literal["constant", "inverse", "inverse-sqrt"]
@@ -29,8 +31,7 @@ SCHEDULES: dict[ScheduleName, Schedule] = {
 }
 
 _ROWS_A_CALL = 1 << 18  # so that Ctrl-C is seen soon
-_TRIAL_UPDATES = 400  # at least, to tell hovering from divergence
-_GROWING = ("record_every", "growing")
+_TRIAL_UPDATES = 2000  # at least, to tell a stable rate from an unstable one
 
 
 @dataclass(frozen=True)
@@ -80,24 +81,27 @@ class SGD:
             check_choice("schedule", self.schedule, SCHEDULES)
         check_number("tol", self.tol or 0.0)
         check_count("seed", self.seed or 0, 0)
-        for name in ("batch_size", "max_epochs", "record_every", "buffer_bytes"):
-            if (value := getattr(self, name)) is not None and (name, value) != _GROWING:
-                check_count(name, value)
+        check_count("batch_size", self.batch_size)
+        check_count("buffer_bytes", self.buffer_bytes)
+        if self.max_epochs is not None:
+            check_count("max_epochs", self.max_epochs)
+        if self.record_every not in (None, "growing"):
+            check_count("record_every", self.record_every)
 
     def solve(self, objective: Objective) -> Solution:
         needs.require_smooth("SGD", objective)
-        solution = self._run(objective)
-        if solution.status != "diverged" or self.learning_rate is None or not solution.history:
+        tuned = self.learning_rate is None
+        walker = walker_for(objective, tuned, self.batch_size, self.buffer_bytes)
+        solution = self.run_with(objective, walker)
+        if solution.status != "diverged" or tuned or not (history := solution.history):
+            return self.unless_unstable(solution, walker)
+        if len(history) == 1:  # it overflowed before its first record
+            if self.record_every is None:
+                again = replace(self, callback=None, record_every="growing")
+                solution.history = again.solve(objective).history
             return solution
-        again = replace(self, callback=None)
-        start, history = solution.history.coef[0], solution.history
-        if len(history) == 1 and self.record_every is None:  # it overflowed within an epoch
-            return replace(
-                solution, history=replace(again, record_every="growing")._run(objective).history
-            )
-        if solution.value < driver.loss_ceiling(objective, start) and again._hovers(
-            objective, history
-        ):
+        is_bounded = solution.value < driver.loss_ceiling(objective, history.coef[0])
+        if is_bounded and not self.schedule and self._is_stable(walker):
             message = (
                 f"SGD ended above its start: at learning_rate={self.learning_rate} it hovers too "
                 "widely to give a fit. Lower the rate, or leave it out."
@@ -105,25 +109,34 @@ class SGD:
             return replace(solution, status="hovered", message=message)
         return solution
 
-    def _run(self, objective: Objective) -> Solution:
-        tuned = self.learning_rate is None
-        return self.run_with(
-            objective, walker_for(objective, tuned, self.batch_size, self.buffer_bytes)
+    def unless_unstable(self, solution: Solution, walker: Walker) -> Solution:
+        """A fixed number of epochs can end below its start before an instability shows."""
+        if solution.status != "completed" or not walker.overshoots or self._is_stable(walker):
+            return solution
+        message = (
+            f"SGD is unstable at learning_rate={self.learning_rate}: more epochs would diverge. "
+            + _safer(walker.safe_rate())
         )
+        return replace(solution, status="unstable", message=message)
 
-    def _hovers(self, objective: Objective, history: History) -> bool:
-        """Whether a run forgets where it started: two runs on the same draws come closer.
+    def _is_stable(self, walker: Walker) -> bool:
+        """Whether two runs on the same draws are seen to stay together, at the last rate.
 
-        Near the limit a few draws can mislead, so this names a failure and never excuses one.
+        Near the limit the draws can mislead, so this never excuses a run that rose.
         """
-        if not needs.ROWS.of(objective) or self.schedule or len(history) == 1:
+        if (gap := walker.perturbation()) is None:
             return False
-        start, end = history.coef[[0, -1]]
-        epochs = math.ceil(history.epoch[-1] * max(_TRIAL_UPDATES / history.updates[-1], 1))
-        trial = replace(self, max_epochs=epochs, tol=None, seed=self.seed or 0, record_every=None)
-        first, second = (replace(trial, start=at)._run(objective) for at in (start, end))
-        ended = all(run.history and run.history.epoch[-1] == epochs for run in (first, second))
-        return ended and math.dist(first.coef, second.coef) < math.dist(start, end)
+        trial, rng = replace(self, record_every="growing"), np.random.default_rng(0)
+        rate, updates, lengths = np.array([walker.last_rate]), 0, []
+        for _ in range(max(_TRIAL_UPDATES // walker.updates_an_epoch, 3)):
+            for order, _row in trial._orders(gap, rng, updates):
+                gap.walk(order, rate)
+                updates += len(order)
+                length = np.abs(gap.state[ITERATE]).max()
+                if not 1e-100 < length < 1e100:
+                    return bool(length < 1)
+            lengths.append(length)
+        return bool(lengths[-1] < 2 * max(lengths[: len(lengths) // 3]))
 
     def run_with(self, objective: Objective, walker: Walker) -> Solution:
         """`solve`, for a caller that sets up the walker, and reads its last iterate."""
@@ -138,12 +151,8 @@ class SGD:
         rose = not tuned and solution.value > max(objective.mse(start), objective.mse(0 * start))
         if solution.status == "diverged" or rose:
             safe = walker.safe_rate()
-            if solution.status == "diverged" or (self.learning_rate or 0.0) > (safe or 0.0):
-                fix = f"Rates up to {driver.rounded_down(safe)} are safe for SGD on this data"
-                message = (
-                    f"SGD diverged at learning_rate={self.learning_rate}. "
-                    f"{fix if safe else 'Lower it'}, or leave out learning_rate."
-                )
+            if solution.status == "diverged" or (self.learning_rate or 0.0) > safe:
+                message = f"SGD diverged at learning_rate={self.learning_rate}. {_safer(safe)}"
                 return replace(solution, status="diverged", message=message)
         return unless_saddle("SGD", objective, solution, self.tol)
 
@@ -197,13 +206,27 @@ class SGD:
             return np.ones(1)
         schedule = self.schedule if callable(self.schedule) else SCHEDULES[self.schedule]
         elapsed = epoch + (done + self.batch_size * np.arange(count)) / rows
-        return np.broadcast_to(np.asarray(schedule(elapsed), float), count)
+        factors = finite_array("What the schedule returns", schedule(elapsed))
+        if factors.shape not in ((), (1,), (count,)) or factors.min() < 0:
+            raise InputError(
+                "The schedule must return factors of 0 or more for the rate: one, or one for each "
+                f"elapsed time that it is given. It returned {factors!r:.60}."
+            )
+        return np.broadcast_to(factors, count)
 
     def _step(
         self, objective: Objective, walker: Walker, epoch: float, updates: int, row: int
     ) -> Step:
         """The iterate or its average, as asked; when tuning itself, whichever is lower."""
-        either = self.average is None and self.learning_rate is None
-        candidates = [walker.coef(mean) for mean in ((True, False) if either else (self.average,))]
-        coef = min(candidates, key=objective.value) if either else candidates[0]
+        if self.average is None and self.learning_rate is None:
+            coef = min(walker.coef(averaged=True), walker.coef(), key=objective.value)
+        else:
+            coef = walker.coef(bool(self.average))
         return Step(epoch, updates, coef, objective.mse(coef), row)
+
+
+def _safer(safe_rate: float) -> str:
+    if not safe_rate:
+        return "Lower it, or leave out learning_rate."
+    limit = driver.rounded_down(safe_rate)
+    return f"Rates up to {limit} are safe for SGD on this data, or leave out learning_rate."

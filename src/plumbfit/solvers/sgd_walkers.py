@@ -1,8 +1,11 @@
 """The iterate of SGD and its updates: on rows of data, or on a user's function."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -27,6 +30,7 @@ class Walker(ABC):
     resolution = 0.0  # a change in the loss too small to matter
     streams = False
     averaged = 0
+    last_rate = 0.0
 
     @abstractmethod
     def buffers(self) -> Iterator[int]:
@@ -42,10 +46,19 @@ class Walker(ABC):
     def safe_rate(self) -> float:
         """A rate at which no single update moves away from its own minimum; zero if unknown."""
 
+    def perturbation(self) -> "Walker | None":
+        """A walker whose iterate is the gap between two runs on the same draws; None if unknown."""
+        return None
+
+    @property
+    def overshoots(self) -> bool:
+        """Whether, at the last rate, a step on a row that was seen makes that row's error worse."""
+        return False
+
     def move_to(self, coef: Floats) -> None:
         self.state[sgd.ITERATE] = coef
 
-    def coef(self, averaged: bool | None = False) -> Floats:
+    def coef(self, averaged: bool = False) -> Floats:
         mean = averaged and self.averaged
         point: Floats = self.state[sgd.TOTAL] / self.averaged if mean else self.state[sgd.ITERATE]
         return point.copy()
@@ -77,6 +90,8 @@ class RowWalker(Walker):
     """A `tuned` one works in `coordinates`, or else in the best that the objective shows."""
 
     unaveraged = 0  # rows still to visit before the average starts
+    _longest = 0.0  # the largest weighted squared length of the rows seen
+    _has_target = True
 
     def __init__(
         self,
@@ -118,8 +133,9 @@ class RowWalker(Walker):
 
     def buffers(self) -> Iterator[int]:
         for buffer in self._kept or self._source.read(self._coordinates, self._mean_weight):
-            self._buffer = buffer
-            self._kept = [] if self.streams else [buffer]
+            self._buffer, self._kept = buffer, [] if self.streams else [buffer]
+            if not self._has_target:
+                self._buffer = replace(buffer, targets=buffer.targets * [0.0, 1.0])
             self.state[sgd.MEAN, 1 : self._width] = buffer.means
             self.state[sgd.SCALE, 1 : self._width] = buffer.scales
             yield len(buffer.targets)
@@ -140,10 +156,12 @@ class RowWalker(Walker):
         rows = self._buffer.rows
         common = self._buffer.targets, order, rates, self.batch_size, self._clip, self.state
         if isinstance(rows, np.ndarray):
-            sgd.dense_steps(rows.ctypes.data, rows.strides[0], rows.shape[1], *common)
+            longest = sgd.dense_steps(rows.ctypes.data, rows.strides[0], rows.shape[1], *common)
         else:
             entries = rows.entries(len(self._buffer.targets))
-            sgd.sparse_steps(entries, *common, np.empty(min(self.batch_size, len(order))))
+            pulls = np.empty(min(self.batch_size, len(order)))
+            longest = sgd.sparse_steps(entries, *common, pulls)
+        self._longest, self.last_rate = max(self._longest, longest), rates[-1]
         self.averaged += math.ceil(len(order) / self.batch_size)
 
     def first_rate(self) -> float:
@@ -152,12 +170,25 @@ class RowWalker(Walker):
 
     def safe_rate(self) -> float:
         longest = max(self._buffer.longest(self.state[sgd.SCALE, 0]) for _ in self.buffers())
-        return 1 / (longest + self._l2)
+        # Sparse steps defer the decay as a logarithm, so it must not change a slope's sign.
+        return 1 / (longest + (2 * self._l2 if self._source.sparse else self._l2))
+
+    def perturbation(self) -> Self:
+        """Updates are linear, so the gap moves as an iterate would with a target of zero."""
+        gap = copy.copy(self)
+        gap.state, gap._has_target = np.copy(self.state), False
+        size = self._width - 1 + self._coordinates.intercept
+        gap.move_to(np.random.default_rng(0).standard_normal(size))
+        return gap
+
+    @property
+    def overshoots(self) -> bool:
+        return not self._clip and self.last_rate * (self._longest + self._l2) > 1
 
     def move_to(self, coef: Floats) -> None:
         self.state[sgd.ITERATE, : self._width] = self._coordinates.from_coef(coef)
 
-    def coef(self, averaged: bool | None = False) -> Floats:
+    def coef(self, averaged: bool = False) -> Floats:
         return self._coordinates.to_coef(super().coef(averaged)[: self._width])
 
 

@@ -10,10 +10,19 @@ from plumbfit.core.factor import Line
 from plumbfit.errors import ConvergenceWarning, InputError, warn
 
 Status: TypeAlias = Literal[
-    "converged", "completed", "max_epochs", "stopped", "boundary", "saddle", "hovered", "diverged"
+    "converged",
+    "completed",
+    "max_epochs",
+    "stopped",
+    "boundary",
+    "saddle",
+    "unstable",
+    "hovered",
+    "diverged",
 ]
 """A run is "completed" when it had no stopping rule, and ran the epochs that were asked for.
-SGD "hovered" when it stayed bounded, but ended above its start."""
+SGD "hovered" when it stayed bounded, but ended above its start. It is "unstable" when it ran its
+epochs and ended below its start, but more of them would diverge."""
 
 
 class DivergenceError(InputError):
@@ -65,18 +74,26 @@ class History:
 
 @dataclass(slots=True)
 class Solution:
-    """Where a solver ended, and why. `message` explains why it stopped short.
+    """Where a solver ended, and why.
 
-    `exact` claims that `coef` is the minimiser to rounding, so that the fit's statistics may be
-    read from the factorisation. `minimum_norm` claims that it is the shortest of equally good fits.
+    Args:
+        coef: One value a term, the intercept first if there is one.
+        status: Why it ended. Any but "converged" and "completed" gives a warning or an error.
+        message: What that says: why it stopped short, and the fix.
+        history: The steps, if any were recorded.
+        line: `coef` from a factorisation, with a level that does not cancel.
+        tried: A sample of a search's points.
+        exact: Claims that `coef` is the minimiser to rounding, so that the fit's statistics may
+            be read from the factorisation.
+        minimum_norm: Claims that it is the shortest of equally good fits.
     """
 
     coef: Floats
     status: Status = "converged"
     message: str = ""
-    history: History | None = field(default=None, repr=False)  # None: no steps were recorded
-    line: Line | None = field(default=None, repr=False)  # `coef`, with a level that does not cancel
-    tried: Floats | None = field(default=None, repr=False)  # a sample of a search's points
+    history: History | None = field(default=None, repr=False)
+    line: Line | None = field(default=None, repr=False)
+    tried: Floats | None = field(default=None, repr=False)
     exact: bool = field(default=False, repr=False)
     minimum_norm: bool = field(default=False, repr=False)
 

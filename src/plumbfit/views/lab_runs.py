@@ -131,7 +131,7 @@ class Experiment:
         """A word for how a descent ends, and a sentence if that needs explaining."""
         objective, history = self.objective, solution.history
         assert history is not None
-        if solution.status == "diverged":
+        if solution.status in ("diverged", "unstable"):
             return "diverges", (
                 f"SGD diverges: above a rate of {self._sgd_limit:.3g}, a step on a far-out row "
                 "overshoots and makes that row's error worse. At this rate the other rows "
