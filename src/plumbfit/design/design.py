@@ -14,7 +14,7 @@ from plumbfit.core.data.labels import Labels
 from plumbfit.core.data.rows import Block
 from plumbfit.core.data.sparse import SparseColumns
 from plumbfit.core.moments import TERM_LIMIT
-from plumbfit.design.references import possible_references
+from plumbfit.design.references import references_of
 from plumbfit.design.role_columns import RoleColumns
 from plumbfit.errors import InputError
 from plumbfit.formula.coding import ONES, TARGET, Coding, Key, TermColumn, coding_of
@@ -23,7 +23,7 @@ from plumbfit.formula.transform import Scope, States, Transform
 from plumbfit.formula.transforms.arithmetic import add
 from plumbfit.sources.batch import Batch, missing_cells
 from plumbfit.sources.columns.conversion import high_part, level_for
-from plumbfit.sources.columns.kinds import Kind, Level, Need, Reading, Use
+from plumbfit.sources.columns.kinds import Kind, Level, Reading, Use
 from plumbfit.sources.names import in_formula, listing
 
 Levels: TypeAlias = Mapping[str, Sequence[Level]]
@@ -60,12 +60,12 @@ class Design:
     @classmethod
     def of(cls, formula: Formula, readings: Mapping[Use, Reading], states: States) -> Self:
         own = {use: readings[use] for use in formula.uses()}
-        return cls(formula, own, states, flags_of(formula, own), references_of(formula, own))
+        return cls(formula, own, states, formula.flags(own), references_of(formula, own))
 
     @cached_property
     def coding(self) -> Coding:
         formula = self.formula
-        categories = _categories_of(formula, self.readings)
+        categories = formula.categories(self.readings)
         coding = coding_of(
             formula.terms, formula.intercept, categories, self.flags, self.references
         )
@@ -259,29 +259,6 @@ class Design:
             values = [high_part(products.get(Key(numbers), ones)) for numbers, _ in families]
             entries = np.stack(values, axis=1, dtype=float).ravel()
         return SparseColumns(len(keys) - first, columns, entries, None, len(families))
-
-
-def _categories_of(formula: Formula, readings: Mapping[Use, Reading]) -> frozenset[str]:
-    """Those in C(), and columns of text or their lags."""
-    texts = {use for use, r in readings.items() if r.category and use.need is Need.TERM}
-    return frozenset(
-        name
-        for name, f in formula.factors.items()
-        if f.is_marked or (texts and texts.intersection(f.transform.uses()))
-    )
-
-
-def references_of(formula: Formula, readings: Mapping[Use, Reading]) -> frozenset[str]:
-    if not formula.multipliers:
-        return frozenset()
-    categories, flags = _categories_of(formula, readings), flags_of(formula, readings)
-    return possible_references(formula, categories, flags)
-
-
-def flags_of(formula: Formula, readings: Mapping[Use, Reading]) -> frozenset[str]:
-    flags = {use for use, r in readings.items() if r.kind is Kind.FLAG and not r.category}
-    factors = formula.factors.values() if flags else ()
-    return frozenset(f.name for f in factors if f.is_plain and f.use in flags)
 
 
 def too_many_levels(counts: Mapping[str, int]) -> InputError:

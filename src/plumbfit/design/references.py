@@ -4,19 +4,21 @@ R would keep a column for every period, so that naming a baseline would do nothi
 where the other factor is any number but an indicator, as those are slopes, one for each level.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from plumbfit.core.moments import Moments
 from plumbfit.formula.coding import Key
 from plumbfit.formula.terms import Formula
+from plumbfit.sources.columns.kinds import Reading, Use
 
 
-def possible_references(
-    formula: Formula, categories: Collection[str], flags: frozenset[str]
-) -> frozenset[str]:
+def references_of(formula: Formula, readings: Mapping[Use, Reading]) -> frozenset[str]:
     """Terms in which numbers, or else flags, multiply a category with a named baseline."""
+    if not formula.multipliers:
+        return frozenset()
+    categories, flags = formula.categories(readings), formula.flags(readings)
     return frozenset(
         term
         for term, others in formula.multipliers.items()

@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import cast
 
 from plumbfit.core.moments import Moments
-from plumbfit.design.design import Design, flags_of, references_of
+from plumbfit.design.design import Design
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.history import Timeline
 from plumbfit.design.inputs import Inputs
 from plumbfit.design.opening import Settings
+from plumbfit.design.references import references_of
 from plumbfit.design.tally import Census, Tally
 from plumbfit.errors import InputError
 from plumbfit.export.fields import array, require
@@ -107,5 +108,5 @@ def _design(saved: SavedFormula) -> Design:
     design = Design(formula, readings, states, frozenset(saved.flags), frozenset(saved.references))
     possible = references_of(formula, readings)
     require(design.references <= possible, "its references are not its formula's")
-    require(design.flags <= flags_of(formula, readings), "its flags are not its formula's")
+    require(design.flags <= formula.flags(readings), "its flags are not its formula's")
     return design

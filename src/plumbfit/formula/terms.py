@@ -12,7 +12,7 @@ from plumbfit.formula.transform import Learner, Reach, Transform
 from plumbfit.formula.transforms.arithmetic import Constant, Operation, Variable
 from plumbfit.formula.transforms.categories import Category
 from plumbfit.formula.transforms.offsets import Offset
-from plumbfit.sources.columns.kinds import Level, Need, Use
+from plumbfit.sources.columns.kinds import Kind, Level, Need, Reading, Use
 
 
 @dataclass(frozen=True)
@@ -182,6 +182,21 @@ class Formula:
     def computed_uses(self) -> list[Use]:
         """The cells of a row that are not just taken as they are."""
         return _row_uses([*(f for f in self.all_factors if not f.is_plain), *self.effect_factors])
+
+    def categories(self, readings: Mapping[Use, Reading]) -> frozenset[str]:
+        """The factors in C(), and columns of text or their lags."""
+        texts = {use for use, r in readings.items() if r.category and use.need is Need.TERM}
+        return frozenset(
+            name
+            for name, f in self.factors.items()
+            if f.is_marked or (texts and texts.intersection(f.transform.uses()))
+        )
+
+    def flags(self, readings: Mapping[Use, Reading]) -> frozenset[str]:
+        """The factors that are true/false columns."""
+        flags = {use for use, r in readings.items() if r.kind is Kind.FLAG and not r.category}
+        factors = self.factors.values() if flags else ()
+        return frozenset(f.name for f in factors if f.is_plain and f.use in flags)
 
     @cached_property
     def marked(self) -> list[Factor]:
