@@ -3,37 +3,42 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from plumbfit import errors as errors
 from plumbfit import process as _process  # noqa: F401 (it must see every fork)
-from plumbfit.errors import (
-    ConvergenceWarning,
-    InputError,
-    MissingExtraError,
-    OutputError,
-    PlumbfitError,
-    PlumbfitWarning,
-    UnavailableError,
-)
 
 if TYPE_CHECKING:
-    from plumbfit import calculus, solvers
+    from plumbfit import calculus as calculus
     from plumbfit import plot as plot
-    from plumbfit.core.parallel.threads import set_threads
-    from plumbfit.fitting.comparison import compare
-    from plumbfit.fitting.cross_validation import cross_validate
-    from plumbfit.fitting.either import objective
-    from plumbfit.fitting.from_arrays import fit_arrays
-    from plumbfit.fitting.from_formula import fit
-    from plumbfit.fitting.from_formulas import fit_many
-    from plumbfit.fitting.groups import fit_groups
-    from plumbfit.fitting.nested import anova
-    from plumbfit.fitting.rolling import fit_rolling
-    from plumbfit.fitting.selection import select
-    from plumbfit.inference.covariance import Cluster, Cov, DriscollKraay, NeweyWest
-    from plumbfit.model import Model, load
-    from plumbfit.model.tabulation import tabulate
-    from plumbfit.solvers.minimize import minimize
-    from plumbfit.solvers.solution import DivergenceError
-    from plumbfit.sources.options import Files, Query
+    from plumbfit import solvers as solvers
+    from plumbfit.core.parallel.threads import set_threads as set_threads
+    from plumbfit.errors import ConvergenceWarning as ConvergenceWarning
+    from plumbfit.errors import InputError as InputError
+    from plumbfit.errors import MissingExtraError as MissingExtraError
+    from plumbfit.errors import OutputError as OutputError
+    from plumbfit.errors import PlumbfitError as PlumbfitError
+    from plumbfit.errors import PlumbfitWarning as PlumbfitWarning
+    from plumbfit.errors import UnavailableError as UnavailableError
+    from plumbfit.fitting.comparison import compare as compare
+    from plumbfit.fitting.cross_validation import cross_validate as cross_validate
+    from plumbfit.fitting.either import objective as objective
+    from plumbfit.fitting.from_arrays import fit_arrays as fit_arrays
+    from plumbfit.fitting.from_formula import fit as fit
+    from plumbfit.fitting.from_formulas import fit_many as fit_many
+    from plumbfit.fitting.groups import fit_groups as fit_groups
+    from plumbfit.fitting.nested import anova as anova
+    from plumbfit.fitting.rolling import fit_rolling as fit_rolling
+    from plumbfit.fitting.selection import select as select
+    from plumbfit.inference.covariance import Cluster as Cluster
+    from plumbfit.inference.covariance import Cov as Cov
+    from plumbfit.inference.covariance import DriscollKraay as DriscollKraay
+    from plumbfit.inference.covariance import NeweyWest as NeweyWest
+    from plumbfit.model import Model as Model
+    from plumbfit.model import load as load
+    from plumbfit.model.tabulation import tabulate as tabulate
+    from plumbfit.solvers.minimize import minimize as minimize
+    from plumbfit.solvers.solution import DivergenceError as DivergenceError
+    from plumbfit.sources.options import Files as Files
+    from plumbfit.sources.options import Query as Query
     from plumbfit.views.lab import lab as lab
     from plumbfit.views.report import report as report
 
@@ -43,13 +48,20 @@ __version__ = "0.1.0"
 _SUBMODULES = ("calculus", "plot", "solvers")
 _HOMES = {
     "Cluster": "inference.covariance",
+    "ConvergenceWarning": "errors",
     "Cov": "inference.covariance",
     "DivergenceError": "solvers.solution",
     "DriscollKraay": "inference.covariance",
     "Files": "sources.options",
+    "InputError": "errors",
+    "MissingExtraError": "errors",
     "Model": "model",
     "NeweyWest": "inference.covariance",
+    "OutputError": "errors",
+    "PlumbfitError": "errors",
+    "PlumbfitWarning": "errors",
     "Query": "sources.options",
+    "UnavailableError": "errors",
     "anova": "fitting.nested",
     "compare": "fitting.comparison",
     "cross_validate": "fitting.cross_validation",
@@ -67,41 +79,7 @@ _HOMES = {
     "set_threads": "core.parallel.threads",
     "tabulate": "model.tabulation",
 }
-
-# Without plot, lab and report, so that `from plumbfit import *` needs no extra.
-__all__ = [
-    "Cluster",
-    "ConvergenceWarning",
-    "Cov",
-    "DivergenceError",
-    "DriscollKraay",
-    "Files",
-    "InputError",
-    "MissingExtraError",
-    "Model",
-    "NeweyWest",
-    "OutputError",
-    "PlumbfitError",
-    "PlumbfitWarning",
-    "Query",
-    "UnavailableError",
-    "anova",
-    "calculus",
-    "compare",
-    "cross_validate",
-    "fit",
-    "fit_arrays",
-    "fit_groups",
-    "fit_many",
-    "fit_rolling",
-    "load",
-    "minimize",
-    "objective",
-    "select",
-    "set_threads",
-    "solvers",
-    "tabulate",
-]
+_PICTURES = {"lab", "plot", "report"}  # which need an extra
 
 
 def _load(name: str) -> object:
@@ -115,11 +93,12 @@ def _load(name: str) -> object:
 
 if not TYPE_CHECKING:  # a type checker would take any misspelt name for one that it can load
     __getattr__ = _load
+    __all__ = sorted({*_SUBMODULES, *_HOMES} - _PICTURES)
 
 
 def __dir__() -> list[str]:
     from importlib.util import find_spec
 
     # help() fetches every name listed, and would fail on one whose extra is missing.
-    pictures = ("lab", "plot", "report") if find_spec("plotly") and find_spec("jinja2") else ()
-    return sorted({*__all__, *pictures, "__version__"})
+    lacking = set() if find_spec("plotly") and find_spec("jinja2") else _PICTURES
+    return sorted({*_SUBMODULES, *_HOMES, "__version__"} - lacking)
