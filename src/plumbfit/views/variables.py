@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -121,8 +122,16 @@ class _Matrix(Variables):
         inputs = sample.estimate.inputs
         self.terms = {name: [j] for j, name in enumerate(inputs.terms[inputs.intercept :], 1)}
         self._shown = [block for block, _ in _runs(sample.rows, sample.positions[sample.shown])]
+
+    @cached_property
+    def _means(self) -> Floats:
+        sample, shift = self.sample, self.sample.estimate.line.shift
+        if objective := sample.estimate.objective:  # which spares a pass
+            moments = objective.moments
+            about = moments.sums[0, :-1, 0] / moments.weight / moments.scale[:-1]
+            return np.asarray(about + (moments.shift[:-1] - shift))
         sums = np.sum([_column_sums(b) for b, _ in _runs(sample.rows, sample.positions)], axis=0)
-        self._means = sums[:-1] / sums[0] - sample.estimate.line.shift
+        return np.asarray(sums[:-1] / sums[0] - shift)
 
     def ends(self) -> dict[str, Ends]:
         names, sample = list(self.terms)[:MOST_DESCRIBED], self.sample
