@@ -310,7 +310,7 @@ def test_a_trend_is_told_apart_from_the_seasons(daily):
         assert f"least at {means[factor][0]} and greatest at {means[factor][-1]}," in sentence
         extent = np.ptp(means["estimate"].to_numpy())
         assert_allclose(stated(sentence.partition("where")[2]), extent, 0.005)
-    dots = plot.fit(model, daily, term="day").data[0]
+    dots = plot.fit(model, daily).data[0]
     assert_allclose(dots.y, daily["y"] - model.params["x"] * (daily["x"] - daily["x"].mean()))
 
 
@@ -335,8 +335,10 @@ def test_each_step_is_told_and_nothing_between_levels(daily):
     said = sentences(plumbfit.report(model, daily), "t")
     assert_allclose([stated(s)[0] for s in said], np.diff([0, *model.coef[1:]]), 0.005)
     rows = daily.with_columns(k=pl.col("t") % 3 * 2)
-    curve = plot.fit(plumbfit.fit("y ~ k + C(k):x", rows), rows, term="k").data[-1]
+    model = plumbfit.fit("y ~ k + C(k):x", rows)
+    curve = plot.fit(model, rows).data[-1]
     assert curve.x.tolist() == [0, 2, 4]
+    assert_allclose(curve.y, [model.predict(rows.with_columns(k=k)).mean() for k in (0, 2, 4)])
 
 
 def test_a_short_span_of_time_has_a_short_step():
@@ -370,3 +372,11 @@ def test_an_array_model_without_moments_is_averaged_over_all_the_rows(rng, tmp_p
     line = plot.fit(model, X, y, weights).data[-1]
     rest = np.average(y - model.coef[1] * X[:, 0], weights=weights)
     assert_allclose(line.y, rest + model.coef[1] * line.x)
+
+
+def test_a_trend_is_told_where_effects_absorb_its_season(daily):
+    rows = daily.with_columns(m=pl.col("day").dt.month())
+    model = plumbfit.fit("y ~ day + quarter(day) | m", rows)
+    trend, season = sentences(plumbfit.report(model, rows), "day")
+    assert_allclose(stated(trend)[0], 365.25 * model.params["day"], 0.005)
+    assert season == "Through quarter(day), the difference is undetermined."

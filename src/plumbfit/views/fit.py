@@ -61,13 +61,21 @@ def fit(
 
 def _chart(variables: Variables, term: str | None, level: float) -> Chart:
     names = fitted_names(variables)
-    has_surface = len(names) == 2 and not variables.sample.estimate.effects
-    if term is None and has_surface and not any(map(variables.levels, names)):
+    if term is None and _has_surface(variables, names):
         return _surface(variables, names)
     if term is None and not names:
         return _by_row(variables.sample)
     name = names[0] if term is None else _name_of(variables, term)
     return Effect.of(variables, name).chart(level)
+
+
+def _has_surface(variables: Variables, names: list[str]) -> bool:
+    """A coarse mesh would skip the cycles of a season, and fill the gaps between levels."""
+    if len(names) != 2 or variables.sample.estimate.effects:
+        return False
+    return not any(
+        variables.levels(n) or variables.has_gaps(n) or variables.seasons(n) for n in names
+    )
 
 
 def _name_of(variables: Variables, term: str) -> str:

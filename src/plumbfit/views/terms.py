@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from plumbfit.arrays import Floats
 from plumbfit.checks import finite_vector, is_pandas
 from plumbfit.core.objectives.objective import LeastSquares
+from plumbfit.core.objectives.spreads import Spreads
 from plumbfit.errors import InputError
 from plumbfit.sources.names import listing, suggestion
 
@@ -41,6 +42,5 @@ def values_by_position(
 
 def spreads_of(objective: LeastSquares) -> Floats:
     """Each term's standard deviation, or root mean square without an intercept. One for that."""
-    moments = objective.factor.moments
-    spreads = np.sqrt(np.maximum(objective.factor.spreads, 0) / moments.weight) / moments.scale
-    return objective.terms_of(np.append(1.0, spreads[1:-1]))
+    spreads = Spreads.of(objective.factor, objective.factor.spreads[1:-1] > 0)
+    return objective.terms_of(np.append(1.0, spreads.deviations))

@@ -288,9 +288,9 @@ class _Table(Variables):
         if (labels := self._labels(use.column)) is None:
             if not isinstance(shown, Labels):
                 return values
-            # It is a number too, so each value takes the level of the nearest row.
-            distinct, places = np.unique(values, return_inverse=True)
-            return shown[np.abs(self.values(use.column)[:, None] - distinct).argmin(axis=0)[places]]
+            # It is a number too, and each value has the level of the rows that hold it.
+            distinct, firsts = np.unique(self.values(use.column), return_index=True)
+            return shown[firsts[distinct.searchsorted(values)]]
         codes = values.astype(np.int64)
         return Labels(codes, labels.levels) if isinstance(shown, Labels) else labels.levels[codes]
 

@@ -104,11 +104,12 @@ def described(effect: Effect, target: Target) -> list[str]:
         return ["It has one value in the rows drawn."]
     if effect.means.estimate.penalty and not effect.means.estimate.line.coef[features].any():
         return ["The penalty or constraint holds it at zero, so predictions do not depend on it."]
-    if not effect.means.estimable.any():
+    seasons = [] if effect.levels else variables.seasons(name)
+    if not (seasons or effect.means.estimable.any()):
         return ["Its effect is undetermined, as the rows never vary it apart from other columns."]
     if effect.levels and len(effect.levels) > MOST_LISTED:
         sentences = [_long_category(effect, effect.levels, target)]
-    elif not effect.levels and (seasons := variables.seasons(name)):
+    elif seasons:
         trend = effect.means.rows.copy()
         trend[:, [feature for season in seasons for feature in season.features]] = 0.0
         comparisons = _comparisons(effect, trend) if np.ptp(trend, axis=0).any() else []
@@ -218,15 +219,16 @@ def _season(effect: Effect, season: Season, target: Target) -> str:
     rows, own = effect.means.rows, np.zeros_like(effect.means.rows)
     own[:, season.features] = (rows - rows[0])[:, season.features]
     found = Combinations(effect.means.estimate, own, averages=True)
-    extent = ""
-    if found.estimable.all():
-        if phases := effect.variables.phases(season, effect.name, effect.grid):
-            extent = _extent(found.values, lambda k: f"at {phases[k]}", target)
-        else:
-            extent = _extent(
-                found.values, lambda k: f"near {_at(effect, effect.grid[k])}", target, _SAME_PHASE
-            )
-    return f"Through {series(season.factors)}, {extent or 'no difference is determined'}."
+    lead = f"Through {series(season.factors)}"
+    if not found.estimable.all():
+        return f"{lead}, the difference is undetermined."
+    if phases := effect.variables.phases(season, effect.name, effect.grid):
+        extent = _extent(found.values, lambda k: f"at {phases[k]}", target)
+    else:
+        extent = _extent(
+            found.values, lambda k: f"near {_at(effect, effect.grid[k])}", target, _SAME_PHASE
+        )
+    return f"{lead}, {extent or 'the prediction is the same'}."
 
 
 def _extent(curve: Floats, place: Callable[[int], str], target: Target, slack: float = 0) -> str:
