@@ -241,15 +241,12 @@ def _of_words(cells: Cells, na: tuple[str, ...] | None) -> Evidence | None:
     ]
     words = [word for word, _ in counted if word not in missing]
     total = sum(n for word, n in counted if word not in missing)
-    counts = Counter({Look.TEXT: total, Look.MISSING: sum(n for _, n in counted) - total})
+    absent = sum(n for _, n in counted) - total
     if all(map(_PLAIN_WHOLE.fullmatch, words)):
-        look, counts[Look.WHOLE] = Look.NUMBER, total
-    elif not any(map(_MAY_BE_A_VALUE.search, words)):
-        look = Look.WORDS
-    else:
+        return _all_alike(cells, Look.NUMBER, words, total, absent)
+    if any(map(_MAY_BE_A_VALUE.search, words)):
         return None
-    counts[look], counts[Look.WRITTEN] = total, total if cells.written else 0
-    return Evidence(+counts, examples=frozenset((look, word) for word in words[:MOST_EXAMPLES]))
+    return _all_alike(cells, Look.WORDS, words, total, absent)
 
 
 def _of_many_words(cells: Cells, na: tuple[str, ...] | None) -> Evidence | None:
@@ -261,14 +258,18 @@ def _of_many_words(cells: Cells, na: tuple[str, ...] | None) -> Evidence | None:
         return None
     total, first = int(cells.counts.sum()), texts[:MOST_EXAMPLES].to_list()
     if _PLAIN_WHOLE.fullmatch(first[0]) and texts.str.contains(f"^({_PLAIN_WHOLE.pattern})$").all():
-        looks = [Look.NUMBER, Look.WHOLE]
-    elif are_serial or not texts.str.contains(_MAY_BE_A_VALUE.pattern).any():
-        looks = [Look.WORDS]
-    else:
+        return _all_alike(cells, Look.NUMBER, first, total)
+    if not are_serial and texts.str.contains(_MAY_BE_A_VALUE.pattern).any():
         return None
-    counts = Counter(dict.fromkeys([Look.TEXT, *looks], total))
-    counts[Look.WRITTEN] = total if cells.written else 0
-    return Evidence(+counts, examples=frozenset((looks[0], word) for word in first))
+    return _all_alike(cells, Look.WORDS, first, total)
+
+
+def _all_alike(cells: Cells, look: Look, words: list[str], rows: int, missing: int = 0) -> Evidence:
+    """Of rows that are all words, or all plain whole numbers."""
+    counts = Counter({Look.TEXT: rows, look: rows, Look.MISSING: missing})
+    counts[Look.WHOLE] = rows if look is Look.NUMBER else 0
+    counts[Look.WRITTEN] = rows if cells.written else 0
+    return Evidence(counts, examples=frozenset((look, word) for word in words[:MOST_EXAMPLES]))
 
 
 def _of_text(cells: Cells, na: tuple[str, ...] | None, as_labels: bool) -> Evidence:

@@ -74,6 +74,11 @@ class Block:
         return np.searchsorted(self.ends, ends), cells
 
 
+def blank_bytes(separator: str) -> bytes:
+    """Those of which a row of empty cells is made."""
+    return f' \t\r\n"{separator}'.encode()
+
+
 def split(row: str, separator: str) -> list[str]:
     """The cells of one regular row."""
     if '"' not in row:
@@ -133,13 +138,10 @@ def _after_lines(pieces: Iterable[bytes], count: int) -> Iterator[bytes]:
 
 def _with_last(pieces: Iterator[bytes], separator: str) -> Iterator[tuple[bytes, bool]]:
     """The last two that are not empty rows come as one, so that a table's foot is seen whole."""
-    blank, held = f' \t\r\n"{separator}'.encode(), list[bytes]()
+    blank, held = blank_bytes(separator), list[bytes]()
     for piece in pieces:
-        if (
-            held
-            and not (piece[:999].strip(blank) or piece.strip(blank))
-            and len(held[-1]) < MOST_ROW_BYTES
-        ):
+        is_blank = not (piece[:999].strip(blank) or piece.strip(blank))  # the first spares a copy
+        if held and is_blank and len(held[-1]) < MOST_ROW_BYTES:
             held[-1] += piece
             continue
         if len(held) == 2:

@@ -9,7 +9,7 @@ from plumbfit.arrays import Flags
 from plumbfit.errors import InputError
 from plumbfit.sources.names import loose
 from plumbfit.sources.options import option_hint
-from plumbfit.sources.text.blocks import BLANKS, Block
+from plumbfit.sources.text.blocks import BLANKS, Block, blank_bytes
 from plumbfit.sources.text.head import Head, is_value, is_word
 from plumbfit.sources.text.totals import has_total_label
 
@@ -45,7 +45,7 @@ def rows_of(block: Block, head: Head, name: str, is_sheet: bool) -> Rows:
 
 def _empty(block: Block) -> Flags:
     blank = np.zeros(256, bool)
-    blank[list(f' \t\r\n"{block.separator}'.encode())] = True
+    blank[list(blank_bytes(block.separator))] = True
     codes, starts = block.codes, block.starts
     empty: Flags = blank.take(block.first_codes)
     for step in range(1, 3):  # which clears nearly all rows, even quoted or indented ones
