@@ -78,7 +78,7 @@ class FormulaTable:
 
     @property
     def _states(self) -> States:
-        """Not a cached_property, within which a pass cannot be shared with other fits."""
+        """Not a cached_property, whose lock in Python 3.11 would stop other threads' fits."""
         if self.formula.learners and not self._learned:
             self.reader.require_rereadable(self.formula.learners[0].key)
             self._learned.update(learn_states(self.formula, self.reader, self.roles.weights))
