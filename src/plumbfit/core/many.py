@@ -37,8 +37,10 @@ class Wanted:
     r2: bool
     predicted: bool = False
 
-    def new_fits(self, count: int, size: int, pivots: bool) -> Fits:
+    def new_fits(self, counts: Integers, size: int, pivots: bool) -> Fits:
+        count = len(counts)
         return Fits(
+            counts,
             np.empty(count, np.int16),
             *(np.empty((int(kept), count)) for kept in (self.r2, self.predicted)),
             *(np.empty((size - 1 if kept else 0, count)) for kept in (True, self.errors, pivots)),
@@ -59,12 +61,13 @@ class Stack:
     def empty(cls, ids: Array, size: int, room: int) -> Self:
         frame = Moments.empty(size).frame
         frame[LOW:, :-1] = 0.0  # a column that a block lacks is zero there
-        return cls(
-            ids, np.zeros((room, 2, size, size)), np.tile(frame, (room, 1, 1)), np.zeros((room, 2))
-        )
+        sums, tallies = np.zeros((room, 2, size, size)), np.zeros((room, 2))
+        return cls(ids, sums, np.tile(frame, (room, 1, 1)), tallies)
 
     @classmethod
-    def of_ranges(cls, block: Block, ranges: Integers, ids: Array) -> Self:
+    def of_groups(cls, block: Block) -> Self:
+        assert block.groups is not None
+        ids, (block, ranges) = block.groups.levels, block.by_group()
         block = block.with_low_parts()
         stack, reader = cls.empty(ids, block.size, len(ranges)), Pass(block)
         places = block.stored_places().astype(np.int64)
@@ -86,11 +89,6 @@ class Stack:
         return stack
 
     @classmethod
-    def of_groups(cls, block: Block) -> Self:
-        assert block.groups is not None
-        return cls.of_ranges(*block.by_group(), block.groups.levels)
-
-    @classmethod
     def of_each(cls, ids: Array, each: list[Moments], size: int) -> Self:
         stack = cls.empty(ids, size, len(ids))
         for k, moments in enumerate(each):
@@ -99,9 +97,16 @@ class Stack:
             stack.float32 |= moments.float32
         return stack
 
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def size(self) -> int:
+        return int(self.sums.shape[-1])
+
     @property
     def counts(self) -> Integers:
-        return self.tallies[: len(self.ids), 0].astype(np.int64)
+        return self.tallies[: len(self), 0].astype(np.int64)
 
     def moments(self, k: int) -> Moments:
         count, log_weights = self.tallies[k].tolist()
@@ -113,31 +118,25 @@ class Stack:
 
     def absorb(self, other: "Stack") -> "Stack":
         """The two together, in the memory of both."""
-        both, known = Labels.in_order_seen(end_to_end([self.ids, other.ids])), slice(len(self.ids))
-        total = replace(self, ids=both.levels)
-        if len(both.levels) > len(self.sums):  # double the room, so that growth costs linear time
-            total = Stack.empty(
-                both.levels, self.sums.shape[-1], max(len(both.levels), 2 * len(self.sums))
-            )
+        both, known = Labels.in_order_seen(end_to_end([self.ids, other.ids])), slice(len(self))
+        ids, positions = both.levels, both.codes[len(self) :].astype(np.int64)
+        total = replace(self, ids=ids)
+        if len(ids) > len(self.sums):  # double the room, so that growth costs linear time
+            total = Stack.empty(ids, self.size, max(len(ids), 2 * len(self.sums)))
             total.sums[known], total.frames[known], total.tallies[known] = self.part(known)
         total.float32 = self.float32 | other.float32
-        positions = both.codes[len(self.ids) :].astype(np.int64)
 
         def merge(span: slice) -> None:
-            many.merge_stacks(
-                total.part(slice(None)),
-                other.part(span),
-                positions[span],
-                np.empty(total.frames.shape[1:]),
-            )
+            work = np.empty(total.frames.shape[1:])
+            many.merge_stacks(total.part(slice(None)), other.part(span), positions[span], work)
 
-        for_each(merge, even_spans(len(positions), FITS_A_TASK))
+        for_each(merge, even_spans(len(other), FITS_A_TASK))
         return total
 
     def solve(self, wanted: Wanted) -> Fits:
-        count, size = len(self.ids), self.sums.shape[-1]
+        count, size = len(self), self.size
         uneven = bool(may_be_uneven(*self.frames[:count, LOW : HIGH + 1, -1].T).any())
-        fits = wanted.new_fits(count, size, uneven)
+        fits = wanted.new_fits(self.counts, size, uneven)
 
         def solve(span: slice) -> None:
             sums, frames, tallies = part = self.part(span)
@@ -147,22 +146,22 @@ class Stack:
             lanes = new_lanes(wanted.intercept, tolerances_of(size, self.float32))
             many.solve_stack(part, lanes, fits, span.start, np.empty(frames.shape[1:]))
             if uneven:
-                refuse_drowned(fits, span, squares, frames, *tallies.T)
+                refuse_drowned(fits, span, squares, frames, tallies[:, 1])
 
         for_each(solve, even_spans(count, FITS_A_TASK))
         return fits
 
 
 def refuse_drowned(
-    fits: Fits, span: slice, squares: Floats, frames: Floats, counts: Array, log_weights: Floats
+    fits: Fits, span: slice, squares: Floats, frames: Floats, log_weights: Floats
 ) -> None:
     """Mark those of a span's fits that `require_sound_weights` would refuse as drowned."""
+    counts = fits.counts[span]
     drowned = are_drowned(squares, fits.pivots[:, span].T, frames, counts)
     fits.ranks[span][drowned & are_uneven(frames, counts, log_weights)] = DROWNED
 
 
 def even_spans(count: int, most: int) -> list[slice]:
     parts = -(-count // most)
-    return [
-        slice(a, b) for a, b in pairwise(count * part // max(parts, 1) for part in range(parts + 1))
-    ]
+    edges = (count * part // max(parts, 1) for part in range(parts + 1))
+    return [slice(*ends) for ends in pairwise(edges)]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from plumbfit.arrays import Floats, Integers
+from plumbfit.arrays import Floats
 from plumbfit.core.many import DROWNED, FITS_A_TASK, Wanted, even_spans, refuse_drowned
 from plumbfit.core.moments import Moments, tolerances_of
 from plumbfit.core.parallel.threads import for_each, thread_count
@@ -19,14 +19,17 @@ from plumbfit.kernels.windows import Sums
 from plumbfit.kernels.windows import Windows as Windows
 
 _TAIL_BYTES = 1 << 19  # so that they stay in the cache
+_SUMS_A_TASK = 1 << 20  # so that small fits, too, outweigh the setting up of their span
 
 
 def solve_windows(windows: Windows, wanted: Wanted, float32: frozenset[int]) -> Fits:
     """The rows have the ones first, and positive weights. `float32` is as in `Moments`."""
     rows, weights, starts, stops, _ = windows
-    size, longest = rows.shape[-1], _longest(starts, stops)
+    size, counts = rows.shape[-1], stops - starts
+    longest = int(counts.max(initial=1))
+    tolerances = tolerances_of(size, float32)
     uneven = len(weights) > 0 and bool(may_be_uneven(weights.min(), weights.max()))
-    fits = wanted.new_fits(len(starts), size, uneven)
+    fits = wanted.new_fits(counts, size, uneven)
 
     def solve(span: slice) -> None:
         part = windows._replace(starts=starts[span], stops=stops[span])
@@ -34,22 +37,20 @@ def solve_windows(windows: Windows, wanted: Wanted, float32: frozenset[int]) -> 
         is_plain = not uneven and not any(
             kernels.needs_scaling(values.ravel()) for values in (rows[0, covered], weights[covered])
         )
-        frames = np.empty((0, 0, 0)) if is_plain else _frames(part, covered, wanted.intercept)
+        frames = np.empty((0, 0, 0)) if is_plain else _frames(part, longest, wanted.intercept)
         squares = np.empty((len(frames), size))
-        sums, tolerances = (
-            _new_sums(size, longest, unrolled_for(size)),
-            tolerances_of(size, float32),
-        )
+        sums = _new_sums(size, longest, len(weights) > 0, unrolled_for(size))
         lanes = new_lanes(wanted.intercept, tolerances, not is_plain, sums.unrolled)
         kernels.solve_windows(part, frames, squares, sums, lanes, fits, span.start)
         if uneven:
             require_no_underflow(squares, frames)
             logs = np.append(0.0, np.cumsum(np.log(weights[covered])))
             log_weights = logs[part.stops - covered.start] - logs[part.starts - covered.start]
-            refuse_drowned(fits, span, squares, frames, part.stops - part.starts, log_weights)
+            refuse_drowned(fits, span, squares, frames, log_weights)
 
     # Each span sums its first window afresh, so it should be much longer than one.
-    for_each(solve, even_spans(len(starts), 8 * max(FITS_A_TASK, longest)))
+    most = max(8 * longest, 8 * FITS_A_TASK, _SUMS_A_TASK // size**2)
+    for_each(solve, even_spans(len(starts), most))
     return fits
 
 
@@ -58,12 +59,12 @@ def solve_fading(
 ) -> Fits:
     """For windows that reach back to their series' start. See `kernels.decay`."""
     size, count = windows.rows.shape[-1], len(windows.starts)
-    fits = wanted.new_fits(count, size, pivots=True)
+    fits = wanted.new_fits(windows.stops - windows.starts, size, pivots=True)
 
     def solve(span: slice) -> None:
         part = windows._replace(starts=windows.starts[span], stops=windows.stops[span])
         squares, extremes = (np.empty((len(part.starts), width)) for width in (size, 2))
-        sums, tolerances = _new_sums(size, 1), tolerances_of(size, float32)
+        sums, tolerances = _new_sums(size, 1, weighted=True), tolerances_of(size, float32)
         lanes = new_lanes(wanted.intercept, tolerances, sandwich=wanted.errors)
         meat = sums.head if wanted.errors else sums.head[:0]
         work = decay.Work(sums.frame.copy(), meat, sums.frame.copy())
@@ -71,7 +72,7 @@ def solve_fading(
         few = np.flatnonzero(squares[:, 0] < size * extremes[:, 1])  # rows that have much weight
         few = few[may_be_uneven(*extremes[few].T)]
         frames = np.ones((len(few), HIGH + 1, 1))
-        frames[:, HIGH, 0], counts = extremes[few, 1], part.stops[few] - part.starts[few]
+        frames[:, HIGH, 0], counts = extremes[few, 1], fits.counts[span][few]
         drowned = are_drowned(squares[few], fits.pivots[:, span][:, few].T, frames, counts)
         fits.ranks[span][few[drowned]] = DROWNED
 
@@ -80,16 +81,12 @@ def solve_fading(
     return fits
 
 
-def _longest(starts: Integers, stops: Integers) -> int:
-    spans = even_spans(len(starts), 8 * FITS_A_TASK)
-    return max([1, *(int((stops[span] - starts[span]).max()) for span in spans)])
-
-
-def _frames(windows: Windows, covered: slice, intercept: bool) -> Floats:
+def _frames(windows: Windows, longest: int, intercept: bool) -> Floats:
     """For each window, the frame that a fit of its rows alone would be solved in."""
+    covered = slice(windows.starts[0], windows.stops[-1])
     starts, stops = windows.starts - covered.start, windows.stops - covered.start
     frames = np.tile(Moments.empty(windows.rows.shape[-1]).frame, (len(starts), 1, 1))
-    tails = np.empty((_longest(starts, stops), 2))
+    tails = np.empty((longest, 2))
     for column, values in enumerate([*windows.rows[0, covered].T, windows.weights[covered]]):
         if len(values):
             kernels.fit_frames(values.copy(), starts, stops, frames, column, tails)
@@ -98,7 +95,7 @@ def _frames(windows: Windows, covered: slice, intercept: bool) -> Floats:
     return frames
 
 
-def _new_sums(size: int, longest: int, unrolled: Unrolled = ()) -> Sums:
+def _new_sums(size: int, longest: int, weighted: bool, unrolled: Unrolled = ()) -> Sums:
     # The stretch sets the order of the additions, so it must not follow the registers' width.
     stretch = min(longest, max(_TAIL_BYTES // (16 * size * (size + 8)), math.isqrt(longest) + 1))
     width = padded(size)
@@ -109,4 +106,4 @@ def _new_sums(size: int, longest: int, unrolled: Unrolled = ()) -> Sums:
     frame = aligned_zeros(SCALE + 1, padded(size + 1))
     frame[SCALE] = 1.0
     row = aligned_zeros(2, width).reshape(2, 1, width)
-    return Sums(unrolled, marks, tails, head, runs, window, frame, row)
+    return Sums(unrolled, weighted, marks, tails, head, runs, window, frame, row)

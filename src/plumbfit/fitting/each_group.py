@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -24,33 +24,28 @@ from plumbfit.inference.estimate import Estimate, Run
 from plumbfit.inference.robust.sandwich import sandwich
 from plumbfit.sources.batch import Batch, missing_cells
 
+Part = TypeVar("Part")
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class HeldBatches:
-    batches: list[Batch]
+class _Held(Generic[Part]):
+    parts: list[Part]
 
     def fold(
-        self, task: Callable[[Batch], Result], merge: Callable[[Result, Result], Result]
+        self, task: Callable[[Part], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
-        return reduce(merge, map(task, self.batches))
+        return reduce(merge, map(task, self.parts))
 
 
 @dataclass(frozen=True)
-class Group:
+class Group(_Held[Block]):
     """Its rows, in memory."""
 
-    parts: list[Block]
     is_learned: bool  # whether every term that learns could do so from these rows
 
     def blocks(self) -> Iterator[Block]:
         return iter(self.parts)
-
-    def fold(
-        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
-    ) -> Result:
-        return reduce(merge, map(task, self.parts))
 
 
 def split(
@@ -71,7 +66,7 @@ def split(
 
     def group_of(own: list[Batch]) -> Group:
         try:
-            states = learn_states(design.formula, HeldBatches(own), roles.weights, shared)
+            states = learn_states(design.formula, _Held(own), roles.weights, shared)
         except InputError:  # too few distinct values, as any other fault showed in all the rows
             states = None
         learned = replace(design, states=states) if states else design
@@ -84,12 +79,11 @@ def split(
 
 
 def ridge_fits(stack: Stack, wanted: Wanted, penalty: Penalty) -> Fits:
-    size = stack.sums.shape[-1]
     fits = stack.solve(wanted)
-    for k in np.flatnonzero((stack.counts > 0) & (fits.ranks >= 0)).tolist():
+    for k in np.flatnonzero((fits.counts > 0) & (fits.ranks >= 0)).tolist():
         objective = LeastSquares(stack.moments(k), wanted.intercept, penalty)
         line = objective.exact_line()
-        fits.coef[:, k], fits.ranks[k] = line.coef, size - 1
+        fits.coef[:, k], fits.ranks[k] = line.coef, stack.size - 1
         if wanted.r2:
             fits.r2[0, k] = Projection(objective, line, True).r2
     return fits
@@ -101,7 +95,7 @@ def robust_errors(
     """Put them in place of the classical errors, wherever there are any."""
     inputs = ArrayInputs(len(fits.coef) - 1, intercept, weighted=False)
     errors: Floats = fits.errors[int(not intercept) :]
-    fitted = (fits.ranks >= 0) & (stack.counts >= len(errors)) & ~np.isnan(errors).all(axis=0)
+    fitted = (fits.ranks >= 0) & (fits.counts >= len(errors)) & ~np.isnan(errors).all(axis=0)
     reasons, refusals = [], []
     for k in np.flatnonzero(fitted).tolist():
         objective = LeastSquares(stack.moments(k), intercept, Penalty())
@@ -114,12 +108,12 @@ def robust_errors(
             errors[:, k] = np.nan
             refusals.append(str(error))
             continue
-        errors[:, k] = (
-            np.nan if covariance.withheld else replace(estimate, covariance=covariance).se
-        )
         if covariance.withheld:
+            errors[:, k] = np.nan
             reasons.append(f"They are withheld, as {covariance.withheld}.")
-        elif covariance.unsupported:
+            continue
+        errors[:, k] = replace(estimate, covariance=covariance).se
+        if covariance.unsupported:
             reasons.append(f"They {next(iter(covariance.unsupported.values()))}.")
     if refusals and len(refusals) == fitted.sum():
         raise InputError(f"In every group: {refusals[0]}")

@@ -90,13 +90,13 @@ def fit_groups(
         groups = [by_key[key] for key in stack.ids.tolist()]
     if learns:
         each = [group.fold(Moments.of, Moments.__add__) for group in groups]
-        stack = Stack.of_each(stack.ids, each, stack.sums.shape[-1])
+        stack = Stack.of_each(stack.ids, each, stack.size)
     solved = ridge_fits(stack, wanted, penalty) if penalty else stack.solve(wanted)
     unlearned = [k for k, group in enumerate(groups) if not group.is_learned]
     solved.ranks[unlearned] = UNLEARNED
     if cov != "classical":
         robust_errors(stack, groups, wanted.intercept, cov, solved)
-    fits = many.frame(stack.counts, solved, penalised=bool(penalty))
+    fits = many.frame(solved, penalised=bool(penalty))
     keys = many.key_columns(stack.ids)
     return pl.DataFrame([*keys, *fits]).sort([key.name for key in keys])
 
@@ -106,7 +106,7 @@ def _groups_of(
 ) -> _Groups:
     def attempt(checked: bool) -> _Groups:
         encoded = columns.encode(design, roles, batch, checked)
-        pile = Pile([Stack.of_groups(encoded.block)], Stack.absorb, _size)
+        pile = Pile([Stack.of_groups(encoded.block)], Stack.absorb, len)
         # A copy, as an iterator may fill the same arrays again.
         held = [(design, batch.take(np.arange(batch.rows)))] if holds_rows else []
         return pile, Census.of_left_out(encoded), held
@@ -115,10 +115,6 @@ def _groups_of(
         return attempt(checked=False)
     except BadValueError:
         return attempt(checked=True)
-
-
-def _size(stack: Stack) -> int:
-    return len(stack.ids)
 
 
 def _added(first: _Groups, second: _Groups) -> _Groups:

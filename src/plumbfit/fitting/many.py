@@ -84,9 +84,8 @@ class Many:
     ) -> Self:
         """`learns` says whether each fit will learn the states of its own terms."""
         require_working_polars()
-        table = FormulaTable.open(
-            formula, data, replace(roles, groups=tuple(keys)), na, client, most_rows, keys
-        )
+        roles = replace(roles, groups=tuple(keys))
+        table = FormulaTable.open(formula, data, roles, na, client, most_rows, keys)
         _refuse_shared_learning(table.formula, learns)
         return cls(table, _columns(table))
 
@@ -109,9 +108,8 @@ class Many:
     def key_columns(self, ids: Array) -> list[pl.Series]:
         uses = self.table.roles.groups
         levels = [objects([key[k] for key in ids]) for k in range(len(uses))] if uses[1:] else [ids]
-        return [
-            self._key_column(*pair).alias(pair[0].column) for pair in zip(uses, levels, strict=True)
-        ]
+        pairs = zip(uses, levels, strict=True)
+        return [self._key_column(use, own).alias(use.column) for use, own in pairs]
 
     def _key_column(self, use: Use, levels: Array) -> pl.Series:
         """In the type that it came in."""
@@ -122,42 +120,38 @@ class Many:
         dtype = pl.Duration("ns") if kind is Kind.DURATION and dtype is None else dtype
         if kind in (Kind.DATE, Kind.DURATION) and dtype is not None:
             texts = pl.Series(values, dtype=pl.String)
-            parsed = (
-                dates.parse_dates(texts, False)
-                if kind is Kind.DATE
-                else dates.parse_durations(texts)
-            )
-            return parsed.typed(dtype)
+            if kind is Kind.DATE:
+                return dates.parse_dates(texts, False).typed(dtype)
+            return dates.parse_durations(texts).typed(dtype)
         column = pl.Series(values, strict=False)
         is_exact = column.dtype != pl.Object and column.to_list() == values
         return column if is_exact else pl.Series(list(map(str, values)))
 
     def frame(
-        self, counts: Integers, fits: Fits, short: Flags | bool = False, penalised: bool = False
+        self, fits: Fits, short: Flags | bool = False, penalised: bool = False
     ) -> pl.DataFrame:
         """`short` flags fits that lack rows for a reason of their own."""
         names = ["Intercept", *(column.name for column in self.columns.written)]
         terms = list(zip(names, np.argsort(self.columns.turns), strict=True))
         terms = terms if self.table.formula.intercept else terms[1:]
-        status = np.full(len(counts), _OK, np.uint8)
-        status[fits.ranks < len(terms)] = _RANK_DEFICIENT
-        status[fits.ranks == DROWNED] = _UNEVEN_WEIGHTS
-        status[fits.ranks == OUT_OF_RANGE] = _OUT_OF_RANGE
-        status[too_few := (counts < (1 if penalised else len(terms))) | short] = _TOO_FEW_ROWS
+        too_few = (fits.counts < (1 if penalised else len(terms))) | short
+        odd = np.flatnonzero(too_few | (fits.ranks < len(terms)))
+        status = np.full(len(too_few), _OK, np.uint8)
+        status[odd] = np.select(
+            [too_few[odd], fits.ranks[odd] == DROWNED, fits.ranks[odd] == OUT_OF_RANGE],
+            [_TOO_FEW_ROWS, _UNEVEN_WEIGHTS, _OUT_OF_RANGE],
+            _RANK_DEFICIENT,
+        )
         figures = [(term, fits.coef[place]) for term, place in terms]
         if len(fits.errors):
             figures += [(f"se_{term}", fits.errors[place]) for term, place in terms]
         if len(fits.r2):
             figures.append(("fit_r2", fits.r2[0]))
-        withheld = np.flatnonzero(too_few | (fits.ranks < 0))
+        withheld = odd[too_few[odd] | (fits.ranks[odd] < 0)]
         for _, values in figures:
             values[withheld] = np.nan
-        columns = [
-            _named(status),
-            pl.Series("fit_n", counts),
-            *(pl.Series(name, values) for name, values in figures),
-        ]
-        return self.table_of(columns)
+        columns = [pl.Series(name, values) for name, values in figures]
+        return self.table_of([_named(status), pl.Series("fit_n", fits.counts), *columns])
 
     def table_of(self, columns: list[pl.Series]) -> pl.DataFrame:
         """Which the keys will join."""

@@ -1,7 +1,7 @@
 """A model for the window of rows that ends at each row."""
 
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import partial
 from numbers import Real
 
 import numpy as np
@@ -14,7 +14,6 @@ from plumbfit.core.data.times import Times
 from plumbfit.core.many import Wanted
 from plumbfit.core.windows import Windows, solve_fading, solve_windows
 from plumbfit.design.roles import Role, Roles
-from plumbfit.design.tally import Census
 from plumbfit.errors import InputError
 from plumbfit.fitting.durations import Duration, Time
 from plumbfit.fitting.many import Many, key_names
@@ -83,11 +82,10 @@ def fit_rolling(
     roles = Roles(weights, order=order, where=where)
     many = Many.open(formula, data, keys, roles, na, None, MOST_ROWS)
     many.table.reader.require_fixed_order("A rolling fit")
-    parts = many.scan(partial(Series.of, predictions), list.__iadd__)
+    whole = Series.joined(many.scan(partial(Series.of, predictions), list.__iadd__))
     if duration and many.table.roles.order:
         duration.require_fitting(many.table.reader.readings[many.table.roles.order])
-    reduce(Census.__add__, (part.census for part in parts)).report()
-    whole = Series.joined(parts)
+    whole.census.report()
     sequence, runs = whole.sequence()
     times = whole.times[sequence] if duration and whole.times is not None else None
     starts, stops, unfilled = _bounds(runs, length, times)
@@ -101,9 +99,9 @@ def fit_rolling(
         gaps = _half_lives(fading, times, complete, len(stops))
         solve = partial(solve_fading, half_lives=gaps, float32=whole.float32)
     windows = Windows(*whole.take_complete(sequence), starts, stops, np.empty((0, 0, 0)))
-    intercept, counts = many.table.formula.intercept, stops - starts
+    intercept = many.table.formula.intercept
     solved = solve(windows, wanted=Wanted(intercept, se, r2))
-    fits = many.frame(counts, solved, counts < min_rows if min_rows else unfilled)
+    fits = many.frame(solved, solved.counts < min_rows if min_rows else unfilled)
     if earlier is not None:
         probes = np.ascontiguousarray(whole.probes[:, sequence])
         taken = np.maximum(earlier, 0)
@@ -167,7 +165,8 @@ def _bounds(
         is_last[:-1] |= times.low[1:] != times.low[:-1]
     is_last[runs[runs[:, 1] > 0, 1] - 1] = True
     if not is_last.all():
-        stops = np.repeat(ends := stops[is_last], np.diff(ends, prepend=0))
+        ends = stops[is_last]
+        stops = np.repeat(ends, np.diff(ends, prepend=0))
     return length.starts(times, firsts) if length else firsts, stops, False
 
 

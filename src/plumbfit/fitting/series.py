@@ -1,6 +1,7 @@
 """A table's rows in memory, as windows need them."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,7 @@ from plumbfit.arrays import Flags, Floats, Integers
 from plumbfit.core.data.labels import Labels, inverse
 from plumbfit.core.data.rows import Block, placed
 from plumbfit.core.data.times import Times
+from plumbfit.core.parallel.threads import for_each
 from plumbfit.design import tally
 from plumbfit.design.design import Design, groups_of
 from plumbfit.design.role_columns import RoleColumns
@@ -17,6 +19,8 @@ from plumbfit.errors import InputError
 from plumbfit.fitting.many import Columns, Many
 from plumbfit.formula.transform import UnseenLevelError
 from plumbfit.sources.batch import Batch, missing_cells
+
+_NO_FEATURES = np.empty((1, 0, 0)), np.empty(0)
 
 
 @dataclass
@@ -47,16 +51,14 @@ class Series:
         encoded = columns.encode(design, replace(roles, groups=()), batch, checked=True)
         block, (used, complete) = encoded.block, np.zeros((2, batch.span), bool)
         used[batch.picks], complete[encoded.batch.picks] = True, True
+        probes, offsets = _features(columns, design, batch) if predicts else _NO_FEATURES
         part = cls(
             used,
             complete[batch.picks],
             _matrix(block),
             np.empty(0) if block.weights is None else block.weights.astype(float),
-            *(
-                _features(columns, design, batch)
-                if predicts
-                else (np.empty((1, 0, 0)), np.empty(0))
-            ),
+            probes,
+            offsets,
             groups_of(batch, roles),
             batch.times(roles.order).copy() if roles.order else None,
             Census.of_left_out(encoded),
@@ -77,7 +79,7 @@ class Series:
             np.concatenate([part.offsets for part in parts]),
             Labels.joined(groups) if groups else None,
             Times.joined(times) if times else None,
-            parts[0].census,
+            reduce(Census.__add__, (part.census for part in parts)),
             frozenset[int]().union(*(part.float32 for part in parts)),
         )
 
@@ -96,9 +98,8 @@ class Series:
         if isinstance(sequence, slice):
             return self.rows, self.weights
         picks = (np.cumsum(self.complete) - 1)[sequence[self.complete[sequence]]]
-        return self.rows.take(picks, axis=1), self.weights[picks] if len(
-            self.weights
-        ) else self.weights
+        weights = self.weights[picks] if len(self.weights) else self.weights
+        return self.rows.take(picks, axis=1), weights
 
     def key_columns(self, many: Many) -> list[pl.Series]:
         if self.groups is None:
@@ -108,10 +109,15 @@ class Series:
 
 def _stacked(matrices: list[Floats]) -> Floats:
     """End to end, with zeros for the low parts that some lack."""
-    depth, rows = max(map(len, matrices)), sum(matrix.shape[1] for matrix in matrices)
-    whole, start = np.zeros((depth, rows, matrices[0].shape[-1])), 0
-    for matrix in matrices:
-        whole[: len(matrix), start : (start := start + matrix.shape[1])] = matrix
+    if len(matrices) == 1:
+        return matrices[0]
+    edges = np.cumsum([0, *(matrix.shape[1] for matrix in matrices)])
+    whole = np.zeros((max(map(len, matrices)), edges[-1], matrices[0].shape[-1]))
+
+    def copy(k: int) -> None:
+        whole[: len(matrices[k]), edges[k] : edges[k + 1]] = matrices[k]
+
+    for_each(copy, list(range(len(matrices))))
     return whole
 
 
@@ -130,10 +136,8 @@ def _features(columns: Columns, design: Design, batch: Batch) -> tuple[Floats, F
         is_unseen = np.array([level not in levels for level in labels.levels.tolist()], bool)
         known[:, is_unseen[labels.codes]] = np.nan
     features = np.full((len(known), batch.rows, known.shape[-1]), np.nan)
-    rows, offsets = (
-        np.searchsorted(batch.input_rows(), encoded.batch.input_rows()),
-        np.zeros(batch.rows),
-    )
+    rows = np.searchsorted(batch.input_rows(), encoded.batch.input_rows())
+    offsets = np.zeros(batch.rows)
     features[:, rows] = known
     if encoded.block.offset is not None:
         offsets[rows] = encoded.block.offset

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from plumbfit.arrays import Array, Floats
+from plumbfit.arrays import Array, Floats, Integers
 from plumbfit.kernels.compiler import inlined, routine
 from plumbfit.kernels.double_double import Pair, add, divide, multiply, store_run
 from plumbfit.kernels.factor import PERFECT_BELOW
@@ -52,6 +52,7 @@ def size_of(unrolled: Unrolled, sums: Floats) -> int:
 class Fits(NamedTuple):
     """The last axis has an entry for each fit. What is not wanted has no rows."""
 
+    counts: Integers  # of their rows
     ranks: Array
     r2: Floats  # one row
     predicted: Floats  # one row, for the probes
@@ -71,7 +72,7 @@ class Lanes(NamedTuple):
     meat: Floats  # that of a sandwich, likewise; or empty, for classical errors
     columns: Floats  # here the shifts are in scaled units
     fit: Floats  # one double-double row
-    counts: Floats  # of each fit's rows
+    counts: Floats  # of each fit's rows, which may have faded
     spare: Floats
 
 

@@ -10,12 +10,20 @@ from typing import NamedTuple
 
 from plumbfit.arrays import Floats, Integers
 from plumbfit.kernels.compiler import inlined, kernel, routine
-from plumbfit.kernels.double_double import add, divide, get, load_run, multiply, store_run
+from plumbfit.kernels.double_double import (
+    add,
+    add_loosely,
+    divide,
+    get,
+    load_run,
+    multiply,
+    store_run,
+)
 from plumbfit.kernels.frames import SCALE, SHIFT, fit_range
 from plumbfit.kernels.lanes import WIDTH, Fits, Lanes, Unrolled, enter, enter_probe, size_of, solve
 from plumbfit.kernels.many import clear
 from plumbfit.kernels.memory import at, load, load_first
-from plumbfit.kernels.simd import LANES, larger, smaller
+from plumbfit.kernels.simd import LANES, full, larger, smaller
 
 # The share of a column's sum of squares that is due to its mean, and so cancels in the solution.
 _OFF_CENTRE = 15 / 16  # this much moves the frame
@@ -38,6 +46,7 @@ class Sums(NamedTuple):
     """Work space. Rows are padded to whole registers."""
 
     unrolled: Unrolled
+    weighted: bool  # otherwise the first entry is the window's length, and needs no summing
     marks: Floats  # up to the pivot, from every len(tails)-th row; the first stays zero
     tails: Floats  # the same from each row of the stretch that the start is in
     head: Floats  # past the pivot, but for the whole runs
@@ -105,24 +114,30 @@ def add_row(result: Floats, earlier: Floats, windows: Windows, sums: Sums, row: 
     """result = earlier + w·z zᵀ."""
     rows, frame, z, size = windows.rows, sums.frame, sums.row, size_of(sums.unrolled, result)
     for j in range(0, size, LANES):
-        high = load_first(at(rows, (0, row, j)), size - j)
-        low = load_first(at(rows, (len(rows) - 1, row, j)), (size - j) * (len(rows) - 1))
-        scale = load(at(frame, (SCALE, j)), 1)
-        shift = load(at(frame, (SHIFT, j)), 1) * scale
-        store_run(z, 0, j, add((high * scale, low * scale), (shift * -1.0, shift * 0.0)))
+        scale, zero = load(at(frame, (SCALE, j)), 1), full(0.0, 1)
+        high = load_first(at(rows, (0, row, j)), size - j) * scale
+        shift = load(at(frame, (SHIFT, j)), 1) * scale * -1.0, zero
+        if len(rows) > 1:
+            low = load_first(at(rows, (1, row, j)), size - j) * scale
+            store_run(z, 0, j, add((high, low), shift))
+        else:  # the sum of two floats needs no tidying
+            store_run(z, 0, j, add_loosely((high, zero), shift))
     for k in range(0, size, LANES):
         run = load_run(z, 0, k)
         if len(windows.weights):
             run = multiply(run, (windows.weights[row] * frame[SCALE, size], 0.0))
         for j in range(k, size):
-            store_run(result, j, k, add(load_run(earlier, j, k), multiply(run, get(z, 0, j))))
+            if j or sums.weighted:
+                store_run(result, j, k, add(load_run(earlier, j, k), multiply(run, get(z, 0, j))))
 
 
 @inlined
-def _join(result: Floats, first: Floats, second: Floats, size: int) -> None:
+def _join(result: Floats, first: Floats, second: Floats, sums: Sums) -> None:
+    size = size_of(sums.unrolled, result)
     for k in range(0, size, LANES):
         for j in range(k, size):
-            store_run(result, j, k, add(load_run(first, j, k), load_run(second, j, k)))
+            if j or sums.weighted:
+                store_run(result, j, k, add(load_run(first, j, k), load_run(second, j, k)))
 
 
 @routine
@@ -132,7 +147,7 @@ def _fill_marks(windows: Windows, sums: Sums, pivot: int, last: int) -> None:
         clear(marks[mark])
         for back in range((mark - 1) * stretch, mark * stretch):
             add_row(marks[mark], marks[mark], windows, sums, pivot - back)
-        _join(marks[mark], marks[mark], marks[mark - 1], marks.shape[2])
+        _join(marks[mark], marks[mark], marks[mark - 1], sums)
 
 
 @routine
@@ -241,12 +256,14 @@ def solve_windows(
             for row in range(added, stop):
                 add_row(head, head, windows, sums, row)
                 if (row - pivot) % _RUN == 0:
-                    _join(sums.runs, sums.runs, head, size)
+                    _join(sums.runs, sums.runs, head, sums)
                     clear(head)
             added = stop
-            _join(window, head, sums.tails[filled - start], size)
+            _join(window, head, sums.tails[filled - start], sums)
             if stop - pivot > _RUN:
-                _join(window, window, sums.runs, size)
+                _join(window, window, sums.runs, sums)
+            if not sums.weighted:
+                window[0, 0, 0] = stop - start
             if moves == _MOST_MOVES or not (
                 lanes.intercept and needs_centring(window, frame, size)
             ):
