@@ -33,8 +33,8 @@ class Wanted:
     """What is asked of each fit."""
 
     intercept: bool
-    errors: bool
-    r2: bool
+    errors: bool = False
+    r2: bool = False
     predicted: bool = False
 
     def new_fits(self, counts: Integers, size: int, pivots: bool) -> Fits:

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise, repeat
+from itertools import repeat
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from plumbfit.arrays import Array, Flags, Floats, Integers
-from plumbfit.core.absorbing.rows import UNCONNECTED_ABOVE, RowEffects
+from plumbfit.core.absorbing.rows import UNCONNECTED_ABOVE, RowEffects, places_of
 from plumbfit.core.data.labels import Labels
 
 if TYPE_CHECKING:
@@ -42,8 +42,7 @@ class Effects:
 
     @cached_property
     def places(self) -> dict[str, slice]:
-        edges = np.cumsum([0, *map(len, self.levels.values())]).tolist()
-        return {name: slice(*ends) for name, ends in zip(self.levels, pairwise(edges), strict=True)}
+        return places_of(self.levels)
 
     def numbers_of(self, name: str, levels: Array) -> Integers:
         """Each level's number, or −1 for one that is new."""

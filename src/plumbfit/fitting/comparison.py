@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
+from plumbfit.arrays import Floats
 from plumbfit.core.objectives.objective import LeastSquares, Penalty
 from plumbfit.design.array_rows import MatrixLike
 from plumbfit.design.roles import Role, Roles
@@ -85,41 +86,33 @@ def run_all(objective: LeastSquares, terms: list[str], solvers: Solvers) -> Comp
         except InputError as error:
             rows.append((label, *[np.nan] * 5, "refused", str(error)))
             continue
-        seconds, zero = time.perf_counter() - started, 0 * solution.coef
-        direct = [
-            Step(0, 0, zero, objective.mse(zero)),
-            Step(1, 1, solution.coef, objective.mse(solution.coef)),
-        ]
-        history = histories[label] = solution.history or History.of(direct, [0.0, seconds])
-        figures = (
-            objective.excess(solution.coef),
-            history.mse[-1],
-            history.epoch[-1],
-            history.updates[-1],
-            seconds,
-        )
-        rows.append((label, *figures, solution.status, solution.message))
+        seconds, coef = time.perf_counter() - started, solution.coef
+        history = histories[label] = solution.history or _one_step(objective, coef, seconds)
+        ends = history.mse[-1], history.epoch[-1], history.updates[-1], seconds
+        rows.append((label, objective.excess(coef), *ends, solution.status, solution.message))
     objective.rows = None
     numbers = dict.fromkeys(("excess", "mse", "epochs", "updates", "seconds"), pl.Float64)
     schema = {"solver": pl.String, **numbers, "status": pl.String, "message": pl.String}
-    return Comparison(
-        pl.DataFrame(rows, schema, orient="row"), histories, solutions, objective, terms
-    )
+    table = pl.DataFrame(rows, schema, orient="row")
+    return Comparison(table, histories, solutions, objective, terms)
+
+
+def _one_step(objective: LeastSquares, coef: Floats, seconds: float) -> History:
+    """That of a solver which goes straight from zero to its answer."""
+    steps = [Step(k, k, point, objective.mse(point)) for k, point in enumerate([0 * coef, coef])]
+    return History.of(steps, [0.0, seconds])
 
 
 def _labelled(solvers: Solvers, objective: LeastSquares) -> dict[str, Solver]:
     if isinstance(solvers, Mapping):
-        return {
-            str(label): named(solver) or best_for(objective) for label, solver in solvers.items()
-        }
+        return {str(label): named(given) or best_for(objective) for label, given in solvers.items()}
+    if isinstance(solvers, str) or not isinstance(solvers, Sequence):
+        solvers = [solvers]
     labelled: dict[str, Solver] = {}
-    for given in (
-        solvers if isinstance(solvers, Sequence) and not isinstance(solvers, str) else [solvers]
-    ):
+    for given in solvers:
         solver = named(given) or best_for(objective)
-        rate = getattr(solver, "learning_rate", None)
-        label = (
-            given if isinstance(given, str) else solver.name + (f", rate {rate:g}" if rate else "")
-        )
+        label = given if isinstance(given, str) else solver.name
+        if rate := getattr(given, "learning_rate", None):
+            label += f", rate {rate:g}"
         labelled[f"{label} ({len(labelled) + 1})" if label in labelled else label] = solver
     return labelled

@@ -93,9 +93,9 @@ class Duration:
         high, low, unit = self._parts(times)
         length = self.steps + self.nanoseconds + self.months * _DAYS_A_MONTH * unit
         gaps = np.zeros(len(high))
-        gaps[1:] = (
-            np.diff(high) * unit if times.low is None else np.diff(high) * unit + np.diff(low)
-        )
+        gaps[1:] = np.diff(high) * unit
+        if times.low is not None:
+            gaps[1:] += np.diff(low)
         gaps /= length
         return gaps
 

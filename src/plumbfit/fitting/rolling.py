@@ -73,19 +73,15 @@ def fit_rolling(
     duration = next((d for d in (length, fading) if isinstance(d, Duration)), None)
     if duration and order is None:
         raise InputError(f"{duration.text} is a time, so give each row's time as order (--order).")
-    if hasattr(type(data), "dask"):
-        raise InputError(
-            "A rolling fit needs its rows in one process. Compute the Dask DataFrame first."
-        )
     keys = key_names("by", by)
     keys += [name for name in key_names("panel", panel) if name not in keys]
-    roles = Roles(weights, order=order, where=where)
-    many = Many.open(formula, data, keys, roles, na, None, MOST_ROWS)
-    many.table.reader.require_fixed_order("A rolling fit")
+    many = _open(formula, data, keys, Roles(weights, order=order, where=where), na)
     whole = Series.joined(many.scan(partial(Series.of, predictions), list.__iadd__))
     if duration and many.table.roles.order:
         duration.require_fitting(many.table.reader.readings[many.table.roles.order])
     whole.census.report()
+
+    # Windows are found among all the rows, and then renumbered among the complete ones.
     sequence, runs = whole.sequence()
     times = whole.times[sequence] if duration and whole.times is not None else None
     starts, stops, unfilled = _bounds(runs, length, times)
@@ -94,6 +90,7 @@ def fit_rolling(
     if complete is not None:
         before = np.append(0, np.cumsum(complete))
         starts, stops = before[starts], before[stops]
+
     solve = partial(solve_windows, float32=whole.float32)
     if fading:
         gaps = _half_lives(fading, times, complete, len(stops))
@@ -102,17 +99,27 @@ def fit_rolling(
     intercept = many.table.formula.intercept
     solved = solve(windows, wanted=Wanted(intercept, se, r2))
     fits = many.frame(solved, solved.counts < min_rows if min_rows else unfilled)
-    if earlier is not None:
+    if earlier is not None:  # solve again, with each row as the probe of an earlier window
         probes = np.ascontiguousarray(whole.probes[:, sequence])
         taken = np.maximum(earlier, 0)
         windows = windows._replace(starts=starts[taken], stops=stops[taken], probes=probes)
-        values = solve(windows, wanted=Wanted(intercept, False, False, True)).predicted[0]
+        values = solve(windows, wanted=Wanted(intercept, predicted=True)).predicted[0]
         values += whole.offsets[sequence]
         is_fitted = fits["fit_status"].is_in(["ok", "rank_deficient"]).to_numpy()
         values[(earlier < _firsts(runs)) | ~is_fitted[taken]] = np.nan
         fits = many.table_of([*fits, pl.Series("fit_predicted", values)])
     fits = fits if isinstance(sequence, slice) else fits[inverse(sequence)]
     return _for_each_input_row(pl.DataFrame([*whole.key_columns(many), *fits]), whole.used)
+
+
+def _open(formula: str, data: Data, keys: list[str], roles: Roles, na: Missing | None) -> Many:
+    if hasattr(type(data), "dask"):
+        raise InputError(
+            "A rolling fit needs its rows in one process. Compute the Dask DataFrame first."
+        )
+    many = Many.open(formula, data, keys, roles, na, None, MOST_ROWS)
+    many.table.reader.require_fixed_order("A rolling fit")
+    return many
 
 
 def _length(window: int | Time | None, min_rows: int | None) -> int | Duration | None:

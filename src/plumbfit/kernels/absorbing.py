@@ -85,10 +85,8 @@ def _sweep(
         for group in range(span[0], span[1]):
             total, weight, first, stop = full(0.0, 1), 0.0, starts[group], starts[group + 1]
             for cell in between(first, stop):
-                own, value = (
-                    weight_of(weights, cell),
-                    _of_cell(values, codes, cell, j, lead, others),
-                )
+                own = weight_of(weights, cell)
+                value = _of_cell(values, codes, cell, j, lead, others)
                 total, weight = fma(value, own, total), weight + own
                 if len(result):
                     prefetch(at(result, (codes[cell, np.uint64(lead + others - 1)], j)))
@@ -99,10 +97,8 @@ def _sweep(
                 store(at(means, (group, j)), fit)
                 continue
             for cell in between(first, stop):
-                own, value = (
-                    weight_of(weights, cell),
-                    _of_cell(values, codes, cell, j, lead, others),
-                )
+                own = weight_of(weights, cell)
+                value = _of_cell(values, codes, cell, j, lead, others)
                 for effect in range(others):
                     place = at(result, (codes[cell, np.uint64(lead + effect)], j))
                     store(place, fma(value + fit, own, load(place, 1)))

@@ -101,10 +101,8 @@ def list_edges(
     for level in range(span[0], span[1]):
         found = 0
         for place in between(starts[level], starts[level + 1]):
-            first, coming = (
-                by_level[place],
-                by_level[min(int(np.int64(place)) + 12, len(by_level) - 1)],
-            )
+            first = by_level[place]
+            coming = by_level[min(int(np.int64(place)) + 12, len(by_level) - 1)]
             prefetch(at(levels, coming))
             prefetch(at(shares, coming))
             prefetch(at(later, coming))

@@ -20,15 +20,7 @@ from plumbfit.kernels.double_double import (
     put,
     store_run,
 )
-from plumbfit.kernels.memory import (
-    at,
-    load,
-    loader,
-    prefetch,
-    scatter,
-    store,
-    store_first,
-)
+from plumbfit.kernels.memory import at, load, loader, prefetch, scatter, store, store_first
 from plumbfit.kernels.packing import BLOCK, LINE_BYTES, locate, pack
 from plumbfit.kernels.simd import LANES, fms, full, transposed
 from plumbfit.kernels.sparse import Entries, entry_value, first_entry
@@ -63,9 +55,8 @@ def add_by_level(
         for i in range(sparse_rows):
             for j in range(lines, width):
                 rows[i, j] = 0.0
-            for entry in range(
-                first_entry(entries, first + i), first_entry(entries, first + i + 1)
-            ):
+            row = first + i
+            for entry in range(first_entry(entries, row), first_entry(entries, row + 1)):
                 rows[i, lines + entries[1][entry]] = entry_value(entries, entry)
         locate(sources, first + BLOCK, pieces)
         tidy, piece, offset = first % (_TIDY_EVERY * BLOCK) == 0, 0, 0
@@ -128,7 +119,7 @@ def renumber(codes: Integers, effects: Integers, levels: Integers, result: Integ
 
 
 @kernel
-def find_starts(codes: Integers, first: int, starts: Integers) -> bool:
+def find_group_starts(codes: Integers, first: int, starts: Integers) -> bool:
     """Where the cells of each of the last effect's levels start. False unless they are in order.
 
     Those levels are numbered from `first`, and `starts` begins as zeros.
@@ -296,9 +287,8 @@ def take_out(
             for effect in range(codes.shape[1]):
                 for i in range(count):
                     value = load(at(values, (codes[np.uint64(first + i), effect], j)), 1)
-                    store(
-                        at(square, (i, 0)), value + load(at(square, (i, 0)), 1) if effect else value
-                    )
+                    place = at(square, (i, 0))
+                    store(place, value + load(place, 1) if effect else value)
             for i in range(0, count, LANES):
                 turned = transposed(_load_square(at(square, (i, 0)), 8 * LANES))
                 scatter(at(lines, (0, i)), LINE_BYTES, turned, LANES)

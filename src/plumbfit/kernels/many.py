@@ -48,29 +48,15 @@ def accumulate_ranges(
     stored columns' sums and frame, and then their frame when it is empty.
     """
     sums, frame, empty = stored
-    previous, panel, tiles, pieces = work
+    previous = work[0]
     for k in range(len(ranges)):
         if ranges[k, 0] == ranges[k, 1]:
             continue
         clear(sums)
         copy(frame, empty)
         copy(previous, empty)
-        start, stop, tally = ranges[k, 0], ranges[k, 1], stack[2][k]
-        if not accumulate(
-            sources,
-            entries,
-            weighted,
-            rough,
-            start,
-            stop,
-            sums,
-            frame,
-            tally,
-            previous,
-            panel,
-            tiles,
-            pieces,
-        ):
+        rows = sources, entries, weighted, rough, ranges[k, 0], ranges[k, 1]
+        if not accumulate(*rows, sums, frame, stack[2][k], *work):
             return False
         for j in range(len(places)):
             previous[SHIFT, j] = frame[SHIFT, j] if leaders[j] == j else 0.0

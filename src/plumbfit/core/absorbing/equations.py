@@ -6,13 +6,14 @@ connected, and then with a factor of each effect's graph.
 """
 
 import operator
+from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from plumbfit.arrays import Floats, Integers
-from plumbfit.core.absorbing.graph import Graph, GraphFactor
+from plumbfit.core.absorbing.graph import Graph
 from plumbfit.core.absorbing.sums import LevelSums
 from plumbfit.core.parallel.threads import fold, for_each
 from plumbfit.errors import InputError
@@ -50,7 +51,7 @@ class Equations:
         self.rest = groups.start
         self._totals = sums.table[0, : self.rest, :1].copy()
         self._jacobi = np.divide(1, self._totals, out=0 * self._totals, where=self._totals > 0)
-        self._factors: list[GraphFactor] | None = None  # None: not yet needed
+        self._factors: list[Callable[[Floats], None]] | None = None  # None: not yet needed
         self._graph: Graph | None = None  # of the rest's largest effect, if the others are few
         work = starts + np.arange(len(starts))
         count = min(work[-1] // (_WORK_A_SPAN + 32 * self.rest) // 2 * 2, _MOST_SPANS) or 1
@@ -82,8 +83,8 @@ class Equations:
         active = np.ones(len(goals), bool)
         for _ in range(MOST_STEPS):
             np.multiply(left, jacobi, out=move)
-            for factor in self._factors or ():
-                factor.solve(move)
+            for solve_by_factor in self._factors or ():
+                solve_by_factor(move)
             before, errors = errors, _dots(left, move)
             active &= (errors > goals) & ((errors < 10 * least) | (least > _NEAR * goals))
             least = np.minimum(least, errors)
@@ -137,6 +138,6 @@ class Equations:
             if levels.stop <= _FEW_LEVELS and levels.stop < self.rest:
                 continue
             if graph := Graph.of(self._cells, self.spans, effect, self.rest):
-                self._factors.append(graph.factor(levels))
+                self._factors.append(graph.solver(levels))
                 self._jacobi[levels] = 1.0
             self._graph = None if self._border is None else graph

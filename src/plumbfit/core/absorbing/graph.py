@@ -1,6 +1,8 @@
 """One effect's levels, joined by the groups that they share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Self
 
@@ -64,8 +66,11 @@ class Graph:
     def add_flows(self, values: Floats, result: Floats) -> None:
         graphs.add_flows(self.ends, self.weights, values, result)
 
-    def factor(self, levels: slice) -> "GraphFactor":
-        """The levels with the fewest edges are eliminated first."""
+    def solver(self, levels: slice) -> Callable[[Floats], None]:
+        """It solves in place, on these levels' rows, by an approximate Cholesky factor.
+
+        That is good for any shape of graph. The levels with the fewest edges are eliminated first.
+        """
         size, edges = levels.stop - levels.start, len(self.weights)
         degrees = np.bincount(self.ends.ravel(), minlength=levels.stop)[levels]
         order = np.argsort(degrees + np.random.default_rng(0).random(size))
@@ -79,17 +84,5 @@ class Graph:
             room *= 4
         order = (order + levels.start).astype(np.int32)
         starts, neighbours, shares = lists
-        return GraphFactor((starts, order.take(neighbours[: starts[-1]]), shares), inverses, order)
-
-
-@dataclass(frozen=True)
-class GraphFactor:
-    """An approximate Cholesky factor of a Laplacian, good for any shape of graph."""
-
-    lists: tuple[Integers, Integers, Floats]
-    inverses: Floats
-    order: Integers
-
-    def solve(self, values: Floats) -> None:
-        """In place, on its own levels' rows."""
-        graphs.substitute(self.lists, self.inverses, self.order, values)
+        factor = starts, order.take(neighbours[: starts[-1]]), shares
+        return partial(graphs.substitute, factor, inverses, order)

@@ -1,6 +1,8 @@
 """Each row's levels of the absorbed effects."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from typing import Self
 
 import numpy as np
@@ -9,6 +11,12 @@ from plumbfit.arrays import Array, Floats, Integers, Picks
 
 UNCONNECTED_ABOVE = 1e-8
 """The sum of a row's levels' marks."""
+
+
+def places_of(levels: Mapping[str, Array]) -> dict[str, slice]:
+    """Where each effect's levels are, when all are numbered together."""
+    edges = accumulate(map(len, levels.values()), initial=0)
+    return {name: slice(*ends) for name, ends in zip(levels, pairwise(edges), strict=True)}
 
 
 @dataclass(frozen=True)

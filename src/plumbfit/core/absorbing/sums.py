@@ -4,11 +4,12 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from plumbfit.arrays import Array, Floats, Integers
+from plumbfit.core.absorbing.rows import places_of
 from plumbfit.core.data.labels import Labels, count, inverse
 from plumbfit.core.data.rows import Block
 from plumbfit.core.moments import Moments
@@ -76,9 +77,7 @@ class LevelSums:
 
     @cached_property
     def places(self) -> dict[str, slice]:
-        """Where each effect's levels are."""
-        edges = np.cumsum([0, *map(len, self.levels.values())]).tolist()
-        return {name: slice(*ends) for name, ends in zip(self.levels, pairwise(edges), strict=True)}
+        return places_of(self.levels)
 
     @property
     def nbytes(self) -> int:
@@ -88,7 +87,7 @@ class LevelSums:
         """With the cells sorted by the last effect, and where each of its levels' cells start."""
         *_, last = self.places.values()
         starts = np.zeros(last.stop - last.start + 1, np.int64)
-        if kernels.find_starts(self.codes, last.start, starts):
+        if kernels.find_group_starts(self.codes, last.start, starts):
             return self, starts
         destinations, ranges = Labels(self.codes[:, -1] - last.start, self.counts[last]).runs()
         assert destinations is not None
@@ -142,7 +141,7 @@ class EffectSums:
             whole = replace(whole, codes=codes, totals=totals)
         return EffectSums((whole,))
 
-    def renamed(self, names: Mapping[Any, Hashable]) -> "EffectSums":
+    def renamed(self, names: Mapping[Hashable, Hashable]) -> "EffectSums":
         parts = (replace(part, columns=list(map(names.get, part.columns))) for part in self.parts)
         return EffectSums(tuple(parts))
 
@@ -151,16 +150,13 @@ class EffectSums:
         parts = [part for part in self.parts if part.counts.any()] or self.parts[:1]
         found = {name: _united(parts, name) for name in parts[0].levels}
         levels = {n: found[n].levels for n in sorted(found, key=lambda n: len(found[n].levels))}
-        numbers, size = [np.full(len(part.counts), -1) for part in parts], 0
-        for name in levels:
-            done = 0
+        size = sum(map(len, levels.values()))
+        numbers = [np.full(len(part.counts), -1) for part in parts]  # of each part's levels
+        for name, at in places_of(levels).items():
+            united = found[name].codes + at.start
             for part, own in zip(parts, numbers, strict=True):
                 used = np.flatnonzero(part.counts[part.places[name]]) + part.places[name].start
-                own[used], done = (
-                    found[name].codes[done : done + len(used)] + size,
-                    done + len(used),
-                )
-            size += len(levels[name])
+                own[used], united = np.split(united, [len(used)])
         edges = np.cumsum([0, *(len(part.codes) for part in parts)]).tolist()
         table, counts = new_table(size, len(columns)), np.zeros(size + 1, np.int64)
         codes = np.empty((edges[-1], len(levels)), np.int32)

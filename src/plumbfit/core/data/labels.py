@@ -95,9 +95,8 @@ class Labels:
         """The combinations that occur, as tuples. A row that lacks any level lacks one here."""
         codes = np.zeros(len(columns[0]), np.int64)
         for column in columns:
-            codes = Labels.of(codes * (len(column.levels) + 1) + column.codes).codes.astype(
-                np.int64
-            )
+            pairs = codes * (len(column.levels) + 1) + column.codes
+            codes = Labels.of(pairs).codes.astype(np.int64)
         examples = np.empty(codes.max(initial=-1) + 1, np.int64)
         examples[codes] = np.arange(len(codes))
         known = np.all([column.codes[examples] >= 0 for column in columns], axis=0)

@@ -54,9 +54,9 @@ class Histogram:
         order = np.argsort(cells, kind="stable")
         cells, counts = cells[order], np.append(self.counts, counts)[order]
         differences = (cells[1:] ^ cells[:-1]).view(np.uint64)
-        wider = (
-            int(np.sort(differences)[-MOST_CELLS]).bit_length() if cells[MOST_CELLS:].size else 0
-        )
+        wider = 0
+        if len(cells) > MOST_CELLS:
+            wider = int(np.sort(differences)[-MOST_CELLS]).bit_length()
         firsts = np.append(0, 1 + np.flatnonzero(differences >> wider))
         return Histogram((), cells[firsts] >> wider, np.add.reduceat(counts, firsts), shift + wider)
 
