@@ -253,14 +253,17 @@ def test_leave_one_out_on_columns_of_like_and_unlike_size(rng, spread):
     check_left_out(X * np.geomspace(1, spread, 170), y, [0.1, 30.0, 1e7], w, tol=1e-11)
 
 
-@pytest.mark.parametrize("targets", [100, 101])
+@pytest.mark.parametrize(("rows", "targets"), [(800, 40), (799, 40), (800, 41), (800, 1)])
 @pytest.mark.parametrize("unit", [1, 1e30])
-def test_products_agree_whatever_the_share_of_targets(rng, targets, unit):
-    X = (rng.random((1300, 500)) + np.arange(500)).astype("f4")
-    Y = X @ rng.normal(size=(500, targets)) + rng.normal(size=(1300, targets))
-    w = rng.integers(3, size=1300) * float(unit)
+def test_products_agree_whatever_the_shape(rng, rows, targets, unit):
+    X = (rng.random((rows, 200)) + np.arange(200)).astype("f4")
+    Y = X @ rng.normal(size=(200, targets)) + rng.normal(size=(rows, targets))
+    w = rng.integers(3, size=rows) * float(unit)
+    w[: rows // 2] = 0.0  # all of one thread's share
     rounded = ridge_system(block_of(X, Y, w), True, unit, once=True).coefs(np.full(targets, unit))
-    assert_allclose(rounded[:, 1:], ours.Ridge(unit).partial_fit(X, Y, w).coef_, atol=1e-12)
+    assert_allclose(
+        rounded[:, 1:], np.atleast_2d(ours.Ridge(unit).partial_fit(X, Y, w).coef_), atol=1e-12
+    )
 
 
 @pytest.mark.parametrize("columns", [4, 160])
@@ -338,3 +341,22 @@ def test_a_target_far_from_zero_costs_the_slopes_nothing(rng):
     y, w = 1e7 + 1e-6 * rng.normal(size=3000), 10 ** rng.uniform(-4, 4, 3000)
     expected = ours.Ridge().partial_fit(X, y - 1e7, w).coef_
     assert_allclose(ours.Ridge().fit(X, y, w).coef_, expected, 0, 1e-12 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("shape", [(60, 4), (700, 170), (30, 170), (30, 600)])
+@pytest.mark.parametrize("value", [np.nan, 1e200, 1e9])
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+def test_a_row_of_no_weight_has_no_say_in_alpha(rng, shape, value, store):
+    X, w = rng.normal(size=shape), np.arange(shape[0]) > 0
+    y, alphas = X[:, 0] + rng.normal(size=len(X)), [1e6, 1.0, 30.0]
+    X[0, 1] = value
+    fitted = ours.RidgeCV(alphas).fit(store(X), y, w)
+    without = ours.RidgeCV(alphas).fit(X[1:], y[1:])
+    assert fitted.alpha_ == without.alpha_
+    assert fitted.best_score_ * len(y) == pytest.approx(without.best_score_ * (len(y) - 1))
+
+
+@pytest.mark.parametrize("columns", [5, 170])
+def test_the_dual_gap_ignores_the_origin(rng, columns):
+    X = rng.normal(size=(700, columns))
+    assert ours.Lasso(0.01).fit(X + 1e9, X.sum(axis=1) + rng.normal(size=700)).dual_gap_ < 1e-5

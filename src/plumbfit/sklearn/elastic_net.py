@@ -127,7 +127,9 @@ def _dual_gap(problem: AnyLeastSquares, coef: Floats) -> float:
     penalty, slopes = problem.penalty, coef[problem.intercept :]
     if not penalty.l1:
         return 0.0
-    pulls = -problem.with_penalty(Penalty(penalty.l2)).gradient(coef)[problem.intercept :]
+    pulls = -problem.with_penalty(Penalty(penalty.l2)).gradient(coef)
+    if problem.intercept:  # whose rounding would pull hard on a column far from zero
+        pulls = pulls[1:] - pulls[0] * problem.origin
     strongest = float((pulls if penalty.positive else np.abs(pulls)).max())
     share = min(1.0, penalty.l1 / strongest) if strongest > 0 else 1.0
     smooth = problem.mse(coef) + penalty.l2 * slopes @ slopes

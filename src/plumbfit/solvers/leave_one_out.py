@@ -176,6 +176,8 @@ def _over_rows(
     def of_run(rows: slice) -> Floats:
         part = block.take(rows)
         columns = part.combine(matrix, basis.shift, basis.scale)
+        if part.weights is not None and not part.weights.all():  # 0·∞ would spoil the sums
+            columns[:, (part.weights == 0) & ~(np.abs(columns).max(axis=0) < 1e100)] = 0.0
         errors = (fits @ columns).reshape(len(served), targets, -1)
         squares = np.square(columns[: rank + 1], out=columns[: rank + 1])
         if part.weights is not None:

@@ -188,6 +188,11 @@ class LeastSquares(Quadratic):
         return target_deviation(self.factor)
 
     @property
+    def origin(self) -> Floats:
+        """A value of each feature that lies far from zero, and zero for the others."""
+        return self.moments.shift[1:-1]
+
+    @property
     def column_spreads(self) -> Spreads:
         """Of the independent columns, with the l2 penalty counted as spread."""
         factor = self.penalised_factor

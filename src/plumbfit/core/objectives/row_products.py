@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from plumbfit.arrays import Floats
-from plumbfit.core.data.matrices import block_of, matrix_of
+from plumbfit.arrays import Flags, Floats
+from plumbfit.core.data.matrices import Matrix, block_of, matrix_of
 from plumbfit.core.data.rows import Block
 from plumbfit.core.factor import Factorisation
 from plumbfit.core.moments import Moments
@@ -17,6 +17,7 @@ MOST_SPREAD = 1e6  # of one column beside the others
 MOST_SPREAD_IN_FLOAT64 = 1e4  # where their products are only float64
 
 _VALUES_AT_ONCE = 1 << 18
+_MOST_UNCOUNTED = 100  # the size of a row of no weight, beside the largest that counts
 
 
 class RowProducts:
@@ -57,6 +58,8 @@ def in_row_space(problem: WideLeastSquares, block: Block) -> Block:
     """The block with as many columns as rows, and the same XXᵀ, which is all that ridge sees."""
     caps = problem.caps(MOST_SPREAD_IN_FLOAT64 if block.sparse else MOST_SPREAD)
     X = matrix_of(block, problem.origin) * caps
+    if block.weights is not None and not block.weights.all():
+        _clear_wild_rows(X := X.tocsr() if block.sparse else X, block.weights > 0)
     if block.sparse:
         values, vectors = np.linalg.eigh((X @ X.T).toarray())
         # Under a weak penalty, what rounding leaves of a zero would pass for a real direction.
@@ -64,6 +67,16 @@ def in_row_space(problem: WideLeastSquares, block: Block) -> Block:
     else:
         rows = np.transpose(np.linalg.qr(X.T, mode="r"))
     return block_of(rows, block.dense[-1], block.weights)
+
+
+def _clear_wild_rows(X: Matrix, counts: Flags) -> None:
+    """A row of no weight may hold anything, and its size would drown the others in rounding."""
+    sizes = abs(X) @ np.ones(X.shape[1])
+    wild = ~(sizes <= _MOST_UNCOUNTED * sizes[counts].max())
+    if isinstance(X, np.ndarray):
+        X[wild] = 0.0
+    else:
+        X.data[wild.repeat(np.diff(X.indptr))] = 0.0
 
 
 def row_space_error(block: Block, intercept: bool, alpha: float) -> float:

@@ -3,23 +3,19 @@
 See `core.rounded.precision` for the rule. Each system gives None where it cannot promise 12 digits.
 """
 
-import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 
 from plumbfit.arrays import Array, Flags, Floats
 from plumbfit.core.data.matrices import block_of, with_targets
 from plumbfit.core.data.rows import Block
-from plumbfit.core.moments import Moments, Pass, tolerances_of
-from plumbfit.core.parallel.blas import pieces, serial_blas
-from plumbfit.core.parallel.threads import fold
+from plumbfit.core.moments import Moments, tolerances_of
+from plumbfit.core.parallel.blas import serial_blas
 from plumbfit.core.rounded.precision import Cholesky, centred_factor
+from plumbfit.core.rounded.products import Sums, products_in, summed, tiled_products
 from plumbfit.core.rounded.refinement import true_products
-from plumbfit.kernels.frames import LOW, SHIFT
 from plumbfit.kernels.sparse_normal import centre
 
 TOLERANCE = 5e-13
@@ -28,11 +24,8 @@ _MOST_STEPS = 8
 _ORIGIN_ROWS = 64
 _SUMMED_AT_ONCE = 4096  # rows or columns, which is enough for BLAS to reach its speed
 _CACHED_VALUES = 1 << 18
-_TILED_AT_ONCE = 1 << 15  # rows
 _EXACTING_FROM, _MOST_AMPLIFICATION = 300, 1e10
 _ALL = slice(None)
-
-_Sums: TypeAlias = tuple[Array, ...]
 
 
 class RidgeSystem(ABC):
@@ -141,44 +134,38 @@ class ColumnSystem(RidgeSystem):
         return np.asarray(np.sqrt(np.einsum("ij,ij->j", self.Y, self.Y)))
 
     @cached_property
-    def _products(self) -> _Sums:
+    def _products(self) -> Sums:
         """ZᵀZ, in its lower triangle at least, Zᵀ√w and ZᵀY."""
-        # Our kernel is the quicker, but it also multiplies the targets by each other.
-        if self.dtype is np.float32 or 5 * self.Y.shape[1] > len(self.origin):
+        # Our kernel is the quicker on many rows, but also multiplies the targets by each other.
+        rows, width = self.X.shape
+        if self.dtype is np.float32 or rows < 4 * width or 5 * self.Y.shape[1] > width:
             return self._blas_products()
-        reader = _ShiftedPass(self._block, np.append(self.origin, self.offsets))
-        return _summed(
-            lambda rows: self._products_in(reader.of_span((rows.start, rows.stop))),
-            len(self.X),
-            max(_TILED_AT_ONCE, len(self.X) // 64),
-        )
+        return tiled_products(self._block, self.origin, self.offsets)
 
-    def _products_in(self, moments: Moments) -> _Sums:
-        sums, end = moments.sums[0], 1 + len(self.origin)
-        if moments.weight_scale != 1:
-            sums = sums / moments.weight_scale
-        return sums[1:end, 1:end], sums[1:end, 0] * self.intercept, sums[end:, 1:end].T
-
-    def _blas_products(self) -> _Sums:
+    def _blas_products(self) -> Sums:
         units = np.ones(1 + self.Y.shape[1])
         if self.dtype is np.float32:  # whose range is short
             units = np.ldexp(1.0, np.frexp(np.append(self.roots.max(), self._lengths))[1])
 
-        def of_rows(rows: slice) -> _Sums:
+        def of_rows(rows: slice) -> Sums:
             part = self._part(rows, _ALL, self.dtype)
             others = np.column_stack([self.roots[rows], self.Y[rows]])
             others /= units
             return part.T @ part, others.astype(self.dtype, copy=False).T @ part
 
         # Past a few dozen pieces, the rounding of their sum would begin to count.
-        squares, cross = _summed(of_rows, len(self.X), max(_SUMMED_AT_ONCE, len(self.X) // 64))
+        squares, cross = summed(of_rows, len(self.X), max(_SUMMED_AT_ONCE, len(self.X) // 64))
         cross = cross.T * units
-        return squares, cross[:, 0] * self.intercept, cross[:, 1:]
+        return squares, cross[:, 0], cross[:, 1:]
+
+    @property
+    def _totals(self) -> Array:
+        return self._products[1] if self.intercept else np.zeros(len(self.origin))
 
     @property
     def means(self) -> Floats:
         """Of the columns, less the origin; zeros without an intercept."""
-        return np.asarray(self._products[1] / self.weight)
+        return np.asarray(self._totals / self.weight)
 
     def covariances(self) -> tuple[Floats, Floats]:
         """Mean products about the means: of the columns with each other, and with the targets."""
@@ -188,8 +175,7 @@ class ColumnSystem(RidgeSystem):
         return matrix, (cross - np.outer(means, levels)) / self.weight
 
     def factor(self, alpha: float) -> Cholesky | None:
-        squares, totals, _ = self._products
-        factor = centred_factor(squares, totals, self.weight, alpha)
+        factor = centred_factor(self._products[0], self._totals, self.weight, alpha)
         if factor is None:
             return None
         narrow = self.X.dtype == np.float32 and not alpha
@@ -210,14 +196,14 @@ class ColumnSystem(RidgeSystem):
     ) -> Floats:
         rest = self.Y[:, targets] - np.outer(self.roots, unknowns[0])
 
-        def of_rows(rows: slice) -> _Sums:
+        def of_rows(rows: slice) -> Sums:
             part = self._part(rows, _ALL)
             errors = rest[rows] - part @ unknowns[1:]
             return self.roots[rows] @ errors, errors.T @ part
 
         by_rows = self.X.strides[0] >= self.X.strides[1]
         step = max(_CACHED_VALUES // len(self.origin), 64 if by_rows else 512)
-        totals, pulls = _summed(of_rows, len(self.X), step)
+        totals, pulls = summed(of_rows, len(self.X), step)
         return np.vstack([totals, pulls.T - alpha * unknowns[1:]])
 
     def _step(self, factor: Cholesky, residuals: Floats) -> Floats:
@@ -290,8 +276,8 @@ class MomentSystem(ColumnSystem):
         return origin, offsets
 
     @cached_property
-    def _products(self) -> _Sums:
-        return self._products_in(self._framed)
+    def _products(self) -> Sums:
+        return products_in(self._framed, len(self.origin))
 
     def factor(self, alpha: float) -> Cholesky | None:
         factor = super().factor(alpha)
@@ -311,12 +297,12 @@ class RowSystem(RidgeSystem):
 
     @cached_property
     def _products(self) -> Floats:
-        def of_columns(columns: slice) -> _Sums:
+        def of_columns(columns: slice) -> Sums:
             part = self._part(_ALL, columns)
             return (part @ part.T,)
 
         width = len(self.origin)
-        return _summed(of_columns, width, max(_SUMMED_AT_ONCE, width // 64))[0]
+        return summed(of_columns, width, max(_SUMMED_AT_ONCE, width // 64))[0]
 
     def factor(self, alpha: float) -> Cholesky | None:
         products, constant = self._products, self.constant
@@ -334,11 +320,11 @@ class RowSystem(RidgeSystem):
     def _residuals(
         self, factor: Cholesky, unknowns: Floats, alpha: float, targets: Flags
     ) -> Floats:
-        def of_columns(columns: slice) -> _Sums:
+        def of_columns(columns: slice) -> Sums:
             part = self._part(_ALL, columns)
             return (part @ (part.T @ unknowns),)
 
-        (fitted,) = _summed(of_columns, len(self.origin), _SUMMED_AT_ONCE)
+        (fitted,) = summed(of_columns, len(self.origin), _SUMMED_AT_ONCE)
         return self.centred(self.Y[:, targets] - fitted - alpha * unknowns)
 
     def _step(self, factor: Cholesky, residuals: Floats) -> Floats:
@@ -351,30 +337,16 @@ class RowSystem(RidgeSystem):
     def _lines(self, unknowns: Floats, targets: Flags) -> tuple[Floats, Floats] | None:
         slopes = np.empty((len(self.origin), unknowns.shape[1]))
 
-        def of_columns(columns: slice) -> _Sums:
+        def of_columns(columns: slice) -> Sums:
             part = self._part(_ALL, columns)
             return (self.roots @ part @ np.matmul(part.T, unknowns, out=slopes[columns]),)
 
-        (fitted,) = _summed(of_columns, len(slopes), _SUMMED_AT_ONCE)
+        (fitted,) = summed(of_columns, len(slopes), _SUMMED_AT_ONCE)
         # Rows that repeat, with targets far apart, have vast unknowns that cancel.
         parts = self._products.diagonal() @ unknowns**2
         if not ((4 * ROUNDING / TOLERANCE) ** 2 * parts <= np.vecdot(slopes.T, slopes.T)).all():
             return None
         return (self.roots @ self.Y[:, targets] - fitted) / self.weight, slopes
-
-
-class _ShiftedPass(Pass):
-    """Float64 products about a given shift, which need not subtract exactly."""
-
-    def __init__(self, block: Block, shift: Floats) -> None:
-        super().__init__(block, rough=True)
-        self._shift = shift
-
-    def empty(self) -> Moments:
-        moments = super().empty()
-        moments.frame[SHIFT, 1:-1] = self._shift
-        moments.frame[LOW:, 1:-1] = [[-np.inf], [np.inf]]  # no value can widen it, so it stays
-        return moments
 
 
 def are_ordinary(Y: Array, weights: Array | None) -> bool:
@@ -399,16 +371,3 @@ def _origin(sample: Array) -> Floats:
 def _sizes(unknowns: Floats, factor: Cholesky) -> Floats:
     """Each target's largest unknown on unit columns, leaving out any level."""
     return np.asarray(np.abs(unknowns[-len(factor.lengths) :].T * factor.lengths).max(axis=1))
-
-
-def _summed(task: Callable[[slice], _Sums], length: int, most: int) -> _Sums:
-    def quietly(piece: slice) -> _Sums:
-        with np.errstate(all="ignore"):  # each thread has its own state
-            return task(piece)
-
-    def add(total: _Sums, more: _Sums) -> _Sums:
-        with np.errstate(all="ignore"):
-            return tuple(map(operator.iadd, total, more))
-
-    runs = pieces(length, most)
-    return fold(quietly, runs, add, len(runs))
