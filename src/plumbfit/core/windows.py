@@ -19,7 +19,7 @@ from plumbfit.kernels.windows import Sums
 from plumbfit.kernels.windows import Windows as Windows
 
 _TAIL_BYTES = 1 << 19  # so that they stay in the cache
-_SUMS_A_TASK = 1 << 20  # so that small fits, too, outweigh the setting up of their span
+_SUMS_A_TASK = 1 << 19  # so that small fits, too, outweigh the setting up of their span
 
 
 def solve_windows(windows: Windows, wanted: Wanted, float32: frozenset[int]) -> Fits:

@@ -76,7 +76,8 @@ def fit_rolling(
     keys = key_names("by", by)
     keys += [name for name in key_names("panel", panel) if name not in keys]
     many = _open(formula, data, keys, Roles(weights, order=order, where=where), na)
-    whole = Series.joined(many.scan(partial(Series.of, predictions), list.__iadd__))
+    read = partial(Series.of, predictions, not many.table.reader.source.rereadable)
+    whole = Series.joined(many.scan(read, list.__iadd__))
     if duration and many.table.roles.order:
         duration.require_fitting(many.table.reader.readings[many.table.roles.order])
     whole.census.report()

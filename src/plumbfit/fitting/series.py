@@ -29,19 +29,24 @@ class Series:
 
     used: Flags  # for each input row
     complete: Flags  # for each that is used
-    rows: Floats
-    weights: Floats  # or empty
+    blocks: list[Block]  # of the complete rows
     probes: Floats  # the features of each row that is used, if it is to be predicted
     offsets: Floats  # likewise
     groups: Labels | None
     times: Times | None
     census: Census
-    float32: frozenset[int]
 
     @classmethod
     def of(
-        cls, predicts: bool, columns: Columns, design: Design, roles: RoleColumns, batch: Batch
+        cls,
+        predicts: bool,
+        copies: bool,
+        columns: Columns,
+        design: Design,
+        roles: RoleColumns,
+        batch: Batch,
     ) -> "list[Series]":
+        """`copies` is for an iterator, which may fill the same arrays again."""
         for use in filter(None, (*roles.groups, roles.order)):
             if (missing := missing_cells(batch.columns[use])) is not None:
                 raise InputError(
@@ -55,14 +60,12 @@ class Series:
         part = cls(
             used,
             complete[batch.picks],
-            _matrix(block),
-            np.empty(0) if block.weights is None else block.weights.astype(float),
+            [block.take(np.arange(block.rows)) if copies else block],
             probes,
             offsets,
             groups_of(batch, roles),
             batch.times(roles.order).copy() if roles.order else None,
             Census.of_left_out(encoded),
-            placed(block.float32_columns(), block.stored_places()),
         )
         return [part]
 
@@ -73,15 +76,18 @@ class Series:
         return Series(
             np.concatenate([part.used for part in parts]),
             np.concatenate([part.complete for part in parts]),
-            _stacked([part.rows for part in parts]),
-            np.concatenate([part.weights for part in parts]),
+            [block for part in parts for block in part.blocks],
             _stacked([part.probes for part in parts]),
             np.concatenate([part.offsets for part in parts]),
             Labels.joined(groups) if groups else None,
             Times.joined(times) if times else None,
             reduce(Census.__add__, (part.census for part in parts)),
-            frozenset[int]().union(*(part.float32 for part in parts)),
         )
+
+    @property
+    def float32(self) -> frozenset[int]:
+        each = (placed(block.float32_columns(), block.stored_places()) for block in self.blocks)
+        return frozenset[int]().union(*each)
 
     def sequence(self) -> tuple[Integers | slice, Integers]:
         """The rows by group and then by time, and each group's (start, stop) among them."""
@@ -95,11 +101,14 @@ class Series:
         return sequence, runs
 
     def take_complete(self, sequence: Integers | slice) -> tuple[Floats, Floats]:
+        """The rows as `_matrix` gives them, and their weights or none."""
+        rows = _matrix(self.blocks)
+        given = [block.weights for block in self.blocks if block.weights is not None]
+        weights = np.concatenate([[], *given], dtype=float)
         if isinstance(sequence, slice):
-            return self.rows, self.weights
+            return rows, weights
         picks = (np.cumsum(self.complete) - 1)[sequence[self.complete[sequence]]]
-        weights = self.weights[picks] if len(self.weights) else self.weights
-        return self.rows.take(picks, axis=1), weights
+        return rows.take(picks, axis=1), weights[picks] if given else weights
 
     def key_columns(self, many: Many) -> list[pl.Series]:
         if self.groups is None:
@@ -109,16 +118,9 @@ class Series:
 
 def _stacked(matrices: list[Floats]) -> Floats:
     """End to end, with zeros for the low parts that some lack."""
-    if len(matrices) == 1:
-        return matrices[0]
-    edges = np.cumsum([0, *(matrix.shape[1] for matrix in matrices)])
-    whole = np.zeros((max(map(len, matrices)), edges[-1], matrices[0].shape[-1]))
-
-    def copy(k: int) -> None:
-        whole[: len(matrices[k]), edges[k] : edges[k + 1]] = matrices[k]
-
-    for_each(copy, list(range(len(matrices))))
-    return whole
+    depth = max(map(len, matrices))
+    deep = [m if len(m) == depth else np.concatenate([m, np.zeros_like(m)]) for m in matrices]
+    return np.concatenate(deep, axis=1)
 
 
 def _features(columns: Columns, design: Design, batch: Batch) -> tuple[Floats, Floats]:
@@ -130,7 +132,7 @@ def _features(columns: Columns, design: Design, batch: Batch) -> tuple[Floats, F
             break
         except UnseenLevelError as error:  # of sum contrasts
             seen = seen.take(np.flatnonzero(~np.isin(seen.input_rows(), error.rows)))
-    known = _matrix(tally.placed(encoded, columns.keys[:-1]))
+    known = _matrix([tally.placed(encoded, columns.keys[:-1])])
     for name, labels in encoded.labels.items():
         levels = set(columns.levels.get(name, ()))
         is_unseen = np.array([level not in levels for level in labels.levels.tolist()], bool)
@@ -144,17 +146,28 @@ def _features(columns: Columns, design: Design, batch: Batch) -> tuple[Floats, F
     return features, offsets
 
 
-def _matrix(block: Block) -> Floats:
+def _matrix(blocks: list[Block]) -> Floats:
     """Parts × rows × columns: the values and, if any column has them, their low parts."""
-    blocks = [block := block.with_low_parts()]
-    if block.places is not None:
-        later = np.ones(len(block.places), bool)
-        later[np.unique(block.places, return_index=True)[1]] = False
-        if (later & (block.places >= 0)).any():
-            blocks = [
-                replace(block, places=np.where(side, block.places, -1)) for side in (~later, later)
-            ]
-    matrix = np.empty((len(blocks), block.rows, block.size))
-    for part, values in zip(blocks, matrix, strict=True):
-        part.matrix(out=values.T)
+    halves = list(map(_high_and_low, blocks))
+    edges = np.cumsum([0, *(block.rows for block in blocks)])
+    matrix = np.empty((max(map(len, halves)), edges[-1], blocks[0].size))
+
+    def fill(k: int) -> None:
+        own = matrix[:, edges[k] : edges[k + 1]]
+        own[len(halves[k]) :] = 0.0
+        for half, values in zip(halves[k], own, strict=False):
+            half.matrix(out=values.T)
+
+    for_each(fill, list(range(len(blocks))))
     return matrix
+
+
+def _high_and_low(block: Block) -> list[Block]:
+    """The block alone, if no column has low parts."""
+    block = block.with_low_parts()
+    places = block.stored_places()
+    later = places >= 0
+    later[np.unique(places, return_index=True)[1]] = False
+    if not later.any():
+        return [block]
+    return [replace(block, places=np.where(side, places, -1)) for side in (~later, later)]

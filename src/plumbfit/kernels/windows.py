@@ -12,7 +12,6 @@ from plumbfit.arrays import Floats, Integers
 from plumbfit.kernels.compiler import inlined, kernel, routine
 from plumbfit.kernels.double_double import (
     add,
-    add_loosely,
     divide,
     get,
     load_run,
@@ -23,7 +22,7 @@ from plumbfit.kernels.frames import SCALE, SHIFT, fit_range
 from plumbfit.kernels.lanes import WIDTH, Fits, Lanes, Unrolled, enter, enter_probe, size_of, solve
 from plumbfit.kernels.many import clear
 from plumbfit.kernels.memory import at, load, load_first
-from plumbfit.kernels.simd import LANES, full, larger, smaller
+from plumbfit.kernels.simd import LANES, larger, smaller
 
 # The share of a column's sum of squares that is due to its mean, and so cancels in the solution.
 _OFF_CENTRE = 15 / 16  # this much moves the frame
@@ -46,7 +45,7 @@ class Sums(NamedTuple):
     """Work space. Rows are padded to whole registers."""
 
     unrolled: Unrolled
-    weighted: bool  # otherwise the first entry is the window's length, and needs no summing
+    weighted: bool  # otherwise the first entry is the window's length
     marks: Floats  # up to the pivot, from every len(tails)-th row; the first stays zero
     tails: Floats  # the same from each row of the stretch that the start is in
     head: Floats  # past the pivot, but for the whole runs
@@ -110,24 +109,27 @@ def fit_frames(
 
 
 @inlined
+def _is_summed(sums: Sums, j: int) -> bool:
+    """Without weights, row 0 is only a count. Skipping it pays where the loops are unrolled."""
+    return j > 0 or sums.weighted or not len(sums.unrolled)
+
+
+@inlined
 def add_row(result: Floats, earlier: Floats, windows: Windows, sums: Sums, row: int) -> None:
     """result = earlier + w·z zᵀ."""
     rows, frame, z, size = windows.rows, sums.frame, sums.row, size_of(sums.unrolled, result)
     for j in range(0, size, LANES):
-        scale, zero = load(at(frame, (SCALE, j)), 1), full(0.0, 1)
-        high = load_first(at(rows, (0, row, j)), size - j) * scale
-        shift = load(at(frame, (SHIFT, j)), 1) * scale * -1.0, zero
-        if len(rows) > 1:
-            low = load_first(at(rows, (1, row, j)), size - j) * scale
-            store_run(z, 0, j, add((high, low), shift))
-        else:  # the sum of two floats needs no tidying
-            store_run(z, 0, j, add_loosely((high, zero), shift))
+        high = load_first(at(rows, (0, row, j)), size - j)
+        low = load_first(at(rows, (len(rows) - 1, row, j)), (size - j) * (len(rows) - 1))
+        scale = load(at(frame, (SCALE, j)), 1)
+        shift = load(at(frame, (SHIFT, j)), 1) * scale
+        store_run(z, 0, j, add((high * scale, low * scale), (shift * -1.0, shift * 0.0)))
     for k in range(0, size, LANES):
         run = load_run(z, 0, k)
         if len(windows.weights):
             run = multiply(run, (windows.weights[row] * frame[SCALE, size], 0.0))
         for j in range(k, size):
-            if j or sums.weighted:
+            if _is_summed(sums, j):
                 store_run(result, j, k, add(load_run(earlier, j, k), multiply(run, get(z, 0, j))))
 
 
@@ -136,7 +138,7 @@ def _join(result: Floats, first: Floats, second: Floats, sums: Sums) -> None:
     size = size_of(sums.unrolled, result)
     for k in range(0, size, LANES):
         for j in range(k, size):
-            if j or sums.weighted:
+            if _is_summed(sums, j):
                 store_run(result, j, k, add(load_run(first, j, k), load_run(second, j, k)))
 
 
