@@ -52,11 +52,19 @@ class Line:
         return _with_effects(values, block, 1.0)
 
     def residuals(self, block: Block) -> Floats:
+        return _with_effects(self._combined(block)[0], block, -1.0)
+
+    def predictions_and_residuals(self, block: Block) -> tuple[Floats, Floats]:
+        """From one reading. The target less the residual would part rows that must tie."""
+        matrix = np.concatenate([[self.level], self.coef[1:], [0.0]])
+        residuals, fitted = self._combined(block, matrix)
+        return _with_effects(fitted, block, 1.0), _with_effects(residuals, block, -1.0)
+
+    def _combined(self, block: Block, *others: Floats) -> Floats:
+        """The residuals, and then other combinations of the same shifted columns."""
         # Taking the level from the target first keeps the digits of one that is far from zero.
-        matrix = np.concatenate([[-self.level_low], -self.coef[1:], [1.0]])
-        shift = np.append(self.shift, self.level)
-        values: Floats = block.combine(matrix[None], shift, np.ones(block.size))[0]
-        return _with_effects(values, block, -1.0)
+        matrix = np.array([np.concatenate([[-self.level_low], -self.coef[1:], [1.0]]), *others])
+        return block.combine(matrix, np.append(self.shift, self.level), np.ones(block.size))
 
 
 def _with_effects(values: Floats, block: Block, sign: float) -> Floats:

@@ -106,8 +106,7 @@ def condensed(line: Line, block: Block) -> Sample[Block]:
 
     def of_run(chosen: Integers) -> list[Floats]:
         part = (block if len(chosen) == seen else block.take(chosen)).counted()
-        # The target less the residual would be quicker, but would part rows that must tie.
-        return [np.array([line.predictions(part), line.residuals(part), weights_of(part)])]
+        return [np.array([*line.predictions_and_residuals(part), weights_of(part)])]
 
     runs = np.split(positions, range(step, len(positions), step))
     fitted, residuals, weights = np.hstack(fold(of_run, runs, operator.add, len(runs)))
