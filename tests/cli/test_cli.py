@@ -156,6 +156,8 @@ def check_refused(message, *arguments):
         ("--encoding klingon", "klingon"),
         ("--by body --l1 1", "--l1 does not apply with --by"),
         ("--by body --half-life 9 --cov HC1", "--cov does not apply with --half-life"),
+        ("--select forward --max-branches 9", "--max-branches goes with --select best"),
+        ("--cv l1 --l1 3", "give it no fixed value"),
         ("--folds 3", "--folds goes with --cv"),
         ("--window wide", "'wide', but must be a number of rows, or a time"),
         ("--cov HC1 --cluster body", "Choose one of --cov"),

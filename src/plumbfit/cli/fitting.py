@@ -41,7 +41,6 @@ _NEEDS = {
     "one_se": ["cv"],
     "standardize": ["cv"],
     "criterion": ["select"],
-    "max_branches": ["select"],
     "table": ["beside"],
     "se": ["by", "window", "half_life"],
     "predictions": ["window", "half_life"],
@@ -256,6 +255,8 @@ def _refuse_unused(context: Context) -> None:
             raise InputError(
                 f"{spelling_of(name)} goes with {' or '.join(map(spelling_of, needs))}."
             )
+    if "max_branches" in given and context.params["select"] != "best":
+        raise InputError("--max-branches goes with --select best.")
     for mode, unused in _UNUSED.items():
         if mode in given and (extra := sorted(given & unused)):
             raise InputError(

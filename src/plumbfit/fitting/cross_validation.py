@@ -115,7 +115,10 @@ def cross_validate(
         raise InputError(f"standardize must be True or False, not {standardize!r}.")
     fixed = Penalty(l2, l1, positive, bool(standardize))
     if getattr(fixed, penalty):
-        raise InputError(f"{penalty} is the penalty that varies, so give its values as strengths.")
+        raise InputError(
+            f"{penalty} is the penalty that varies, so give it no fixed value. In Python, "
+            "strengths can list those to try."
+        )
     folding = Folding.of(folds, order)
     roles = folding.roles(Roles(weights, order=order, panel=panel, where=where))
     strengths = int(strengths) if isinstance(strengths, np.integer) else strengths
