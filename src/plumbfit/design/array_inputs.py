@@ -15,6 +15,7 @@ from plumbfit.design.inputs import Cell, Inputs, Rows
 from plumbfit.design.named_columns import Foreign, by_name
 from plumbfit.design.roles import NO_ROLES, Purpose, Role, Roles
 from plumbfit.errors import InputError
+from plumbfit.phrases import count_of
 
 if TYPE_CHECKING:
     from plumbfit.design.dask_arrays import DaskArrayRows
@@ -62,7 +63,7 @@ class ArrayInputs:
 
     @property
     def title(self) -> str:
-        return f"y on {_columns(self.width)}"
+        return f"y on {count_of(self.width, 'column')}"
 
     def notes(self) -> list[str]:
         return []
@@ -78,7 +79,8 @@ class ArrayInputs:
         if rows.width != (width := len(self.given_names)):
             hint = " For one row, pass [row]." if rows.width == 1 else ""
             raise InputError(
-                f"X has {_columns(rows.width)}, but the model was fitted on {width:,}.{hint}"
+                f"X has {count_of(rows.width, 'column')}, but the model was fitted on "
+                f"{width:,}.{hint}"
             )
         rows = replace(rows, ranges=self.ranges)
         return rows if self.ones is None else rows.without_ones(self.ones)
@@ -127,10 +129,6 @@ class ArrayInputs:
         return replace(
             self, ranges=total.feature_ranges, weighted=self.weighted or other.weighted
         ), total
-
-
-def _columns(count: int) -> str:
-    return "1 column" if count == 1 else f"{count:,} columns"
 
 
 def array_rows(X: Foreign, y: Foreign, roles: Roles) -> "ArrayRows | DaskArrayRows":

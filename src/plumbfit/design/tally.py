@@ -18,6 +18,7 @@ from plumbfit.design.design import Design, Encoded, too_many_levels
 from plumbfit.design.role_columns import RoleColumns
 from plumbfit.errors import warn
 from plumbfit.formula.coding import Key
+from plumbfit.phrases import count_of
 from plumbfit.sources.batch import Batch
 from plumbfit.sources.columns.kinds import Level, in_level_order, sorted_levels
 
@@ -78,8 +79,7 @@ class Census:
 
     @property
     def dropped_note(self) -> str:
-        rows = "1 row" if self.dropped == 1 else f"{self.dropped:,} rows"
-        return f"Dropped {rows} with missing cells ({self.by_column})."
+        return f"Dropped {count_of(self.dropped, 'row')} with missing cells ({self.by_column})."
 
     def report(self) -> None:
         if self.dropped:

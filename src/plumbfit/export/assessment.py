@@ -15,7 +15,6 @@ from plumbfit.design.roles import Purpose, Roles
 from plumbfit.errors import InputError, UnavailableError
 from plumbfit.export.new_files import PerRow, Task, open_files
 from plumbfit.inference.estimate import Estimate
-from plumbfit.inference.predicting.noise import weights_of
 from plumbfit.inference.predicting.prediction import (
     Interval,
     NoiseChoice,
@@ -107,7 +106,7 @@ def _by_row(
         block = replace(block, offset=None)  # as the target is less it
         _, lower, upper, *_ = interval(block if weighted else replace(block, weights=None))
         covered = np.where(np.isnan(lower), np.nan, (lower <= target) & (target <= upper))
-    weights = np.broadcast_to(weights_of(block), block.rows)
+    weights = block.float_weights()
     return np.array([residuals, target, weights, covered, *flags], float)
 
 

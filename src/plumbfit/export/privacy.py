@@ -21,10 +21,9 @@ from plumbfit.design.inputs import Inputs
 from plumbfit.errors import InputError, warn
 from plumbfit.inference.covariance import CLASSICAL
 from plumbfit.inference.estimate import Estimate
-from plumbfit.inference.predicting.noise import weights_of
 from plumbfit.inference.provenance import Origin
 from plumbfit.inference.structure import Structure
-from plumbfit.text.display import counted
+from plumbfit.phrases import count_of
 
 if TYPE_CHECKING:
     from plumbfit.inference.reduction import Reduction
@@ -214,7 +213,7 @@ class _Audit:
             return None
         differs = "this file would differ from the earlier one by just"
         if added <= FEW:
-            return f"{differs} {counted(added, 'new row')}"
+            return f"{differs} {count_of(added, 'new row')}"
         rows = Counter({cell.name: cell.rows for cell in inputs.cells()})
         for old, _ in earlier:
             rows.subtract({cell.name: cell.rows for cell in old.cells()})
@@ -278,7 +277,7 @@ def _room_in_levels(block: Block) -> Floats:
     assert block.effects is not None
     assert block.effects.weights is not None
     lightest = block.effects.weights[block.effects.codes].min(axis=1)
-    return np.asarray(1 - weights_of(block) / lightest)
+    return np.asarray(1 - block.float_weights() / lightest)
 
 
 def _exposure_of(origin: Origin) -> Exposure:

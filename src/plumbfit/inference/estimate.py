@@ -23,6 +23,7 @@ from plumbfit.inference.predicting.noise import UNKNOWN, Noise, NoiseSource, Var
 from plumbfit.inference.predicting.smearing import Smearing
 from plumbfit.inference.provenance import Provenance
 from plumbfit.inference.structure import Instruments, Structure, Test
+from plumbfit.phrases import some_of
 from plumbfit.solvers.solution import History, Status, Step
 
 _WITHOUT_MOMENTS = (
@@ -34,7 +35,6 @@ _SELECTED = (
     "the chosen formula to other rows"
 )
 _FAR = 0.1  # standard errors from the optimum
-_MOST_NAMED = 8
 NO_TIMING = Timing()
 
 
@@ -172,10 +172,7 @@ class Estimate:
             by_reason.setdefault(reason, []).append(self.name_of(feature))
         notes = []
         for reason, names in by_reason.items():
-            listed = ", ".join(names[:_MOST_NAMED])
-            if len(names) > _MOST_NAMED:
-                listed += f" and {len(names) - _MOST_NAMED:,} more"
-            notes.append(f"No standard error is given for {listed}, as it would {reason}.")
+            notes.append(f"No standard error is given for {some_of(names)}, as it would {reason}.")
         return [*notes, *self.covariance.notes]
 
     # Terms and features

@@ -24,6 +24,7 @@ from plumbfit.inference.distributions import chi_square_tail, f_tail, ratio
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.robust.sandwich import sandwich
 from plumbfit.inference.structure import Instruments, Test
+from plumbfit.phrases import count_of
 
 
 @dataclass(frozen=True)
@@ -63,12 +64,12 @@ class TwoStages:
                 "that do, or the instruments."
             )
         if first.instruments < needed:
-            columns = "column" if needed == 1 else "columns"
             redundant = len(names) - first.instruments
             cause = ", once those that the other columns or the effects determine are left out"
             raise InputError(
-                f"There are too few instruments: {first.instruments:,} for {needed:,} endogenous "
-                f"{columns}{cause if redundant else ''}. Give at least one instrument for each."
+                f"There are too few instruments: {first.instruments:,} for "
+                f"{count_of(needed, 'endogenous column')}{cause if redundant else ''}. Give at "
+                "least one instrument for each."
             )
         if second.rank < plain.rank:
             raise InputError(

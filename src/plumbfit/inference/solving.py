@@ -41,6 +41,7 @@ from plumbfit.inference.predicting.noise import (
 )
 from plumbfit.inference.provenance import Held, Provenance, fingerprint
 from plumbfit.inference.robust.sandwich import require_possible, sandwich
+from plumbfit.phrases import count_of
 from plumbfit.solvers.choice import best_for, solution_of
 from plumbfit.solvers.closed_form import ClosedForm
 from plumbfit.solvers.driver import Solver
@@ -158,8 +159,8 @@ def update(
     earlier = held_by(estimate, "update")
     inputs, moments, sample = earlier[0].updated(earlier[1], data, y, weights, na)
     if dropped := inputs.n_dropped - estimate.inputs.n_dropped:
-        rows = "row" if dropped == 1 else "rows"
-        warn(f"The new data has {dropped:,} incomplete {rows}. In all: {inputs.notes()[0]}")
+        rows = count_of(dropped, "incomplete row")
+        warn(f"The new data has {rows}. In all: {inputs.notes()[0]}")
     if moments.n == earlier[1].n and not dropped:
         warn(
             "The update added no rows: the new data is empty, has no weight, or has none that meet "

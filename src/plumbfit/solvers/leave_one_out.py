@@ -212,7 +212,7 @@ def _by_indicators(
     """
     rows, targets = np.flatnonzero(tight), result.squares.shape[1]
     part, indicators = block.take(rows), np.eye(len(rows))
-    weights = np.ones(len(rows)) if part.weights is None else part.weights
+    weights = part.float_weights()
     others = (moments - Moments.of(part)).arranged(np.arange(block.size), block.size + len(rows))
     moments = others + Moments.of(part.with_more_targets(indicators))
     for rank, position in enumerate(np.argsort(alphas)[: tight.max()]):

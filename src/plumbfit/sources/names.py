@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 
 from plumbfit.errors import InputError
+from plumbfit.phrases import some_of
 
 
 def loose(name: str) -> str:
@@ -19,8 +20,7 @@ def loose_level(level: object) -> str:
 
 
 def listing(names: Iterable[object], most: int = 10) -> str:
-    shown = [repr(name) for name in names]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if shown[most:] else "")
+    return some_of([repr(name) for name in names], most)
 
 
 def suggestion(name: str, known: Sequence[str]) -> str:

@@ -11,9 +11,6 @@ if TYPE_CHECKING:
     import polars as pl
 
 
-_MOST_NAMED = 8
-
-
 class Text(str):
     """A string that a notebook shows as it is printed, or as LaTeX if it has that form."""
 
@@ -46,16 +43,6 @@ def html_rows(rows: Iterable[Sequence[str]], tag: Literal["td", "th"] = "td") ->
 
 def number_text(value: float, form: str) -> str:
     return "NaN" if math.isnan(value) else format(value, form)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
-def some_of(names: Sequence[str]) -> str:
-    """The first few, and how many more there are."""
-    shown, more = ", ".join(names[:_MOST_NAMED]), len(names) - _MOST_NAMED
-    return f"{shown} and {more:,} more" if more > 0 else shown
 
 
 def frame_cells(frame: "pl.DataFrame") -> list[list[str]]:

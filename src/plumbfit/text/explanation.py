@@ -13,7 +13,8 @@ from plumbfit.core.objectives.expressions import MOST_VARIABLES, quadratic_text,
 from plumbfit.core.objectives.objective import LeastSquares, Penalty
 from plumbfit.inference.estimate import Estimate
 from plumbfit.output import printable
-from plumbfit.text.display import Text, aligned, counted
+from plumbfit.phrases import count_of
+from plumbfit.text.display import Text, aligned
 from plumbfit.text.summary import penalty_text
 
 _STEPS = 2
@@ -122,9 +123,9 @@ def _descend(page: "_Page", objective: LeastSquares, rate: float) -> None:
 
 def _solutions(estimate: Estimate) -> str:
     rank, count = estimate.rank, len(estimate.inputs.terms)
-    many = f"are infinitely many solutions, with {counted(count - rank, 'free direction')}"
+    many = f"are infinitely many solutions, with {count_of(count - rank, 'free direction')}"
     there = "is exactly one solution" if rank == count else many
-    text = f"X has {counted(count, 'column')} and rank {rank:,}, so there {there}."
+    text = f"X has {count_of(count, 'column')} and rank {rank:,}, so there {there}."
     if estimate.penalty:
         penalty = penalty_text(estimate.penalty)
         return f"{text} This fit also has {penalty}, which moves the minimum to:"

@@ -12,8 +12,9 @@ import numpy as np
 from plumbfit.errors import InputError
 from plumbfit.inference.estimate import Estimate
 from plumbfit.output import printable
+from plumbfit.phrases import some_of
 from plumbfit.sources.names import suggestion
-from plumbfit.text.display import number_text, some_of
+from plumbfit.text.display import number_text
 
 STATISTICS = {
     "se_type": "Standard errors",

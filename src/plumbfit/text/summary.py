@@ -9,7 +9,8 @@ from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.solving import forecast_scores
 from plumbfit.inference.structure import Test
 from plumbfit.output import printable
-from plumbfit.text.display import Text, aligned, counted, number_text, some_of
+from plumbfit.phrases import count_of, some_of
+from plumbfit.text.display import Text, aligned, number_text
 from plumbfit.text.figures import coefficients
 
 MOST_TERMS = 1000
@@ -51,7 +52,7 @@ def fit_lines(estimate: Estimate) -> list[str]:
 
 def _score_lines(estimate: Estimate) -> list[str]:
     """They hold no name of the user's, in which "nan" would be no number."""
-    size = counted(estimate.n, "weighted row" if estimate.inputs.weighted else "row")
+    size = count_of(estimate.n, "weighted row" if estimate.inputs.weighted else "row")
     r2 = "R²" if estimate.is_centred else "R² (uncentred, as there is no intercept)"
     start, mse = f"{size}, {r2} {estimate.sums.r2:.4f}", f"MSE {estimate.sums.mse:.6g}"
     if estimate.refusal:
@@ -107,7 +108,7 @@ def _test_text(test: Test) -> str:
 def _effect_notes(estimate: Estimate) -> list[str]:
     if not (effects := estimate.effects):
         return []
-    notes, rows = [], counted(effects.singletons, "row")
+    notes, rows = [], count_of(effects.singletons, "row")
     if effects.singletons:
         notes.append(f"Left out {rows} alone in a level of the absorbed effects (singletons).")
     if effects.links.parts and (largest := list(effects.links.parts.items())[-1])[1] > 1:

@@ -30,7 +30,7 @@ def require_model(model: object) -> None:
 
 
 def _measure(task: Callable[[Block], Floats], block: Block) -> Floats:
-    weights = np.ones(block.rows) if block.weights is None else block.weights
+    weights = block.float_weights()
     return np.vstack([block.matrix([-1]), weights, task(block)])
 
 

@@ -110,7 +110,7 @@ def _runs(rows: RowSource, positions: Integers) -> Iterator[tuple[Block, Integer
 
 
 def _column_sums(block: Block) -> Floats:
-    weights = np.ones(block.rows) if block.weights is None else block.weights
+    weights = block.float_weights()
     parts = [*block.dense, block.sparse.to_csr(block.rows)] if block.sparse else block.dense
     stored = np.hstack([weights.sum(), *(weights @ part for part in parts)])
     return np.bincount(block.stored_places() + 1, stored, block.size + 1)[1:].astype(float)

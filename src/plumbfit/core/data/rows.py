@@ -168,6 +168,10 @@ class Block:
             return iter([self])
         return (self.take(slice(start, start + rows)) for start in range(0, self.rows, rows))
 
+    def float_weights(self) -> Floats:
+        """A copy of the weights in float64, or ones if there are none."""
+        return np.ones(self.rows) if self.weights is None else self.weights.astype(float)
+
     def counted(self) -> Self:
         """Without the rows of weight zero."""
         return self if self.weights is None or self.weights.all() else self.take(self.weights != 0)

@@ -85,7 +85,7 @@ def row_space_error(block: Block, intercept: bool, alpha: float) -> float:
     It makes dependent rows slightly independent, which a weak penalty then takes seriously.
     """
     rows = block.counted()
-    weights = np.ones(rows.rows) if rows.weights is None else rows.weights
+    weights = rows.float_weights()
     X = rows.dense[0] - np.average(rows.dense[0], axis=0, weights=weights) * intercept
     values = np.linalg.svdvals(X * np.sqrt(weights)[:, None])[: max(rows.rows - intercept, 1)]
     typical = np.median(values[values >= 1e-12 * values[0]])

@@ -92,7 +92,7 @@ class WideLeastSquares:
     @cached_property
     def shares(self) -> Floats:
         """The weights, summing to one."""
-        weights = np.ones(self.block.rows) if self.block.weights is None else self.block.weights
+        weights = self.block.float_weights()
         scaled = weights / float(weights.max())
         return np.asarray(scaled / scaled.sum(dtype=float), float)
 

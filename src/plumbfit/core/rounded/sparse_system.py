@@ -73,7 +73,7 @@ class SparseSystem:
         X = matrix_of(single, self._origin)
         self._entries = SparseColumns.of(X).entries(rows)
         self._Y = block.dense[-1].reshape(rows, -1)
-        self._weights = np.ones(rows) if block.weights is None else block.weights.astype(float)
+        self._weights = block.float_weights()
         self._weight, sums = float(self._weights.sum()), np.zeros((X.shape[1], 2))
         sparse_normal.column_sums(self._entries, self._weights, sums)
         with np.errstate(all="ignore"):

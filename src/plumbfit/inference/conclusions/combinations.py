@@ -18,6 +18,7 @@ from plumbfit.errors import warn
 from plumbfit.inference.covariance import MOST_UNSEEN
 from plumbfit.inference.distributions import ratio, t_quantile, t_tail
 from plumbfit.inference.estimate import Estimate
+from plumbfit.phrases import some_of
 
 _MOST_NAMED = 5
 
@@ -171,6 +172,4 @@ def report_gaps(found: Combinations, names: Sequence[str]) -> None:
 
 
 def _listed(names: Sequence[str], chosen: Flags) -> str:
-    positions = np.flatnonzero(chosen).tolist()
-    shown, more = "; ".join(names[k] for k in positions[:_MOST_NAMED]), positions[_MOST_NAMED:]
-    return f"{shown} and {len(more):,} more" if more else shown
+    return some_of([names[k] for k in np.flatnonzero(chosen).tolist()], _MOST_NAMED, "; ")

@@ -50,7 +50,7 @@ def variance_test(rows: RowSource, line: Line, sigma: float) -> VarianceTest:
 
 def _squared_residuals(line: Line, sigma: float, block: Block) -> Moments:
     block = block.counted()
-    scaled = line.residuals(block) * np.sqrt(weights_of(block)) / sigma
+    scaled = line.residuals(block) * np.sqrt(block.float_weights()) / sigma
     return Moments.of(block.with_target(scaled * scaled))
 
 
@@ -62,10 +62,6 @@ def _is_uneven(fitted: Floats, scaled: Floats, test: VarianceTest | None) -> boo
     rows = InMemory(Block(len(fitted), 4, (place, place * place, scaled)))
     curved = variance_test(rows, Line(np.zeros(3), np.zeros(3), 0.0), 1.0)
     return curved.p < _CURVED_BELOW or (test or curved).p < _UNEVEN_BELOW
-
-
-def weights_of(block: Block) -> Floats:
-    return np.ones(block.rows) if block.weights is None else block.weights.astype(float)
 
 
 class NoiseSource(Protocol):
@@ -106,7 +102,7 @@ def condensed(line: Line, block: Block) -> Sample[Block]:
 
     def of_run(chosen: Integers) -> list[Floats]:
         part = (block if len(chosen) == seen else block.take(chosen)).counted()
-        return [np.array([*line.predictions_and_residuals(part), weights_of(part)])]
+        return [np.array([*line.predictions_and_residuals(part), part.float_weights()])]
 
     runs = np.split(positions, range(step, len(positions), step))
     fitted, residuals, weights = np.hstack(fold(of_run, runs, operator.add, len(runs)))
@@ -152,7 +148,7 @@ def _learned(
     blocks = list(rows.blocks())
     if line is not _CONDENSED:
         blocks = [part for block in blocks for part in condensed(line, block).blocks()]
-    fitted, residuals, weights = np.hstack([[*b.dense, weights_of(b)] for b in blocks])
+    fitted, residuals, weights = np.hstack([[*b.dense, b.float_weights()] for b in blocks])
     if len(fitted) < FEWEST_ROWS:
         return Noise(test)
     spread = Spread.of(fitted, residuals * growth, weights, sigma)

@@ -20,7 +20,6 @@ from plumbfit.design.inputs import Rows
 from plumbfit.errors import InputError, warn
 from plumbfit.inference.distributions import ratio, t_quantile
 from plumbfit.inference.estimate import Estimate
-from plumbfit.inference.predicting.noise import weights_of
 from plumbfit.inference.predicting.spread import Spread
 from plumbfit.inference.robust.scores import NO_ROOM
 
@@ -194,7 +193,7 @@ class Interval:
                 np.maximum(self.classical.lengths(block), errors) if self.classical else np.nan
             )
             errors = np.where(self._rests_on_unsupported(block), stand_in, errors)
-        sigmas = ratio(self.sigma, np.sqrt(weights_of(block))) if self.sigma else 0.0
+        sigmas = ratio(self.sigma, np.sqrt(block.float_weights())) if self.sigma else 0.0
         if not (spread := self.spread):
             half = self.reach * np.hypot(errors, sigmas)
             return np.array([fitted, fitted - half, fitted + half, *flags])
@@ -231,7 +230,7 @@ def _diagnostics(
     leverage[np.abs(leverage - 1) < NO_ROOM] = 1.0
     with np.errstate(divide="ignore", invalid="ignore"):
         room = np.where((leverage < 1) & (sigma > 0), 1 - leverage, np.nan)
-        standardised = np.sqrt(weights_of(block)) * residuals / sigma / np.sqrt(room)
+        standardised = np.sqrt(block.float_weights()) * residuals / sigma / np.sqrt(room)
         # With σ from the other rows, as R's rstudent.
         others = np.maximum(df - standardised**2, 0) / (df - 1 or np.nan)
         cooks = standardised**2 * leverage / (room * whitening.rank)

@@ -10,7 +10,6 @@ import numpy as np
 from plumbfit.arrays import Floats
 from plumbfit.core.data.rows import Block, RowSource
 from plumbfit.core.factor import Line
-from plumbfit.inference.predicting.noise import weights_of
 
 
 class Residuals(NamedTuple):
@@ -52,9 +51,9 @@ class ResidualSums(NamedTuple):
                 np.multiply(line.residuals(part), unit, out=columns[1])
                 np.square(columns[1], out=columns[2])
                 np.exp(columns[1], out=columns[3])
-                weighed = columns if part.weights is None else columns * weights_of(part)
+                weighed = columns if part.weights is None else columns * part.float_weights()
                 products += weighed @ columns.T
-        squared = block.rows if block.weights is None else np.square(weights_of(block)).sum()
+        squared = block.rows if block.weights is None else np.square(block.float_weights()).sum()
         highest = (line.predictions(block) * unit).max(initial=-math.inf) if sampled else math.nan
         return cls(block.rows, products, float(squared), float(highest))
 
