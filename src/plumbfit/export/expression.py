@@ -25,6 +25,7 @@ from plumbfit.formula.transforms.logic import day_of
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.predicting.prediction import Scale, original_of
 from plumbfit.sources.columns import dates, periods
+from plumbfit.sources.columns.cells import long_codes
 from plumbfit.sources.columns.conversion import missing_codes
 from plumbfit.sources.columns.kinds import Kind, Level, Reading, Use
 
@@ -178,13 +179,24 @@ class ModelWriter(ABC):
         reading, cell = self.reading(use), self.column(self._name(use))
         kind, na = reading.kind, self._settings.na or ()
         measure = reading.unit or reading.currency
-        there = self.holds(self.without(cell, measure) if measure else cell, kind)
+        bare = self.without(cell, measure) if measure else cell
+        tests = [self.holds(bare, kind)]
         codes: Sequence[Level] = ()
         if kind is Kind.NUMBER:
-            value, codes = self.number(use), missing_codes(na)
+            long = long_codes(na)
+            value, codes = self.number(use), missing_codes(na, but=long)
+            tests += [self._is_none_of(long, value, bare)] if long else []
         elif kind in (Kind.TEXT, Kind.PERIOD, Kind.DATE):
             value, codes = self.label(use), self._readable(use, na)
-        return [there, self.function("not", self.is_in(value, codes))] if codes else [there]
+        return [*tests, self.function("not", self.is_in(value, codes))] if codes else tests
+
+    def _is_none_of(self, long: Sequence[str], value: Expr, cell: Expr) -> Expr:
+        """A cell that holds an integer is told from these by its digits, as their floats tie."""
+        text = self.as_text(cell)
+        is_whole = self.operator("==", self.as_text(reduce(self.without, ".e", cell)), text)
+        is_other = self.operator("and", is_whole, self.function("not", self.is_in(text, long)))
+        is_far = self.function("not", self.is_in(value, list(map(float, long))))
+        return self.operator("or", is_far, is_other)
 
     # The model
 

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Array, Flags, Integers, Picks
+from plumbfit.core.data.doubles import EXACT_INTEGERS
 from plumbfit.core.data.labels import Labels, count
 from plumbfit.sources.columns.kinds import Kind
 from plumbfit.sources.columns.texts import coded_text
@@ -18,6 +19,7 @@ Form: TypeAlias = Literal["whole", ".", ",", "three places"]
 """How a column's numbers are written. A mark is one that some cell of the file has proved."""
 
 LONG_NUMBERS = (pl.Decimal, pl.Int128, pl.UInt128)  # which NumPy cannot hold
+LONG_INTEGER = r"^-?[1-9][0-9]{15,299}$"
 
 _DECIMAL = re.compile(r" *-?\d*[.,]\d+ *")
 _MISSING_TEXT = ("NA",)
@@ -160,6 +162,12 @@ def as_flags(found: pl.Series | Flags) -> Flags:
 def missing_numbers(na: tuple[str, ...] | None) -> list[str]:
     """The cells that mean missing among numbers or dates."""
     return ["", *(_MISSING_NUMBER if na is None else na)]
+
+
+def long_codes(na: tuple[str, ...] | None) -> list[str]:
+    """The integers that mean missing, and whose neighbours round to the same float."""
+    whole = filter(re.compile(LONG_INTEGER).match, na or ())
+    return [text for text in whole if abs(int(text)) >= EXACT_INTEGERS]
 
 
 def missing_words(na: tuple[str, ...] | None, written: bool) -> list[str]:

@@ -17,10 +17,12 @@ from plumbfit.core.data.times import Times
 from plumbfit.kernels.packing import readable
 from plumbfit.sources.columns import dates, numbers, periods
 from plumbfit.sources.columns.cells import (
+    LONG_INTEGER,
     LONG_NUMBERS,
     Category,
     Cells,
     as_flags,
+    long_codes,
     missing_words,
     present,
 )
@@ -102,7 +104,8 @@ class Conversion:
         if cells.kind in (Kind.NUMBER, Kind.FLAG):
             return self._without_codes(self._known_codes())
         if kind is Kind.NUMBER:
-            return self._without_codes(self._parsed_numbers())
+            plain = self._plain_texts()
+            return self._without_codes(self._parsed_numbers(plain), plain)
         return self._flags() if kind is Kind.FLAG else self._instants().in_days()
 
     def _known_codes(self) -> pl.Series | Array:
@@ -112,12 +115,17 @@ class Conversion:
             return values
         return np.where(as_flags(labels.is_in(self.na)), np.nan, values)
 
-    def _without_codes(self, values: pl.Series | Array) -> Array:
+    def _without_codes(self, values: pl.Series | Array, texts: pl.Series | None = None) -> Array:
         """As kernels read them, with NaN for numbers such as -999 that `na` lists."""
         array, missing = _as_array(values)
         if self.na and array.dtype.kind != "b":
             codes = np.array(missing_codes(self.na))
             coded = np.isin(array, codes.astype(array.dtype) if array.dtype.kind == "f" else codes)
+            if (long := long_codes(self.na)) and coded.any():
+                digits = pl.Series(values if texts is None else texts).filter(coded).cast(pl.String)
+                is_near = np.isin(array[coded], list(map(float, long)))
+                is_other = as_flags(digits.str.contains(LONG_INTEGER) & ~digits.is_in(long))
+                coded[coded] = ~(is_near & is_other)
             missing = coded if missing is None else coded | missing
         if missing is None or not missing.any():
             return array
@@ -140,8 +148,7 @@ class Conversion:
             self._reject(tidied.str.contains("[.,]") & plain.is_not_null(), _SAY_THE_MARK, True)
         return plain
 
-    def _parsed_numbers(self) -> pl.Series:
-        plain = self._plain_texts()
+    def _parsed_numbers(self, plain: pl.Series) -> pl.Series:
         values = plain.cast(pl.Float64, strict=False)
         if self.reading.unit == "%":  # moving the point rounds once, as a spreadsheet does
             return (plain + "e-2").cast(pl.Float64, strict=False).fill_null(values / 100)
@@ -253,7 +260,8 @@ class Conversion:
             if not values.has_nulls():
                 return values.to_numpy()
             values = values.cast(pl.Int8) if values.dtype == pl.Boolean else values
-        codes = missing_codes(self.na or ())
+        long = long_codes(self.na)
+        codes = {*missing_codes(self.na or (), but=long), *map(int, long)}
         levels = (None if v is None else numbers.level_of(str(v)) for v in values)
         return [None if level in codes else level for level in levels]
 
@@ -302,12 +310,12 @@ def _as_array(values: pl.Series | Array) -> tuple[Array, Flags | None]:
     return values.cast(pl.Float64).to_numpy(), None
 
 
-def missing_codes(na: Sequence[str]) -> list[float]:
+def missing_codes(na: Sequence[str], but: Sequence[str] = ()) -> list[float]:
     """The numbers among the cells that mean missing."""
     codes = []
     for text in na:
         try:
-            codes.append(float(Decimal(text)))
+            codes += [] if text in but else [float(Decimal(text))]
         except (ArithmeticError, ValueError):
             continue
     return [code for code in codes if math.isfinite(code)]

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from plumbfit.arrays import Flags
-from plumbfit.sources.columns.cells import Cells, Form, missing_numbers
+from plumbfit.sources.columns.cells import Cells, Form, long_codes, missing_numbers
 from plumbfit.sources.options import Mark
 from plumbfit.sources.text.blocks import Block
 
@@ -56,6 +56,9 @@ def read_cells(
         frame |= _read(hidden, block.separator, width, floats, decimal_comma=True).to_dict()
     parsed = {k: (frame[str(k)], form) for k, form in forms.items() if form}
     failed = _failures(block, rows, width, parsed, na)
+    if long := list(map(float, long_codes(na))):  # which only digits tell from their neighbours
+        rounded = {k: values for k, (values, form) in parsed.items() if form != "whole"}
+        failed += [k for k, values in rounded.items() if values.is_in(long).any()]
     if failed:
         frame |= _read(text, block.separator, width, dict.fromkeys(failed, pl.String)).to_dict()
     return {
