@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracles import DROPPED, quietly
 
 from plumbfit import InputError, fit
+from plumbfit.formula.grammar import parse
 
 
 @pytest.fixture
@@ -31,11 +32,43 @@ def test_a_comment_ends_with_its_line(table):
     assert fit("y ~ x", table, where=where).n == ((table["x"] > 0) & (table["name"] != "# 1")).sum()
 
 
+def test_quotes_in_a_comment_are_no_slip(table):
+    assert fit("y ~ x", table, where="x > 0  # not 'a' 'b'").n == (table["x"] > 0).sum()
+
+
+def test_filters_that_end_in_comments_merge(table):
+    model = fit("y ~ x", table, where="t < 10  # early") + fit("y ~ x", table, where="t >= 55")
+    assert model.update(table.with_columns(pl.col("y") + 1)).n == 30
+
+
+def test_a_name_may_hold_a_hash(table):
+    table = table.with_columns(pl.col("z").abs().alias("x#"))
+    model = fit("y ~ I(`x#` * 2)", table, weights="x#", where="`x#` > 0.5")
+    assert model.n == (table["x#"] > 0.5).sum()
+
+
+@pytest.mark.parametrize(
+    ("written", "meant", "fix"),
+    [
+        ("I(name == '#' ' 1')", "I(name == '# 1')", "side by side"),
+        ("{x# * 2}", "{x}", "straight after a name"),
+        ("I(x \\\n + z)", "I(x + z)", None),
+    ],
+)
+def test_the_parser_still_reads_what_a_saved_model_may_hold(table, written, meant, fix):
+    assert parse(f"y ~ {written}").terms == parse(f"y ~ {meant}").terms
+    if fix:
+        with pytest.raises(InputError, match=fix):
+            fit(f"y ~ {written}", table)
+
+
 @pytest.mark.parametrize(
     ("where", "fix"),
     [
         ("name != 'O''Brien'", "side by side"),
         ("name not in ['b' \"# 1\"]", "Put a comma"),
+        ("name in ['b'  # the commonest\n '# 1']", "Put a comma"),
+        ("z > 0 & x# > 3", "back quotes around a name that holds one"),
         ("x > 0 AND z > 0", "& for AND"),
         ("t <> 1", "!= for <>"),
         ("day in [2024-10-11]", "not allowed after in"),

@@ -23,6 +23,7 @@ from plumbfit.design.roles import NO_ROLES, Purpose, Role, Roles, Unseen
 from plumbfit.design.tally import Census, Tally, piled_tally
 from plumbfit.errors import InputError
 from plumbfit.formula.coding import ONES, TARGET, Key, TermColumn
+from plumbfit.formula.syntax import without_comments
 from plumbfit.formula.terms import Formula
 from plumbfit.sources.columns.conversion import as_word
 from plumbfit.sources.columns.kinds import Kind, Level, Reading, Use
@@ -287,7 +288,8 @@ class FormulaInputs:
         if reason := self._difference(other):
             raise _unmergeable(reason)
         wheres = list(dict.fromkeys([self.settings.where, other.settings.where]))
-        either = " | ".join(f"({where})" for where in wheres) if wheres[1:] else wheres[0]
+        parts = (f"({without_comments(where)})" for where in wheres if where)
+        either = " | ".join(parts) if wheres[1:] else wheres[0]
         settings = replace(self.settings, where=either if all(wheres) else None)
         mine, theirs = self.design.readings, other.design.readings
         unlike = {use for use in mine if mine[use].category and mine[use].kind != theirs[use].kind}

@@ -11,6 +11,7 @@ from plumbfit.design.role_columns import RoleColumns, with_pi
 from plumbfit.design.roles import Purpose
 from plumbfit.errors import InputError, import_extra, warn
 from plumbfit.formula.grammar import parse
+from plumbfit.formula.syntax import refuse_slips
 from plumbfit.formula.terms import Formula
 from plumbfit.sources.columns.kinds import Reading, Use
 from plumbfit.sources.containers import cells_of
@@ -48,6 +49,7 @@ def open_source(data: object, wanted: Collection[str], client: object = None) ->
 
 def with_dot(formula: Formula, header: Header, serving: Collection[str]) -> Formula:
     """With `.` as every column but the target's, a stored index and those `serving` a role."""
+    refuse_slips("The formula", formula.text)
     formula = parse(with_pi(formula.text, header))
     found = find_columns([*formula.mentioned, *serving], header.columns, header.origin.name)
     if formula.has_idle_zero:

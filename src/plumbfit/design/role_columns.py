@@ -13,7 +13,7 @@ from plumbfit.arrays import Floats
 from plumbfit.design.roles import Role, Roles
 from plumbfit.errors import InputError
 from plumbfit.formula.expressions import parse_expression, pi_as_column
-from plumbfit.formula.syntax import QUOTED
+from plumbfit.formula.syntax import refuse_slips
 from plumbfit.formula.transform import Learner, Scope, Transform
 from plumbfit.formula.transforms.arithmetic import Constant, Variable
 from plumbfit.formula.transforms.lags import Lag
@@ -134,11 +134,7 @@ class Binding:
             raise InputError(
                 f"{role} cannot be {name}, which is for terms. Compute a column first."
             )
-        if re.search(r"''\s*''", re.sub(QUOTED, "''", text)):  # which Python's parser would join
-            raise InputError(
-                f"{role} has two texts side by side. Put a comma between those of a list, and "
-                'write one that holds a quote as "O\'Brien".'
-            )
+        refuse_slips(role, text)
         return transform
 
     def _is_expression(self, text: str) -> bool:

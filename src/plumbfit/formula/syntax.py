@@ -16,8 +16,10 @@ QUOTED = r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 NUMPY_FUNCTIONS = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos")
 
 _TOKEN = re.compile(
-    rf"(\s*)({QUOTED}|\d[\w.]*|[^\W\d]\w*(?:\.\w+)*|%in%|&&?|\|\|?|[!=]=?|.)", re.DOTALL
+    rf"((?:\s|\\\r?\n)*)({QUOTED}|\d[\w.]*|[^\W\d]\w*(?:\.\w+)*|%in%|&&?|\|\|?|[!=]=?|.)",
+    re.DOTALL,
 )
+_QUOTE_OR_COMMENT = re.compile(rf"({QUOTED})|(#).*")
 _PLAIN_NAME = re.compile(r"[A-Za-z]\w*(\.[A-Za-z]\w*)*", re.ASCII)
 # Python's words for these bind as loosely as R's symbols do.
 _IN_PYTHON = {
@@ -41,7 +43,7 @@ class Syntax:
     def __init__(self, text: str) -> None:
         self._stand_ins: dict[str, str] = {}  # for each name that Python would misread
         self._written: dict[str, str] = {}  # for each stand-in
-        tokens = _TOKEN.findall(re.sub(rf"({QUOTED})|#.*", r"\1", text).strip())  # less comments
+        tokens = _TOKEN.findall(without_comments(text))
         code, follows_operand = [], False
         for (gap, token), (_, following) in pairwise([*tokens, ("", "")]):
             is_word = _is_operator_word(token, follows_operand, following)
@@ -89,6 +91,25 @@ class Syntax:
         """Of a list in [], () or c(); anything else is its own only item."""
         is_r_list = isinstance(tree, ast.Call) and self.name(tree.func) == "c" and not tree.keywords
         return getattr(tree, "args" if is_r_list else "elts", [tree])
+
+
+def without_comments(text: str) -> str:
+    return _QUOTE_OR_COMMENT.sub(r"\1", text).strip()
+
+
+def refuse_slips(what: str, text: str) -> None:
+    """Those that Python's parser would read as something else. A saved model may have them."""
+    outline = _QUOTE_OR_COMMENT.sub(lambda match: match[2] or "''", text)
+    if re.search(r"\w#", outline):
+        raise InputError(
+            f"{what} has a # straight after a name or a number. Put back quotes around a name "
+            "that holds one, or a space before a comment."
+        )
+    if re.search(r"''[\s#]*''", outline):
+        raise InputError(
+            f"{what} has two texts side by side. Put a comma between those of a list, and "
+            'write one that holds a quote as "O\'Brien".'
+        )
 
 
 def _is_operator_word(token: str, follows_operand: bool, following: str) -> bool:
