@@ -58,3 +58,18 @@ def test_refined_fits_match_exact_sums(rng, noise, intercept):
         assert model.objective.moments.grade == "refined"
         assert scaled_digits(model.coef[intercept:], exact.coef[intercept:], 1.0) >= 15
         assert digits(model.se, exact.se) >= 11
+
+
+@pytest.mark.parametrize(("shared", "grade"), [(8, "refined"), (30, "exact"), (1e4, "exact")])
+def test_correlated_columns_are_summed_only_once(rng, monkeypatch, shared, grade):
+    X = rng.normal(size=(20_000, 100)) + shared * rng.normal(size=(20_000, 1))  # κ² ≈ 100·shared²
+    rows, of = [], Moments.of
+
+    def counting(block, **options):
+        rows.append(block.rows)
+        return of(block, **options)
+
+    monkeypatch.setattr(Moments, "of", counting)
+    model = plumbfit.fit_arrays(X, rng.normal(size=len(X)))
+    assert model.objective.moments.grade == grade
+    assert len(X) <= sum(rows) < 1.05 * len(X)

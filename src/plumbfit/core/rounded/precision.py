@@ -95,10 +95,10 @@ def _norm(times: Callable[[Array], Array], vector: Array) -> float:
 
 
 def is_worth_rounding(
-    block: Block, width: int, intercept: bool, l2: float = 0.0, fewest: int = FROM_COLUMNS
+    block: Block, width: int, intercept: bool, l2: float = 0.0, hopeless: float = _HOPELESS
 ) -> bool:
     """Whether to try rounded products. Of many rows a few go first, so a failure costs little."""
-    if width < fewest or block.sparse or block.places is not None:
+    if block.sparse or block.places is not None:
         return False
     step = block.rows // (_PILOT_ROWS * width) | 1
     if step < _PILOT_SHARE:
@@ -106,7 +106,7 @@ def is_worth_rounding(
     pilot = Moments.of(block.take(slice(None, None, step)), rough=True)
     with serial_blas():
         factor = factor_of(pilot, width, intercept, l2)
-    return factor is not None and factor.condition < _HOPELESS
+    return factor is not None and factor.condition < hopeless
 
 
 def factor_of(moments: Moments, width: int, intercept: bool, l2: float = 0.0) -> Cholesky | None:

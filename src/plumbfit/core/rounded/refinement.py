@@ -28,13 +28,15 @@ _LEAST_COLUMNS = 96  # with fewer, exact sums cost no more than float64 ones and
 _LEAST_ROWS = 8  # for each column; with fewer, the factorisation is most of the cost
 _LEAST_VALUES = 2_000_000
 _MOST_CONDITION = 2e4  # standard errors get no refinement, and must keep 11 digits
+_HOPELESS = 3 * _MOST_CONDITION  # a pilot's few rows overstate it about twice
 
 
 def quickest_moments(block: Block, intercept: bool, l2: float) -> Moments:
     """Moments that give every promised digit of this problem's solution. `block` has one target."""
     width = block.size - 2
-    is_large = block.rows > _LEAST_ROWS * block.size and block.rows * width >= _LEAST_VALUES
-    if not is_large or not is_worth_rounding(block, width, intercept, fewest=_LEAST_COLUMNS):
+    is_tall = block.rows > _LEAST_ROWS * block.size
+    is_large = is_tall and width >= _LEAST_COLUMNS and block.rows * width >= _LEAST_VALUES
+    if not is_large or not is_worth_rounding(block, width, intercept, hopeless=_HOPELESS):
         return Moments.of(block)
     rough = Moments.of(block, rough=True)
     if block.has_wide_type and np.abs(rough.ranges).max() >= EXACT_INTEGERS:
