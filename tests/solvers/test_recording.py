@@ -138,6 +138,17 @@ def test_unstable_gradient_descent_is_found_past_the_term_limit(rng, momentum):
     assert caught.value.history.mse[-1] < caught.value.history.mse[0]
 
 
+@pytest.mark.parametrize("unit", [1e-100, 1e-20, 1.0, 1e100])
+def test_the_largest_rate_past_the_term_limit_is_found_in_any_units(rng, unit):
+    X, y = rng.standard_normal((40, 5001)), rng.standard_normal(40)
+    limit = 40 / np.linalg.norm(X, 2) ** 2 / unit**2
+    stable = GradientDescent(0.98 * limit, max_epochs=2, tol=None)
+    plumbfit.fit_arrays(X * unit, y, intercept=False, solver=stable)
+    unstable = replace(stable, learning_rate=1.02 * limit)
+    with pytest.raises(DivergenceError, match="stable only below about"):
+        plumbfit.fit_arrays(X * unit, y, intercept=False, solver=unstable)
+
+
 @pytest.mark.parametrize("factors", [-1.0, [1, 2], None, "a", np.inf])
 def test_a_schedule_must_give_factors_for_the_rate(four_rows, factors):
     with pytest.raises(InputError, match="schedule"):

@@ -255,10 +255,10 @@ class WideLeastSquares:
             return self._gradient(coef, -level - self.times(slopes))
 
         start = hessian_times(np.random.default_rng(0).standard_normal(self.size))
-        if not start.any():
+        if not (unit := float(np.abs(start).max())):  # ARPACK needs values near one
             return np.inf
-        hessian = LinearOperator((self.size, self.size), hessian_times, dtype=float)
-        return 2 / float(eigsh(hessian, 1, v0=start, ncv=8, tol=0.01)[0][0])
+        hessian = LinearOperator((self.size,) * 2, lambda v: hessian_times(v) / unit, dtype=float)
+        return 2 / unit / float(eigsh(hessian, 1, v0=start / unit, ncv=8, tol=0.01)[0][0])
 
 
 AnyLeastSquares = LeastSquares | WideLeastSquares
