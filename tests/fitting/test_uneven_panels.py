@@ -71,3 +71,15 @@ def test_a_column_that_varies_only_in_a_singleton(term):
         )
     expected = plumbfit.fit("y ~ x | worker + firm", panel(), weights="w")
     assert_allclose(model.coef, [*expected.coef, np.nan], rtol=1e-12)
+
+
+@pytest.mark.parametrize("constant", [0.1, -3.7e5, 2020.0])
+@pytest.mark.parametrize("effects", ["worker + year", "worker + firm + year"])
+@pytest.mark.parametrize("orders", [0.3, 8, 13])
+def test_a_constant_column_beside_weights(orders, effects, constant):
+    data = panel().with_columns(same=constant)
+    data = data.with_columns(w=10 ** np.random.default_rng(0).uniform(0, orders, len(data)))
+    expected = plumbfit.fit(f"y ~ x | {effects}", data, weights="w")
+    with quietly("depend"):
+        model = plumbfit.fit(f"y ~ x + same | {effects}", data, weights="w")
+    assert_allclose(model.coef, [*expected.coef, np.nan], rtol=1e-12)

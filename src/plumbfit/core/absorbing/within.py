@@ -25,6 +25,7 @@ _DOUBT = 100  # how far a squared error may exceed its estimate
 _MOST_ROUNDS = 12
 _GAIN_A_ROUND = 1e-14  # in the squared error; float64 may be unable to give more
 _SETTLED = 1e-9  # the last move of any level's value, beside the largest value in its column
+_ROUNDING = 1e-16  # the same, beside the column's distance from zero
 
 
 def solve_within(equations: Equations, moments: Moments, whole: Moments) -> tuple[Floats, Moments]:
@@ -35,20 +36,22 @@ def solve_within(equations: Equations, moments: Moments, whole: Moments) -> tupl
     size, rest = moments.size, equations.rest
     rounded = np.maximum(whole.sums[0].diagonal(), moments.sums[0].diagonal())
     values = _Values.of(equations, moments)
-    squares = np.zeros(values.table.shape[1])
+    squares, floors = np.zeros((2, values.table.shape[1]))
     squares[:size] = np.maximum(moments.sums[0].diagonal(), _GOAL * rounded)
+    # No A fits the rounding of the levels' sums, which is all there is of a constant column.
+    floors[1:size] = np.square(MOMENT_ERROR * whole.lengths[1:])
     start = np.random.default_rng(0).normal(size=rest)
-    errors = equations.solve(values.table, _GOAL * squares, start)
+    errors = equations.solve(values.table, _GOAL * squares + floors, start)
     least, largest = moments.frame[LOW:, -1].tolist()
     unevenness = 1.0
     if largest > 0:
         unevenness = min(max(_EVEN * largest / least, 1.0), 1 / MOMENT_ERROR)
     if rest and unevenness > 1:
-        within, errors = values.settle(_REFINED_GOAL / unevenness * squares)
+        within, errors = values.settle(_REFINED_GOAL / unevenness * squares + floors)
     else:
         within = values.within()
         if rest and _cancels(within[0, 1:, 1:], squares[1:size]):
-            within, errors, _ = values.refine(_REFINED_GOAL * squares)
+            within, errors, _ = values.refine(_REFINED_GOAL * squares + floors)
     # As a sum of squares, whose own rounding would be as large.
     doubt = _DOUBT * unevenness**0.5 * errors[:size] / MOMENT_ERROR
     return values.table, _as_moments(within, moments, whole, rounded + doubt)
@@ -111,12 +114,14 @@ class _Values:
         Column 0 shows what the solver cannot see at all: its values must cancel in every cell.
         """
         moments, cells = self.moments, RowEffects(self.equations.sums.codes)
-        reach = (np.abs(moments.ranges - moments.shift) * moments.scale).max(axis=0)
+        reach = np.abs(moments.ranges - moments.shift).max(axis=0)
+        # A constant column has no reach, and its values are only the rounding of its sums.
+        limits = (_SETTLED * reach + _ROUNDING * np.abs(moments.shift)) * moments.scale
         for _ in range(_MOST_ROUNDS):
             within, errors, moves = self.refine(goals)
             changes = np.abs(moves[:, : moments.size]).max(axis=0)
             changes[0] = np.abs(cells.total(self.table[:, 0])).max()
-            if (changes <= _SETTLED * reach).all():
+            if (changes <= limits).all():
                 return within, errors
         raise InputError(UNSETTLED)
 
