@@ -166,8 +166,12 @@ class Projection:
     def could_leave(self, residual_sum: float) -> bool:
         """Whether rows with this sum could be the fitted ones, written to about seven digits."""
         gap = math.sqrt(residual_sum) - math.sqrt(self.factorisation.residual_sum())
-        spread, rounding = math.sqrt(max(self.total_sum, 0)), self.residual_rounding
-        return abs(gap) <= 5e-7 * spread + math.sqrt(self.n) * rounding
+        spread, moments = math.sqrt(max(self.total_sum, 0)), self.factorisation.moments
+        # Terms that cancel, as the powers of a year do, leave their own rounding in each residual.
+        slopes = np.abs(self.whitening.line.coef[1:]) / moments.scale[1:-1] * moments.scale[-1]
+        terms = float(slopes @ moments.norms[1:-1] + moments.norms[-1])
+        rounding = math.sqrt(self.n) * self.residual_rounding + 1e-15 * terms
+        return abs(gap) <= 5e-7 * spread + rounding
 
     def in_units(self, sums: Floats) -> Floats:
         """Sums of squares of the target, as the user's."""
