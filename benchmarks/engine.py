@@ -129,7 +129,7 @@ def startup():
     with tempfile.TemporaryDirectory() as cache:
         started = time.perf_counter()
         process(COMMAND, "fit", formula, CARS, NUMBA_CACHE_DIR=cache)
-        yield Limit("The first `plumbfit fit` ever", time.perf_counter() - started, "s", 12)
+        yield Limit("The first `plumbfit fit` ever", time.perf_counter() - started, "s", 5)
     script = (
         f"import pandas, statsmodels.formula.api as smf; print(smf.ols({formula!r}, "
         f"pandas.read_csv({CARS!r})).fit().summary())"
