@@ -215,19 +215,19 @@ def test_a_difference_in_differences_opens_whole(terms, moments, workers, tmp_pa
         assert np.isnan(loaded.predict(data.with_columns(treated=1 - pl.col("treated")))).all()
 
 
-@pytest.mark.parametrize(("sharing", "lost"), [(2, 2), (3, 0)])
+@pytest.mark.parametrize(("sharing", "lost"), [(2, 40), (3, 0)])
 def test_a_rare_combination_of_determined_columns_is_omitted(sharing, lost, tmp_path):
-    # Many are treated and many are old, but few are both.
+    # Many are treated and many are old, but few are both. Omitting those alone would mark them.
     worker = pl.col("worker")
     data = two_periods(40).with_columns(old=(pl.col("treated") == 0) | (worker < 2 * sharing))
     data = data.with_columns(old=pl.col("old") & (worker < 30))
     with quietly(DEPENDENT):
         model = plumbfit.fit("y ~ x + treated + old | worker", data)
     expected = (
-        pytest.warns(PlumbfitWarning, match="predicts NaN for 2 of") if lost else nullcontext()
+        pytest.warns(PlumbfitWarning, match="predicts NaN for 40 of") if lost else nullcontext()
     )
     with expected:
         model.save(path := tmp_path / "m.json", moments=False)
     (effect,) = json.loads(path.read_text())["structure"]["effects"]
     pairs = zip(effect["levels"][0], effect["gaps"], strict=True)
-    assert sorted(level for level, gaps in pairs if None in gaps) == [1, 3][:lost]
+    assert sorted(level for level, gaps in pairs if None in gaps) == list(range(lost))

@@ -66,7 +66,7 @@ class Disclosure:
         if effects and (lost := self._levels_lost(effects)):
             notes.append(
                 f"The file predicts NaN for {lost:,} of the absorbed levels: each has only two "
-                "rows, and values of the left-out columns so rare that the file omits them."
+                "rows, and its values of the left-out columns are omitted, as some are rare."
             )
         if notes:
             warn(f"{' '.join(notes)} If the rows are no secret, {_CONSENT}.")
@@ -126,7 +126,10 @@ def _shown_gaps(estimate: Estimate, consent: bool) -> Floats | None:
     shown = effects.counts > (0 if consent else FEW)
     for at in effects.places.values():
         levels = np.flatnonzero(effects.counts[at]) + at.start
-        shown[levels] |= _alike(effects.gaps[levels], constraints.tolerances) > FEW
+        is_common = _alike(effects.gaps[levels], constraints.tolerances) > FEW
+        omitted = np.count_nonzero(~(shown[levels] | is_common))
+        if not 0 < omitted <= FEW:  # or the omission itself would single them out
+            shown[levels] |= is_common
     return np.where(shown[:, None], effects.gaps, np.nan)
 
 
