@@ -282,8 +282,9 @@ def test_a_picture_needs_no_order(lite):
     query = Query("select a.id, a.y from sales a join sales b using (id)", lite)
     model = fit("y ~ id", query)
     assert_allclose(np.sort(Sample.of(model, query).residuals), np.sort(model.residuals(TABLE)))
+    weighted = fit("y ~ id", query, weights="id + 1")
     with pytest.raises(InputError, match="ORDER BY"):
-        Sample.of(model, query, weights=np.ones(400))
+        Sample.of(weighted, query, weights=np.ones(400))
 
 
 def test_a_plain_scan_keeps_its_order_except_on_a_server(lite, pg):
