@@ -194,7 +194,9 @@ class Block:
     def spans(self, nanoseconds_a_row: float, overhead: float = 0.0) -> list[tuple[int, int]]:
         """Ranges of rows to share among threads. They do not depend on the number of threads."""
         total = self.rows * nanoseconds_a_row
-        target = max(min(max(total / 8, 2e5), 2e6), overhead)
+        # A second thread halves the time, so the first split is worth more overhead than others.
+        shortest = min(overhead, max(total / 2, overhead / 4))
+        target = max(min(max(total / 8, 2e5), 2e6), shortest)
         count = int(total / target) // 2 * 2
         if count == 0:
             return [(0, self.rows)]
