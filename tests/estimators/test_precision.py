@@ -243,7 +243,9 @@ def test_leave_one_out_in_any_units(rng, unit, shape, variant):
         X[1] = X[2]
     w = rng.random(len(X)) + 0.1 if variant == "weighted" else None
     store = sparse.csr_array if variant == "sparse" else np.asarray
-    check_left_out(X, y, [10.0, 0.1, 1e14], w, variant != "no intercept", store)
+    # Up to five alphas have a factor each, and more share eigenvectors.
+    for alphas in [10.0, 0.1, 1e14, 10.0, 3e3], [10.0, 0.1, 1e14, 10.0, 3e3, 1.0]:
+        check_left_out(X, y, alphas, w, variant != "no intercept", store)
 
 
 @pytest.mark.parametrize("spread", [1, 5, 30, 1e6])

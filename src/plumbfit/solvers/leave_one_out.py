@@ -23,6 +23,7 @@ _VALUES_AT_ONCE = 1 << 17
 _MOST_ERROR = 1e-11  # of rounded products
 _LEAST_ROOM = 1e-4  # 1 − h, in float64
 _LEAST_EXACT_ROOM = 1e-22  # and in double-double
+_FEW_ALPHAS = 5  # for which a factor each costs less than eigenvectors that serve them all
 _MOST_STIFFENING = 1e4  # of any direction, by the penalties that share a basis
 
 
@@ -239,9 +240,13 @@ def _in_row_space(system: RowSystem, alphas: Floats, result: LeftOut) -> bool:
         if (factor := _sound_factor(system, alpha)) is None:
             return False
         root = system.centred(factor.inverse_root().T).T
-        turn, shares = _diagonalised(root, alpha)
-        served, shrinks = _served(shares, alpha, alphas)
-        root = turn @ root
+        if len(alphas) <= _FEW_ALPHAS:
+            served: Integers = np.flatnonzero(alphas == alpha)
+            shrinks = np.ones((len(served), len(root)))
+        else:
+            turn, shares = _diagonalised(root, alpha)
+            served, shrinks = _served(shares, alpha, alphas)
+            root = turn @ root
         errors = (shrinks[:, None] * (root @ y).T) @ root / (shrinks @ root**2)[:, None]
         result.squares[served] = np.vecdot(errors, errors)
         result.record(served, slice(None), errors / system.roots)
