@@ -63,6 +63,19 @@ def test_models_that_cannot_merge_say_why(cars, formula, options, message):
         fit("price ~ age", cars) + fit(formula, cars, **options)
 
 
+def test_a_merge_does_not_choose_between_two_columns_of_weights(cars):
+    cars = cars.assign(early=1.0 + cars.age, late=1 / (1.0 + cars.age))
+    first = fit("price ~ mileage", cars[:80], weights="early")
+    mixed = first + fit("price ~ mileage", cars[80:160], weights="late")
+    with pytest.raises(InputError, match="need weights too: weights="):
+        mixed.update(cars[160:])
+    all_rows = fit("price ~ mileage", cars, weights=np.r_[cars.early[:80], cars.late[80:]])
+    assert_allclose(mixed.update(cars[160:], weights="late").coef, all_rows.coef, rtol=1e-12)
+    alike = first + fit("price ~ mileage", cars[80:160], weights="early")
+    all_rows = fit("price ~ mileage", cars, weights="early")
+    assert_allclose(alike.update(cars[160:]).coef, all_rows.coef, rtol=1e-12)
+
+
 def test_robust_errors_are_never_stale(cars):
     model = fit(FORMULA, cars[:120], cov="HC1").update(cars[120:])
     with pytest.raises(UnavailableError, match="updated"):

@@ -291,6 +291,8 @@ class FormulaInputs:
         parts = (f"({without_comments(where)})" for where in wheres if where)
         either = " | ".join(parts) if wheres[1:] else wheres[0]
         settings = replace(self.settings, where=either if all(wheres) else None)
+        if loose(self.settings.weights or "") != loose(other.settings.weights or ""):
+            settings = replace(settings, weights="")  # no one column weights all the rows
         mine, theirs = self.design.readings, other.design.readings
         unlike = {use for use in mine if mine[use].category and mine[use].kind != theirs[use].kind}
         tally = other._as_text(unlike).tally
