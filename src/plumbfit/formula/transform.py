@@ -40,7 +40,7 @@ class UnseenLevelError(InputError):
         """`level` is that of the first of these rows."""
         error = cls(
             f"{name} has the level {level!r} at {batch.place(rows[0])}, which the model has not "
-            f'seen.{advice} To predict for the other rows, pass unseen="nan" (--unseen nan).'
+            f'seen.{advice} predict gives such rows NaN if you pass unseen="nan" (--unseen nan).'
         )
         error.rows = batch.input_rows()[rows]
         return error
