@@ -380,3 +380,11 @@ def test_a_trend_is_told_where_effects_absorb_its_season(daily):
     trend, season = sentences(plumbfit.report(model, rows), "day")
     assert_allclose(stated(trend)[0], 365.25 * model.params["day"], 0.005)
     assert season == "Through quarter(day), the difference is undetermined."
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1.0, 1e200])
+def test_the_miss_is_right_where_its_square_is_out_of_range(unit):
+    x, errors = np.arange(8.0), np.array([1, -1, -1, 1, -1, 1, 1, -1])  # at right angles to 1 and x
+    rows = {"x": x, "y": unit * (x + 3 * errors)}
+    found = findings(plumbfit.report(plumbfit.fit("y ~ x", rows), rows)).replace("−", "-")
+    assert_allclose(float(re.search(f"misses it by ({NUMBER})", found)[1]), 3 * unit)

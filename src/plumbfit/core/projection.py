@@ -31,6 +31,10 @@ class Totals:
     constraints: Constraints | None = None
     aliased: Integers = field(default_factory=lambda: np.empty(0, int))
 
+    @property
+    def rmse(self) -> float:
+        return math.sqrt(self.mse)
+
 
 class Projection:
     """Arrays have an entry a feature, the ones first.
@@ -186,6 +190,11 @@ class Projection:
     @property
     def mse(self) -> float:
         return self.objective.mean_square(self.residual_sum)
+
+    @property
+    def rmse(self) -> float:
+        """It is within float64's range even where its square is not."""
+        return self.objective.root_mean_square(self.residual_sum)
 
     @property
     def r2(self) -> float:

@@ -92,7 +92,7 @@ def assess(
         signed / weight,
         covered / moments.n,
         level,
-        {"n": estimate.n, "r2": estimate.sums.r2, "rmse": math.sqrt(estimate.sums.mse)},
+        {"n": estimate.n, "r2": estimate.sums.r2, "rmse": estimate.sums.rmse},
     )
 
 

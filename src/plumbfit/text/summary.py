@@ -195,7 +195,7 @@ def forecast_note(earlier: Estimate, updated: Estimate) -> str:
             "values, that it had not seen."
         )
     mse, r2 = scores
-    new, own = f"RMSE {math.sqrt(mse):.6g}", f"RMSE {math.sqrt(earlier.sums.mse):.6g}"
+    new, own = f"RMSE {math.sqrt(mse):.6g}", f"RMSE {earlier.sums.rmse:.6g}"
     if not math.isnan(r2):
         new, own = f"{new} and R² {r2:.4f}", f"{own} and R² {earlier.sums.r2:.4f}"
     return f"The old model predicted {rows} with {new}. On its own rows it had {own}."

@@ -35,7 +35,7 @@ def findings(variables: Variables, path: PenaltyPath | None) -> list[str]:
 
 def _quality(sample: Sample) -> str:
     estimate, name = sample.estimate, sample.target_name
-    r2, miss = estimate.sums.r2, number(math.sqrt(estimate.sums.mse), 3)
+    r2, miss = estimate.sums.r2, number(estimate.sums.rmse, 3)
     start = f"On its {estimate.n:,} {'row' if estimate.n == 1 else 'rows'}, the fit"
     if estimate.instruments or not (estimate.is_centred and r2 >= 0):
         return f"{start} misses {name} by {miss} (root mean square)."

@@ -12,6 +12,7 @@ from plumbfit.inference.conclusions import hypotheses
 from plumbfit.inference.conclusions.restrictions import Restrictions
 from plumbfit.inference.estimate import Estimate
 from plumbfit.text import summary
+from plumbfit.views.sample import root_mean_square
 from plumbfit.views.terms import spreads_of
 from plumbfit.views.variables import Variables
 from plumbfit.views.wording import MOST_LISTED
@@ -93,7 +94,9 @@ def equation(variables: Variables) -> list[str]:
     coef, sizes = estimate.line.coef, np.abs(variables.averages({})[0] + estimate.line.shift)
     if estimate.objective:
         sizes += 3 * estimate.features_of(spreads_of(estimate.objective))
-    allowed = _EQUATION_ERROR * sample.target[sample.typical].std() if estimate.objective else 0.0
+    typical = sample.target[sample.typical]
+    spread = root_mean_square(typical - typical.mean())
+    allowed = _EQUATION_ERROR * spread if estimate.objective else 0.0
     pieces, used = [], np.flatnonzero(coef).tolist()
     for j in used[:_MOST_IN_EQUATION]:
         needed = abs(coef[j]) * sizes[j] / allowed if allowed else math.inf

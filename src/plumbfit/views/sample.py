@@ -34,10 +34,14 @@ def _measure(task: Callable[[Block], Floats], block: Block) -> Floats:
     return np.vstack([block.matrix([-1]), weights, task(block)])
 
 
+def root_mean_square(values: Floats, weights: Floats | None = None) -> float:
+    largest = np.abs(values).max() or 1.0  # as the squares may overflow
+    return float(largest * np.sqrt(np.average((values / largest) ** 2, weights=weights)))
+
+
 def _are_fitted(estimate: Estimate, target: Floats, weights: Floats, residuals: Floats) -> bool:
-    with np.errstate(over="ignore", invalid="ignore"):
-        misses = np.sqrt([np.average(residuals**2, weights=weights), estimate.sums.mse])
-        differ = abs(misses[0] - misses[1]) > 1e-3 * misses[1] + 1e-7 * np.abs(target).max()
+    miss, own = root_mean_square(residuals, weights), estimate.sums.rmse
+    differ = abs(miss - own) > 1e-3 * own + 1e-7 * np.abs(target).max()
     return len(target) == estimate.n and not differ
 
 
@@ -121,8 +125,7 @@ class Sample:
         if self.influence is not None:
             return np.asarray(self.influence[0])
         weighted: Floats = self.residuals * np.sqrt(self.weights)
-        weighted /= np.abs(weighted).max() or 1.0
-        return weighted / (weighted @ weighted / len(self) or 1.0) ** 0.5
+        return weighted / (root_mean_square(weighted) or 1.0)
 
     @cached_property
     def typical(self) -> Integers:

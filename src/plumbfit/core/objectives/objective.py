@@ -246,6 +246,9 @@ class LeastSquares(Quadratic):
         """A sum of squares of the target in the frame's units, as a mean in the user's."""
         return scaled_sum / self._divisor / self._unit / self._unit
 
+    def root_mean_square(self, scaled_sum: float) -> float:
+        return math.sqrt(scaled_sum / self._divisor) / self._unit
+
     @cached_property
     def optimum(self) -> Floats:
         """An exact minimiser, with zero for dependent columns."""
