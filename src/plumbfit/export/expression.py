@@ -18,8 +18,10 @@ from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.opening import Settings
 from plumbfit.errors import InputError
 from plumbfit.formula.coding import Key, Numbers
+from plumbfit.formula.symbolic import Symbolic, floor
 from plumbfit.formula.terms import Factor
 from plumbfit.formula.transform import Expr, States
+from plumbfit.formula.transforms.arithmetic import Constant, Operation
 from plumbfit.formula.transforms.categories import SumCoded
 from plumbfit.formula.transforms.logic import day_of
 from plumbfit.inference.estimate import Estimate
@@ -36,6 +38,7 @@ TIMES = Kind.DATE, Kind.DURATION
 
 MICROSECONDS_A_DAY = 86_400e6
 _MOST_IN_A_ROW = 20
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 class ModelWriter(ABC):
@@ -92,6 +95,14 @@ class ModelWriter(ABC):
     def as_float(self, cell: Expr, is_flag: bool = False) -> Expr: ...
 
     @abstractmethod
+    def is_float32(self, name: str) -> Expr | None:
+        """Whether the column has that type. None if the engine cannot tell."""
+
+    @abstractmethod
+    def rounded_away(self, cell: Expr) -> Expr:
+        """What `as_float` takes from a 64-bit integer; 0 for a float."""
+
+    @abstractmethod
     def as_microseconds(self, name: str, kind: Kind) -> Expr:
         """A whole number, as a float: of durations, or since 1970 in UTC of dates or periods."""
 
@@ -100,11 +111,18 @@ class ModelWriter(ABC):
         """The cell as text, with this taken out."""
 
     @abstractmethod
+    def followed_by(self, text: Expr, suffix: str) -> Expr: ...
+
+    @abstractmethod
     def holds(self, cell: Expr, kind: Kind) -> Expr:
         """Whether the cell is there, and its conversion to this kind can be trusted."""
 
     def chain(self, symbol: str, parts: Sequence[Expr]) -> Expr:
         return reduce(lambda a, b: self.operator(symbol, a, b), parts)
+
+    def as_number(self, cell: Expr) -> Expr:
+        """To compare with levels that are numbers, so not rounded to a float."""
+        return cell
 
     def _false(self) -> Expr:
         """Some dialects have no word for it."""
@@ -133,9 +151,41 @@ class ModelWriter(ABC):
         # The table may hold the text that was fitted, or the numbers that it stands for.
         digits = self.without(cell, measure)
         is_written = self.operator("!=", self.as_text(digits), self.as_text(cell))
-        value = self.as_float(digits)
-        value = self.operator("/", value, 100.0) if measure == "%" else value
+        value = self._hundredths(digits) if measure == "%" else self.as_float(digits)
         return self.choice([(is_written, value)], plain)
+
+    def _hundredths(self, digits: Expr) -> Expr:
+        """Moving the point rounds once, as in the fit: 1.1 / 100 is not 0.011."""
+        bare = self.as_text(reduce(self.without, "eE", digits))
+        has_no_exponent = self.operator("==", bare, self.as_text(digits))
+        moved = self.as_float(self.followed_by(digits, "e-2"))
+        divided = self.operator("/", self.as_float(digits), 100.0)
+        return self.choice([(has_no_exponent, moved)], divided)
+
+    def low_part(self, use: Use) -> Expr | None:
+        reading, name = self.reading(use), self._name(use)
+        if reading.kind in TIMES:  # step for step as `Instants.in_days`, so that ties fall alike
+            days = Symbolic(self, self.number(use))
+            whole, time = floor(days), Symbolic(self, self.as_microseconds(name, reading.kind))
+            return ((time - whole * MICROSECONDS_A_DAY) / MICROSECONDS_A_DAY - (days - whole)).expr
+        is_plain = reading.kind is Kind.NUMBER and not (reading.unit or reading.currency)
+        return self.rounded_away(self.column(name)) if is_plain else None
+
+    def holds_as_float32(self, use: Use, values: Sequence[float]) -> list[Expr]:
+        """A database may have widened the column, so its type is asked only where that must be.
+
+        That is for a whole number, which a column of ids may hold in its own right.
+        """
+        if self.reading(use).kind is not Kind.NUMBER:
+            return []
+        held = {float(np.float32(value)) for value in values if abs(value) <= _LARGEST_FLOAT32}
+        whole = {v for v in held - {*values} if v.is_integer() and abs(v) <= 2**64}
+        others = held - {*values} - whole
+        tests = [self.is_in(self.number(use), sorted(others))] if others else []
+        if whole and (is_float32 := self.is_float32(self._name(use))) is not None:
+            found = self.is_in(self.number(use), sorted(whole))
+            tests.append(self.operator("and", is_float32, found))
+        return tests
 
     def label(self, use: Use) -> Expr:
         name, kind = self._name(use), self.reading(use).kind
@@ -143,7 +193,7 @@ class ModelWriter(ABC):
             return self.as_microseconds(name, kind)
         if kind is Kind.FLAG:
             return self.number(use)
-        return self.column(name) if kind is Kind.NUMBER else self.as_text(self.column(name))
+        return (self.as_number if kind is Kind.NUMBER else self.as_text)(self.column(name))
 
     def has_level(self, use: Use, levels: Sequence[Level]) -> Expr:
         label, meant = self.label(use), self._readable(use, levels)
@@ -155,7 +205,9 @@ class ModelWriter(ABC):
         return self.is_in(label, meant) if meant else self._false()
 
     def _readable(self, use: Use, levels: Sequence[Level]) -> list[Level]:
-        """`_as_labelled`, less the NaN that comes of text which is no date or duration."""
+        """`_as_labelled`, less any text that is not the number, date or duration needed."""
+        if self.reading(use).kind in (Kind.NUMBER, Kind.FLAG):
+            levels = [v for v in levels if not isinstance(v, str) or missing_codes([v])]
         return [level for level in self._as_labelled(use, levels) if level == level]
 
     def _as_labelled(self, use: Use | None, levels: Sequence[Level]) -> list[Level]:
@@ -186,6 +238,10 @@ class ModelWriter(ABC):
             long = long_codes(na)
             value, codes = self.number(use), missing_codes(na, but=long)
             tests += [self._is_none_of(long, value, bare)] if long else []
+            coded = self.holds_as_float32(use, missing_codes(na))
+            if measure and (written := [text for text in na if measure in text]):
+                coded.append(self.is_in(self.as_text(cell), written))
+            tests += [self.function("not", test) for test in coded]
         elif kind in (Kind.TEXT, Kind.PERIOD, Kind.DATE):
             value, codes = self.label(use), self._readable(use, na)
         return [*tests, self.function("not", self.is_in(value, codes))] if codes else tests
@@ -223,7 +279,7 @@ class ModelWriter(ABC):
         tests += [t.write_known(self) for t in whole if isinstance(t, SumCoded)]
         # Apart, so that no database takes the logarithm of a cell that means missing.
         for step in filter(None, (held, tests)):
-            score = self.choice([(self._joined("and", step), score)], None)
+            score = self.choice([(self.joined("and", step), score)], None)
         return score
 
     def _constraints(self) -> list[Expr]:
@@ -256,7 +312,7 @@ class ModelWriter(ABC):
             labels = [factor.transform.write_label(self) for factor in term]
             nothing = self.choice([(self._false(), 0.0)], None)
             parts.append(self.lookup(labels, table, None) if table else nothing)
-        return self._joined("+", parts)
+        return self.joined("+", parts)
 
     def _linear(self, coef: Floats, shift: Floats) -> Expr:
         """coef[0] + Σ coef[j]·(column j − shift[j]), with one lookup for each family of levels."""
@@ -269,9 +325,7 @@ class ModelWriter(ABC):
                 names, levels = zip(*key.levels, strict=True)
                 families.setdefault((key.numbers, names), {})[levels] = value
             elif value:
-                column = self._product(key.numbers)
-                centred = self.operator("-", column, origin) if origin else column
-                parts.append(self.operator("*", value, centred))
+                parts.append(self.operator("*", value, self._centred(key.numbers, origin)))
         for (numbers, names), table in families.items():
             labelled = (
                 self._as_labelled(self._factors[name].use, levels)
@@ -280,21 +334,28 @@ class ModelWriter(ABC):
             table = dict(zip(zip(*labelled, strict=True), table.values(), strict=True))
             found = self.lookup(list(map(self._category, names)), table, 0.0)
             parts.append(self.operator("*", found, self._product(numbers)) if numbers else found)
-        return self._joined("+", parts)
+        return self.joined("+", parts)
 
-    def _joined(self, symbol: Literal["+", "*", "and"], parts: Sequence[Expr]) -> Expr:
+    def joined(self, symbol: Literal["+", "*", "and", "or"], parts: Sequence[Expr]) -> Expr:
         """In groups, as every engine limits how deep an expression may be."""
         if len(parts) <= _MOST_IN_A_ROW:
             return self.chain(symbol, parts)
         starts = range(0, len(parts), _MOST_IN_A_ROW)
-        return self._joined(
+        return self.joined(
             symbol, [self.chain(symbol, parts[k : k + _MOST_IN_A_ROW]) for k in starts]
         )
+
+    def _centred(self, numbers: Numbers, origin: float) -> Expr:
+        factor = self._factors[numbers[0][0]]
+        if origin and factor.is_plain and not numbers[1:]:  # which may hold long integers
+            return Operation("-", factor.transform, Constant(origin)).write(self)
+        column = self._product(numbers)
+        return self.operator("-", column, origin) if origin else column
 
     def _product(self, numbers: Numbers) -> Expr:
         for name in dict(numbers).keys() - self._columns.keys():
             self._columns[name] = self._factors[name].transform.write_columns(self)
-        return self._joined("*", [self._columns[name][k] for name, k in numbers])
+        return self.joined("*", [self._columns[name][k] for name, k in numbers])
 
     def _category(self, name: str) -> Expr:
         return self._factors[name].transform.write_label(self)

@@ -7,10 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 import polars as pl
 import polars.selectors as cs
 
+from plumbfit.core.data.doubles import EXACT_INTEGERS
 from plumbfit.export.expression import MICROSECONDS_A_DAY, TIMES, ModelWriter, Table
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.predicting.prediction import Scale, original_of, predicted_name
 from plumbfit.sources.columns import periods
+from plumbfit.sources.columns.cells import LONG_INTEGER
 from plumbfit.sources.columns.kinds import Kind, Level
 
 _OPERATORS: Mapping[str, Callable[[pl.Expr, pl.Expr], pl.Expr]] = {
@@ -47,11 +49,24 @@ def _operand(value: pl.Expr | Level | None) -> pl.Expr:
 
 def _positions(label: pl.Expr, levels: Sequence[Level]) -> pl.Expr:
     """Each label's place among the levels, or null."""
-    if all(isinstance(v, float) or (isinstance(v, int) and abs(v) <= 2**53) for v in levels):
-        label, old = label.cast(pl.Float64, strict=False), pl.Series(list(map(float, levels)))
-    else:
-        label, old = label.cast(pl.String), pl.Series(list(map(str, levels)))
-    return label.replace_strict(old, range(len(old)), default=None, return_dtype=pl.Int64)
+    text = label.cast(pl.String)
+    by_text = _found(text, {str(level): k for k, level in enumerate(levels)})
+    numbers = {
+        float(v): k for k, v in enumerate(levels) if not isinstance(v, str) and float(v) == v
+    }
+    if not numbers:
+        return by_text
+    by_value = _found(label.cast(pl.Float64, strict=False), numbers)
+    is_long = (isinstance(v, int) and abs(v) >= EXACT_INTEGERS for v in levels)
+    if len(numbers) == len(levels) and not any(is_long):
+        return by_value
+    # Only its digits tell a long integer from its neighbours.
+    return pl.coalesce(by_text, pl.when(~text.str.contains(LONG_INTEGER)).then(by_value))
+
+
+def _found(label: pl.Expr, places: Mapping[str, int] | Mapping[float, int]) -> pl.Expr:
+    old, new = pl.Series(list(places)), list(places.values())
+    return label.replace_strict(old, new, default=None, return_dtype=pl.Int64)
 
 
 class _PolarsWriter(ModelWriter):
@@ -106,6 +121,14 @@ class _PolarsWriter(ModelWriter):
     def as_float(self, cell: pl.Expr, is_flag: bool = False) -> pl.Expr:
         return cell.cast(pl.Float64, strict=False)
 
+    def is_float32(self, name: str) -> pl.Expr:
+        return pl.coalesce((cs.by_name(name) & cs.by_dtype(pl.Float32)).is_not_null(), False)
+
+    def rounded_away(self, cell: pl.Expr) -> pl.Expr:
+        value = self.as_float(cell)
+        low = cell.cast(pl.Int128, strict=False) - value.cast(pl.Int128, strict=False)
+        return pl.when(value.abs() >= EXACT_INTEGERS).then(low.cast(pl.Float64)).fill_null(0.0)
+
     def as_microseconds(self, name: str, kind: Kind) -> pl.Expr:
         """Each selector finds the column only if it has that type."""
         named = cs.by_name(name)
@@ -125,6 +148,9 @@ class _PolarsWriter(ModelWriter):
 
     def without(self, cell: pl.Expr, text: str) -> pl.Expr:
         return self.as_text(cell).str.replace_all(text, "", literal=True).str.strip_chars()
+
+    def followed_by(self, text: pl.Expr, suffix: str) -> pl.Expr:
+        return text + suffix
 
     def holds(self, cell: pl.Expr, kind: Kind) -> pl.Expr:
         if kind is Kind.PERIOD:

@@ -8,6 +8,7 @@ import numpy as np
 from sqlglot import Dialect, ErrorLevel, exp
 from sqlglot.errors import SqlglotError
 
+from plumbfit.core.data.doubles import EXACT_INTEGERS
 from plumbfit.errors import InputError
 from plumbfit.export.expression import ModelWriter, Table
 from plumbfit.formula.transform import Expr
@@ -41,6 +42,22 @@ _EXACT_TEXT = {
     "oracle": "TO_CHAR({0})",
     "druid": "CAST({0} AS VARCHAR)",
     "teradata": "(CAST({0} AS VARCHAR(4000)) (CASESPECIFIC))",
+}
+_IS_FLOAT32 = {"duckdb": "(TYPEOF({0}) = 'FLOAT')", "postgres": "(PG_TYPEOF({0})::TEXT = 'real')"}
+# A long number less its float. That goes by halves, as it may be too large for an integer.
+_ROUNDED_AWAY = {
+    "duckdb": "CAST({0} AS HUGEINT) - CAST(CAST({0} AS DOUBLE) AS HUGEINT)",
+    "mysql": "{0} - CAST(CAST(CAST({0} AS DOUBLE) / 2 AS SIGNED) AS DECIMAL(20)) * 2",
+    "postgres": (
+        "CASE WHEN {0}::TEXT ~ '^-?[0-9]{{1,19}}$' "
+        "THEN {0}::TEXT::NUMERIC - ({0}::FLOAT8 / 2)::BIGINT::NUMERIC * 2 ELSE 0 END"
+    ),
+    "sqlite": "CAST({0} AS NUMERIC)" + 2 * " - CAST(CAST({0} AS REAL) / 2 AS INTEGER)",
+}
+# A column that was fitted as true/false may now hold shares, which a cast to INT would round.
+_FLAG_AS_NUMBER = {
+    **dict.fromkeys(("duckdb", "mysql", "sqlite"), "{0}"),
+    "postgres": "CASE {0}::TEXT WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE {0}::TEXT END",
 }
 _SQLITE_FRACTION = "(SUBSTR({0}, 20, 1) = '.') * CAST(SUBSTR({0}, 20) AS REAL)"
 _MICROSECONDS = {
@@ -185,7 +202,30 @@ class _SqlWriter(ModelWriter):
         return self._filled(template, cell) if template else _cast(cell, "TEXT")
 
     def as_float(self, cell: Expr, is_flag: bool = False) -> Expr:
-        return _cast(_cast(cell, "INT") if is_flag else cell, "DOUBLE")
+        if is_flag:
+            template = _FLAG_AS_NUMBER.get(self._engine)
+            cell = self._filled(template, cell) if template else _cast(cell, "INT")
+        return _cast(cell, "DOUBLE")
+
+    def as_number(self, cell: Expr) -> Expr:
+        if self._engine == "sqlite":  # which would compare text with each level's spelling
+            return self._filled("CAST({0} AS NUMERIC)", cell)
+        return cell
+
+    def is_float32(self, name: str) -> Expr | None:
+        template = _IS_FLOAT32.get(self._engine)
+        return self._filled(template, self.column(name)) if template else None
+
+    def rounded_away(self, cell: Expr) -> Expr:
+        value = self.as_float(cell)
+        size = self.function("abs", value)
+        if template := _ROUNDED_AWAY.get(self._engine):
+            low, fits = self._filled(template, cell), self.operator("<=", size, 2.0**64)
+        else:
+            low = self.operator("-", _cast(cell, "BIGINT"), _cast(value, "BIGINT"))
+            fits = self.operator("<", size, 2.0**63)
+        is_long = self.operator("and", self.operator(">=", size, float(EXACT_INTEGERS)), fits)
+        return self.choice([(is_long, self.as_float(low))], 0.0)
 
     def as_microseconds(self, name: str, kind: Kind) -> Expr:
         if kind is Kind.PERIOD:
@@ -204,6 +244,9 @@ class _SqlWriter(ModelWriter):
     def without(self, cell: Expr, text: str) -> Expr:
         old, new = self.constant(text), self.constant("")
         return exp.Trim(this=exp.Replace(this=_cast(cell, "TEXT"), expression=old, replacement=new))
+
+    def followed_by(self, text: Expr, suffix: str) -> Expr:
+        return exp.DPipe(this=text, expression=self.constant(suffix))
 
     def holds(self, cell: Expr, kind: Kind) -> Expr:
         if template := _HOLDS.get((self._engine, kind)):

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -76,6 +76,12 @@ class ExprWriter(Protocol):
     def number(self, use: Use) -> Expr:
         """A column as a float."""
 
+    def low_part(self, use: Use) -> Expr | None:
+        """What `number` rounds away from a long integer or a time. None if it never does."""
+
+    def holds_as_float32(self, use: Use, values: Sequence[float]) -> list[Expr]:
+        """Tests, any of which shows that a column holds one of these as float32 would round it."""
+
     def label(self, use: Use) -> Expr:
         """A column as a category."""
 
@@ -88,6 +94,9 @@ class ExprWriter(Protocol):
 
     def operator(self, symbol: str, left: Expr | float, right: Expr | float) -> Expr:
         """One of + - * / **, a comparison, "and" or "or"."""
+
+    def joined(self, symbol: Literal["+", "*", "and", "or"], parts: Sequence[Expr]) -> Expr:
+        """Any number of parts."""
 
     def function(self, name: str, argument: Expr) -> Expr:
         """ln, exp, sqrt, abs, sin, cos, floor or not."""
@@ -136,6 +145,10 @@ class Transform(ABC):
 
     @abstractmethod
     def write(self, writer: ExprWriter) -> Expr: ...
+
+    def write_low(self, writer: ExprWriter) -> Expr | None:
+        """What `write` rounds away, if that can be known."""
+        return None
 
     def columns(self, scope: Scope) -> list[Array]:
         """One for each suffix."""

@@ -7,7 +7,7 @@ from functools import partial, reduce
 import numpy as np
 
 from plumbfit.arrays import Array
-from plumbfit.core.data.doubles import split_integers
+from plumbfit.core.data.doubles import EXACT_INTEGERS, split_integers
 from plumbfit.core.data.labels import Labels
 from plumbfit.errors import InputError
 from plumbfit.formula.symbolic import Symbolic
@@ -41,6 +41,14 @@ class Constant(Transform):
     def write(self, writer: ExprWriter) -> Expr:
         return writer.constant(self.value)
 
+    def write_low(self, writer: ExprWriter) -> Expr | None:
+        return writer.constant(self.low) if self.low else None
+
+    @property
+    def is_short(self) -> bool:
+        """Whether it has no low part, and is too small to cancel a long integer."""
+        return not self.low and abs(self.value) < EXACT_INTEGERS / 2
+
 
 @dataclass(frozen=True)
 class Variable(Transform):
@@ -70,6 +78,9 @@ class Variable(Transform):
     def write(self, writer: ExprWriter) -> Expr:
         return writer.number(self.use)
 
+    def write_low(self, writer: ExprWriter) -> Expr | None:
+        return writer.low_part(self.use)
+
     def write_label(self, writer: ExprWriter) -> Expr:
         return writer.label(self.use)
 
@@ -85,7 +96,18 @@ class Operation(Binary):
         return np.asarray(_OPERATORS[self.symbol](high_part(left), high_part(right)))
 
     def write(self, writer: ExprWriter) -> Expr:
-        return writer.operator(self.symbol, self.left.write(writer), self.right.write(writer))
+        result = writer.operator(self.symbol, self.left.write(writer), self.right.write(writer))
+        low = self.write_lows(writer) if self.symbol in ("+", "-") else None
+        return result if low is None else writer.operator("+", result, low)
+
+    def write_lows(self, writer: ExprWriter) -> Expr | None:
+        """What the low parts add to a sum or difference, as in `add`. None if they cannot count."""
+        if any(isinstance(side, Constant) and side.is_short for side in self.arguments):
+            return None
+        left, right = (side.write_low(writer) for side in self.arguments)
+        if right is None:
+            return left
+        return writer.operator(self.symbol, 0.0 if left is None else left, right)
 
 
 @dataclass(frozen=True)
@@ -105,7 +127,12 @@ class Function(Unary):
     def write(self, writer: ExprWriter) -> Expr:
         x = Symbolic(writer, self.argument.write(writer))
         if self.name in ("log2", "log10"):
-            return (x.apply("ln") / math.log(int(self.name[3:]))).expr
+            base = float(self.name[3:])
+            value = x.apply("ln") / math.log(base)
+            # The quotient falls just short of 3 for 1000, which would change its bin or level.
+            whole = (value + 0.5).apply("floor").expr
+            is_power = writer.operator("==", writer.operator("**", base, whole), x.expr)
+            return writer.choice([(is_power, whole)], value.expr)
         if self.name == "log1p":
             series, value = x * (1 - x * (0.5 - x / 3)), (1 + x).apply("ln")
         elif self.name == "asinh":

@@ -13,7 +13,7 @@ import polars as pl
 from plumbfit.arrays import Array
 from plumbfit.errors import InputError
 from plumbfit.formula.transform import Binary, Expr, ExprWriter, Scope, Transform, Unary
-from plumbfit.formula.transforms.arithmetic import Constant, Variable, add
+from plumbfit.formula.transforms.arithmetic import Constant, Operation, Variable, add
 from plumbfit.sources.columns import dates, periods
 from plumbfit.sources.columns.conversion import high_part, level_for
 from plumbfit.sources.columns.kinds import Kind, Level, Reading, Use
@@ -112,25 +112,24 @@ class Comparison(Binary, Test):
         return side.evaluate(scope)
 
     def write_test(self, writer: ExprWriter) -> Expr:
-        test = writer.operator(self.symbol, self.left.write(writer), self.right.write(writer))
+        gap = Operation("-", self.left, self.right)
+        if gap.write_lows(writer) is None:
+            test = writer.operator(self.symbol, self.left.write(writer), self.right.write(writer))
+        else:
+            test = writer.operator(self.symbol, gap.write(writer), 0.0)
         for side, other in self.sides if self._is_equality else ():
-            if isinstance(side, Constant) and (nearest := _float32_twin(side, other)):
-                also = writer.operator(self.symbol, other.write(writer), nearest)
-                return writer.operator("or" if self.symbol == "==" else "and", test, also)
+            if isinstance(side, Constant) and isinstance(other, Variable):
+                for twin in writer.holds_as_float32(other.use, [side.value]):
+                    if self.symbol == "==":
+                        test = writer.operator("or", test, twin)
+                    else:
+                        test = writer.operator("and", test, writer.function("not", twin))
         return test
 
 
 def _is_float32(side: Transform, scope: Scope) -> bool:
     """Such a column equals 0.1 where it holds its own nearest value."""
     return isinstance(side, Variable) and scope.batch.numbers(side.use).dtype == np.float32
-
-
-def _float32_twin(constant: Constant, other: Transform) -> float | None:
-    """That nearest value, if it differs. A writer does not know the type, so it accepts both."""
-    if not (isinstance(other, Variable) and abs(constant.value) < 1e7):
-        return None
-    nearest = float(np.float32(constant.value))
-    return None if nearest in (constant.value, 0) else nearest
 
 
 def _require_dates(column: str, reading: Reading, date: Date) -> None:
@@ -220,8 +219,13 @@ class Among(Test, Unary):
             Comparison("==", self.argument, value).require_fitting(readings)
 
     def write_test(self, writer: ExprWriter) -> Expr:
-        twins = filter(None, (_float32_twin(constant, self.argument) for constant in self.values))
-        return writer.is_in(self.argument.write(writer), [*self._pairs.real.tolist(), *twins])
+        long = (Comparison("==", self.argument, c) for c in self.values if not c.is_short)
+        tests = [comparison.write_test(writer) for comparison in long]
+        if short := [constant.value for constant in self.values if constant.is_short]:
+            tests.append(writer.is_in(self.argument.write(writer), short))
+        if isinstance(self.argument, Variable):
+            tests += writer.holds_as_float32(self.argument.use, short)
+        return writer.joined("or", tests)
 
 
 @dataclass(frozen=True)

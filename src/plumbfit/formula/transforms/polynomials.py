@@ -19,7 +19,7 @@ from plumbfit.formula.transform import (
     Transform,
     Unary,
 )
-from plumbfit.formula.transforms.arithmetic import add, power
+from plumbfit.formula.transforms.arithmetic import Constant, Operation, add, power
 
 MOST_DEGREE = 30
 
@@ -103,7 +103,7 @@ class Orthogonal(Learner[Floats]):
         """By Horner's rule about the centre: the recurrence itself would double at each degree."""
         state, columns = writer.states[self.key], []
         centre, x = state["centres"][0], np.polynomial.Polynomial([0.0, 1.0])
-        centred = writer.operator("-", self.argument.write(writer), centre)
+        centred = Operation("-", self.argument, Constant(centre)).write(writer)
         polynomials = _polynomials(state, x, lambda x, c: x - (c - centre))
         for degree, polynomial in enumerate(polynomials[1:], 1):
             result = None
