@@ -383,3 +383,51 @@ def test_a_wild_first_row_costs_other_groups_no_digits(rows):
     wild.loc[0, ["z", "x", "h"]] = 1e15, 1e15, "v"
     expected = [mean_prediction(model, wild[wild["h"] == "u"], g=level) for level in "abc"]
     assert_allclose(model.means("g", wild, by="h")["estimate"][:3], expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "term", ["ns(x, df=4)", "bs(log(x), df=5)", "poly(x, 5)", "fourier(x, 3, 2)", "scale(x)"]
+)
+@pytest.mark.parametrize("other", [3 + 1e-9, 1e8])
+def test_a_slope_does_not_depend_on_the_range_of_the_rows(rows, term, other):
+    model = plumbfit.fit(f"y ~ {term} + poly(x + 1, 3, raw=True):z", rows)
+    two = pd.DataFrame({"x": [3, other], "z": 1.0, "h": ["u", "v"]})
+    near = model.predict({"x": 3 + 1e-3 * np.array([-2, -1, 1, 2]), "z": np.ones(4)})
+    expected = np.dot(near, [1, -8, 8, -1]) / 12e-3
+    assert model.effects(two, "x", by="h")["estimate"][0] == pytest.approx(expected, rel=1e-8)
+
+
+def test_the_slope_of_short_waves_over_a_long_time(rows):
+    rows["t"] = rows["x"] * 1e5
+    model, angles = plumbfit.fit("y ~ fourier(t, 1, 1)", rows), 2 * np.pi * (rows["t"] % 1)
+    row = 2 * np.pi * np.array([0, np.cos(angles).mean(), -np.sin(angles).mean()])
+    expected = row @ model.coef, np.sqrt(row @ model.covariance @ row)
+    assert_allclose(numbers(model.effects(rows))[0], expected, rtol=1e-11)
+
+
+def test_the_slope_at_a_corner_is_the_mean_of_its_sides(rows):
+    model = plumbfit.fit("y ~ bs(k, knots=[2], degree=1)", rows)
+    first, second, third = np.diff(model.predict({"k": [1, 2, 3, 4]}))
+    expected = first, (first + second) / 2, second, third
+    assert_allclose(model.effects(rows, by="k")["estimate"], expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("term", "slope"),
+    [
+        ("sqrt(pmax(x - 5, 0))", lambda x, flag: (x > 5) * 0.5 / np.sqrt(abs(x - 5))),
+        ("I(((x > 5) * (x - 5))**0.5)", lambda x, flag: (x > 5) * 0.5 / np.sqrt(abs(x - 5))),
+        ("sqrt(flag * x)", lambda x, flag: flag * 0.5 / np.sqrt(x)),
+        ("I((2 * flag)**x)", lambda x, flag: flag * 2**x * np.log(2)),
+    ],
+)
+def test_a_term_has_no_slope_where_it_is_flat(rows, term, slope):
+    model = plumbfit.fit(f"y ~ {term}", rows)
+    expected = model.coef[1] * slope(rows["x"], rows["flag"]).mean()
+    assert model.effects(rows, "x")["estimate"][0] == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize("term", ["sqrt(pmax(k - 2, 0))", "I(((k - 1)**2)**0.25)", "sqrt(k - 1)"])
+def test_an_infinite_slope_is_refused(rows, term):
+    with pytest.raises(InputError, match="slope in k is undefined or infinite"):
+        plumbfit.fit(f"y ~ {term}", rows).effects(rows)
