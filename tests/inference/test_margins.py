@@ -431,3 +431,20 @@ def test_a_term_has_no_slope_where_it_is_flat(rows, term, slope):
 def test_an_infinite_slope_is_refused(rows, term):
     with pytest.raises(InputError, match="slope in k is undefined or infinite"):
         plumbfit.fit(f"y ~ {term}", rows).effects(rows)
+
+
+@pytest.mark.parametrize("test", ["dose == 0.1", "dose in [0.1, 0.7]"])
+def test_the_values_of_a_float32_column_pass_its_tests(rows, test):
+    doses = np.float32([0.1, 0.2])
+    rows["dose"] = doses[rows["k"] % 2]
+    model = plumbfit.fit(f"y ~ I({test}) + g", rows)
+    expected = [mean_prediction(model, rows, dose=np.full(len(rows), dose)) for dose in doses]
+    assert expected[0] - expected[1] == pytest.approx(model.coef[1])
+    assert_allclose(model.means("dose", [rows[:99], rows[99:]])["estimate"], expected, rtol=1e-12)
+    balanced = model.means("g", rows, balanced=True)["estimate"][0]
+    assert balanced == pytest.approx(model.coef[0] + model.coef[1] / 2, rel=1e-12)
+
+    model = plumbfit.fit(f"y ~ C(dose) + x:I({test})", rows)
+    expected = [mean_prediction(model, rows, dose=np.full(len(rows), dose)) for dose in doses]
+    assert_allclose(model.means("dose", rows)["estimate"], expected, rtol=1e-12)
+    assert model.effects(rows, "dose")["estimate"][0] == pytest.approx(expected[1] - expected[0])

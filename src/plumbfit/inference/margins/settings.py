@@ -51,6 +51,7 @@ class Profile:
     high: float = -math.inf
     total: float = 0.0
     weight: float = 0.0
+    float32: bool = False  # so that its values equal a formula's 0.1, as they do in the data
 
     @classmethod
     def of(cls, column: Column, cases: Cases) -> "Profile":
@@ -62,18 +63,19 @@ class Profile:
         distinct = np.unique(values) if len(distinct) <= FEW_VALUES else distinct
         few = frozenset(distinct.tolist()) if len(distinct) <= FEW_VALUES else None
         total, weight = (cases.sums(part).sum() for part in (column, np.array(1.0)))
-        return cls(few, values.min(), values.max(), total, weight)
+        return cls(few, values.min(), values.max(), total, weight, column.dtype == np.float32)
 
     def __add__(self, other: "Profile") -> "Profile":
         both = self.distinct and other.distinct and self.distinct | other.distinct
         both = None if self.weight and both and len(both) > FEW_VALUES else both
         ends = min(self.low, other.low), max(self.high, other.high)
-        return Profile(both, *ends, self.total + other.total, self.weight + other.weight)
+        sums = self.total + other.total, self.weight + other.weight
+        return Profile(both, *ends, *sums, self.float32 and other.float32)
 
     def spaced(self) -> Array:
         """Its values, if they are few; otherwise some that span them evenly."""
         if self.distinct:
-            return np.array(sorted(self.distinct))
+            return np.array(sorted(self.distinct), np.float32 if self.float32 else float)
         return np.linspace(self.low, self.high, SPACED_VALUES)
 
 
@@ -184,6 +186,8 @@ class Settable:
             if is_plain and all(readings[use].category for use in uses):
                 labels = Labels.of(objects(cells))
                 return Axis(name, cells, dict.fromkeys(uses, labels))
+            if _are_float32(levels := self.levels[name]) and all(cell in levels for cell in cells):
+                cells = np.array(cells, np.float32)
         part = InMemoryPart({name: cells if hasattr(cells, "dtype") else [*cells]})
         try:
             batches = list(Reader(Source(LocalTable([part], ())), Wanted(uses, known=readings)))
@@ -252,6 +256,14 @@ class Settable:
             if taken.isdisjoint(self._factors[name].columns):
                 others.append(self.default_axis(name, None))
         return self.grid(sorted(others, key=lambda axis: axis.name))[0]
+
+
+def _are_float32(levels: Sequence[Level]) -> bool:
+    """Levels do not keep their type, but one such as 0.10000000149011612 shows it."""
+    if not all(isinstance(level, float) and abs(level) < 1e38 for level in levels):
+        return False
+    narrow = np.array(levels, np.float32)
+    return narrow.tolist() == list(levels) != [float(str(level)) for level in narrow]
 
 
 def position_of(name: str, level: object, levels: Sequence[object] | Array) -> int:
