@@ -167,3 +167,18 @@ def test_weighted_float32_rows_agree_with_scikit_learn(rng, estimator, shape):
     reference.fit(X.toarray().astype(float), y, w)
     for given in X, X.toarray():
         assert scaled_digits(table(estimator.fit(given, y, w)), table(reference), 1.0) >= 10
+
+
+@pytest.mark.parametrize("shape", [(200, 900), (30, 6000), (400, 200)], ids=str)
+@pytest.mark.parametrize("has_years", [False, True])
+@pytest.mark.parametrize("cv", [None, 3])
+def test_ridge_cv_on_several_targets(rng, shape, has_years, cv):
+    X = rng.standard_normal(shape) * (rng.random(shape) < 0.1)
+    X[:, 3] += has_years * (2000 + rng.integers(9, size=len(X)))
+    y = X[:, :10] @ rng.standard_normal((10, 3)) + rng.standard_normal((len(X), 3))
+    found = ours.RidgeCV(cv=cv).fit(sparse.csr_array(X), y)
+    centred = X - X.mean(axis=0)
+    expected = linear_model.RidgeCV(cv=cv).fit(centred, y)
+    assert found.alpha_ == expected.alpha_
+    assert_allclose(found.best_score_, expected.best_score_, rtol=1e-7)
+    assert_allclose(found.predict(X), expected.predict(centred), atol=1e-7)

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from plumbfit.arrays import Flags, Floats
-from plumbfit.core.data.matrices import Matrix, block_of, matrix_of
+from plumbfit.core.data.matrices import Matrix, block_of, matrix_of, with_targets
 from plumbfit.core.data.rows import Block
 from plumbfit.core.factor import Factorisation
 from plumbfit.core.moments import Moments
@@ -57,7 +57,7 @@ class RowProducts:
 def in_row_space(problem: WideLeastSquares, block: Block) -> Block:
     """The block with as many columns as rows, and the same XXᵀ, which is all that ridge sees."""
     caps = problem.caps(MOST_SPREAD_IN_FLOAT64 if block.sparse else MOST_SPREAD)
-    X = matrix_of(block, problem.origin) * caps
+    X = matrix_of(with_targets(block, 0), problem.origin) * caps
     if block.weights is not None and not block.weights.all():
         _clear_wild_rows(X := X.tocsr() if block.sparse else X, block.weights > 0)
     if block.sparse:
