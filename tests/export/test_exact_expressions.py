@@ -24,7 +24,7 @@ def assert_scores(engine, terms, table, y, **options):
     assert_allclose(engine.scores(model, table), y, atol=1e-9)
 
 
-@pytest.mark.parametrize("start", [2**53 - 9, NANOSECONDS, -(2**63), 2**63 - 25])
+@pytest.mark.parametrize("start", [2**53 - 9, NANOSECONDS, -(2**63), 2**63 - 24])
 def test_long_integers_keep_their_last_digits(engine, start):
     table = pl.DataFrame({"a": start + K, "b": start + K[::-1]})
     for terms, y in [
@@ -66,6 +66,10 @@ def test_long_levels_beside_short_ones(engine):
     assert_scores(engine, "C(a, contr.sum)", table, K % 3)
     floats = pl.DataFrame({"a": [7.0, 8.0] * 12})
     assert_scores(engine, f"I(a in [7, {2**60 + 1}])", floats, K % 2 == 0)
+
+
+def test_the_last_two_integers_are_levels(engine):
+    assert_scores(engine, "C(a)", pl.DataFrame({"a": 2**63 - 1 - K % 2}), K % 2)
 
 
 def test_other_dialects_keep_low_parts_too():

@@ -27,7 +27,7 @@ class Labels:
             if high - low < min(len(values), 2**31 - 1) and high < 2**63:
                 codes, seen = np.empty(len(values), np.int32), np.zeros(high - low + 1, bool)
                 subtract_keys(uniform(values, np.int64), low, codes, seen)
-                return cls(codes, np.arange(low, high + 1)).only(seen)
+                return cls(codes, low + np.arange(high - low + 1)).only(seen)
         return cls.in_order_seen(values)
 
     @classmethod
