@@ -88,9 +88,9 @@ class Orthogonal(Learner[Floats]):
         state = scope.states[self.key]
         with np.errstate(all="ignore"):
             values = _polynomials(state, self.argument.column(scope), _less)
-            return [values[k] / self._divisor(state, k) for k in range(1, self.degree + 1)]
+            return [values[k] / self.divisor(state, k) for k in range(1, self.degree + 1)]
 
-    def _divisor(self, state: State, degree: int) -> float:
+    def divisor(self, state: State, degree: int) -> float:
         if self.function == "center":
             return 1.0
         rows = state["norms"][0] - 1 if self.function == "scale" else 1
@@ -110,7 +110,7 @@ class Orthogonal(Learner[Floats]):
             for value in polynomial.coef[-2::-1].tolist():  # the leading coefficient is one
                 result = centred if result is None else writer.operator("*", result, centred)
                 result = writer.operator("+", result, value) if value else result
-            columns.append(writer.operator("/", result, self._divisor(state, degree)))
+            columns.append(writer.operator("/", result, self.divisor(state, degree)))
         return columns
 
     def is_learned(self, state: State | None) -> bool:

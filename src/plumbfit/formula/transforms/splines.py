@@ -75,16 +75,16 @@ class Spline(Unary):
         x, knots = high_part(self.column(scope)), self.argument.knots_in(scope.states)
         return (x < knots[0]) | (x > knots[-1])
 
-    def _pieces(self, states: States) -> _Pieces:
+    def pieces(self, states: States) -> _Pieces:
         return _basis(self.argument.knots_in(states), self.degree, self.natural, self.intercept)
 
     def columns(self, scope: Scope) -> list[Array]:
         x = uniform(high_part(self.column(scope)), np.float64)
-        evaluate_pieces(x, *self._pieces(scope.states), out := np.empty((self.width, len(x))))
+        evaluate_pieces(x, *self.pieces(scope.states), out := np.empty((self.width, len(x))))
         return list(out)
 
     def write_columns(self, writer: ExprWriter) -> list[Expr]:
-        knots, unit, coef = self._pieces(writer.states)
+        knots, unit, coef = self.pieces(writer.states)
         x, columns = Symbolic(writer, self.write(writer)), []
         tests = [*(x.compared("<", knot) for knot in knots), x.compared(">=", knots[-1])]
         steps = [(x - knot) / unit for knot in (knots[0], *knots)]

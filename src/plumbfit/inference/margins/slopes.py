@@ -125,7 +125,7 @@ def _of_basis(transform: Transform, scope: Scope) -> list[Array]:
 
 
 def _of_spline(spline: Spline, scope: Scope) -> list[Array]:
-    knots, unit, coef = spline._pieces(scope.states)
+    knots, unit, coef = spline.pieces(scope.states)
     coef = np.ascontiguousarray(coef[..., 1:] * np.arange(1, coef.shape[2]) / unit)
 
     def at(x: Array) -> Floats:
@@ -148,4 +148,4 @@ def _of_orthogonal(basis: Orthogonal, scope: Scope) -> list[Array]:
         ratio = norms[k] / norms[k - 1] if k else 0.0
         slopes.append(values[-1] + step * slopes[-1] - ratio * slopes[-2])
         values.append(step * values[-1] - ratio * values[-2])
-    return [slope / basis._divisor(state, k) for k, slope in enumerate(slopes[2:], 1)]
+    return [slope / basis.divisor(state, k) for k, slope in enumerate(slopes[2:], 1)]
