@@ -18,7 +18,6 @@ from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.opening import Settings
 from plumbfit.errors import InputError
 from plumbfit.formula.coding import Key, Numbers
-from plumbfit.formula.symbolic import Symbolic, floor
 from plumbfit.formula.terms import Factor
 from plumbfit.formula.transform import Expr, States
 from plumbfit.formula.transforms.arithmetic import Constant, Operation
@@ -29,14 +28,12 @@ from plumbfit.inference.predicting.prediction import Scale, original_of
 from plumbfit.sources.columns import dates, periods
 from plumbfit.sources.columns.cells import long_codes
 from plumbfit.sources.columns.conversion import missing_codes
-from plumbfit.sources.columns.kinds import Kind, Level, Reading, Use
+from plumbfit.sources.columns.instants import MICROSECONDS_A_DAY
+from plumbfit.sources.columns.kinds import TIMES, Kind, Level, Reading, Use
 
 Table: TypeAlias = Mapping[tuple[Level, ...], float]
 """A number for some combinations of labels."""
 
-TIMES = Kind.DATE, Kind.DURATION
-
-MICROSECONDS_A_DAY = 86_400e6
 _MOST_IN_A_ROW = 20
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
@@ -143,8 +140,7 @@ class ModelWriter(ABC):
     def number(self, use: Use) -> Expr:
         reading, cell = self.reading(use), self.column(self._name(use))
         if reading.kind in (*TIMES, Kind.PERIOD):
-            microseconds = self.as_microseconds(self._name(use), reading.kind)
-            return self.operator("/", microseconds, MICROSECONDS_A_DAY)
+            return self.operator("/", self.microseconds(use), MICROSECONDS_A_DAY)
         plain = self.as_float(cell, reading.kind is Kind.FLAG)
         if not (measure := reading.unit or reading.currency):
             return plain
@@ -162,12 +158,11 @@ class ModelWriter(ABC):
         divided = self.operator("/", self.as_float(digits), 100.0)
         return self.choice([(has_no_exponent, moved)], divided)
 
+    def microseconds(self, use: Use) -> Expr:
+        return self.as_microseconds(self._name(use), self.reading(use).kind)
+
     def low_part(self, use: Use) -> Expr | None:
         reading, name = self.reading(use), self._name(use)
-        if reading.kind in TIMES:  # step for step as `Instants.in_days`, so that ties fall alike
-            days = Symbolic(self, self.number(use))
-            whole, time = floor(days), Symbolic(self, self.as_microseconds(name, reading.kind))
-            return ((time - whole * MICROSECONDS_A_DAY) / MICROSECONDS_A_DAY - (days - whole)).expr
         is_plain = reading.kind is Kind.NUMBER and not (reading.unit or reading.currency)
         return self.rounded_away(self.column(name)) if is_plain else None
 
@@ -190,7 +185,7 @@ class ModelWriter(ABC):
     def label(self, use: Use) -> Expr:
         name, kind = self._name(use), self.reading(use).kind
         if kind in TIMES:
-            return self.as_microseconds(name, kind)
+            return self.microseconds(use)
         if kind is Kind.FLAG:
             return self.number(use)
         return (self.as_number if kind is Kind.NUMBER else self.as_text)(self.column(name))

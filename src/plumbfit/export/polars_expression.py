@@ -8,12 +8,13 @@ import polars as pl
 import polars.selectors as cs
 
 from plumbfit.core.data.doubles import EXACT_INTEGERS
-from plumbfit.export.expression import MICROSECONDS_A_DAY, TIMES, ModelWriter, Table
+from plumbfit.export.expression import ModelWriter, Table
 from plumbfit.inference.estimate import Estimate
 from plumbfit.inference.predicting.prediction import Scale, original_of, predicted_name
 from plumbfit.sources.columns import periods
 from plumbfit.sources.columns.cells import LONG_INTEGER
-from plumbfit.sources.columns.kinds import Kind, Level
+from plumbfit.sources.columns.instants import MICROSECONDS_A_DAY
+from plumbfit.sources.columns.kinds import TIMES, Kind, Level
 
 _OPERATORS: Mapping[str, Callable[[pl.Expr, pl.Expr], pl.Expr]] = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv,
@@ -131,9 +132,9 @@ class _PolarsWriter(ModelWriter):
 
     def as_microseconds(self, name: str, kind: Kind) -> pl.Expr:
         """Each selector finds the column only if it has that type."""
-        named = cs.by_name(name)
+        cell, named = self.column(name), cs.by_name(name)  # the first sets `zeros`
         if kind is Kind.PERIOD:
-            return periods.start_of(self.as_text(self.column(name))) * MICROSECONDS_A_DAY
+            return periods.start_of(self.as_text(cell)) * MICROSECONDS_A_DAY
         if kind is Kind.DURATION:
             spans = (named - cs.time()).as_expr().dt.total_microseconds()
             return pl.coalesce(spans, (named & cs.time()).as_expr().to_physical() // 1000) * 1.0

@@ -14,7 +14,7 @@ from plumbfit.core.data.times import Times
 from plumbfit.errors import InputError
 from plumbfit.kernels.windows import find_starts
 from plumbfit.sources.columns.instants import NANOSECONDS_A_DAY
-from plumbfit.sources.columns.kinds import Kind, Reading
+from plumbfit.sources.columns.kinds import TIMES, Kind, Reading
 
 Time: TypeAlias = str | timedelta | np.timedelta64
 
@@ -62,7 +62,7 @@ class Duration:
         return cls(f"{option}={given!r}", int(ns), int(months), float(steps))
 
     def require_fitting(self, order: Reading) -> None:
-        is_clock = order.kind in (Kind.DATE, Kind.DURATION) and not order.category
+        is_clock = order.kind in TIMES and not order.category
         if is_clock and (self.steps or (self.months and order.kind is Kind.DURATION)):
             raise InputError(
                 f'order holds {order.kind}s, so give a time like "90d", not {self.text}.'

@@ -29,7 +29,7 @@ from plumbfit.formula.transforms.categories import SumCoded
 from plumbfit.inference.dependencies import claim_order
 from plumbfit.sources.batch import Batch
 from plumbfit.sources.columns import dates
-from plumbfit.sources.columns.kinds import Kind, Use
+from plumbfit.sources.columns.kinds import TIMES, Kind, Use
 from plumbfit.sources.forks import require_working_polars
 from plumbfit.sources.options import Data, Missing
 
@@ -118,7 +118,7 @@ class Many:
         reader, values = self.table.reader, list(levels)
         kind, dtype = reader.readings[use].kind, reader.stored_type(use.column)
         dtype = pl.Duration("ns") if kind is Kind.DURATION and dtype is None else dtype
-        if kind in (Kind.DATE, Kind.DURATION) and dtype is not None:
+        if kind in TIMES and dtype is not None:
             texts = pl.Series(values, dtype=pl.String)
             if kind is Kind.DATE:
                 return dates.parse_dates(texts, False).typed(dtype)

@@ -1,7 +1,7 @@
 """What every part of a factor can do. A new kind of transform is one class, in one file."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
@@ -30,6 +30,9 @@ class Scope:
 
     batch: Batch
     states: States
+
+    def reading(self, use: Use) -> Reading:
+        return self.batch.readings[use]
 
 
 class UnseenLevelError(InputError):
@@ -76,8 +79,11 @@ class ExprWriter(Protocol):
     def number(self, use: Use) -> Expr:
         """A column as a float."""
 
+    def microseconds(self, use: Use) -> Expr:
+        """A column of dates or durations, as whole numbers."""
+
     def low_part(self, use: Use) -> Expr | None:
-        """What `number` rounds away from a long integer or a time. None if it never does."""
+        """What `number` rounds away from a long integer. None if it never does."""
 
     def holds_as_float32(self, use: Use, values: Sequence[float]) -> list[Expr]:
         """Tests, any of which shows that a column holds one of these as float32 would round it."""
@@ -130,6 +136,10 @@ class Transform(ABC):
     def require_fitting(self, readings: Mapping[Use, Reading]) -> None:
         """Raise if it makes no sense on columns of these kinds."""
         return
+
+    def is_time(self, reading: Callable[[Use], Reading]) -> bool:
+        """Whether it is a date or a duration. Those add and compare exactly, unlike their days."""
+        return False
 
     def undefined(self, scope: Scope) -> Flags | None:
         """The rows to which it gives no value, and which count as missing."""

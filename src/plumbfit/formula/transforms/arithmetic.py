@@ -1,6 +1,7 @@
 """Columns, constants, operators and the functions of one number."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
 
@@ -15,7 +16,8 @@ from plumbfit.formula.syntax import NUMPY_FUNCTIONS, Call
 from plumbfit.formula.transform import Binary, Expr, ExprWriter, Scope, Transform, Unary
 from plumbfit.kernels.double_double import raise_to
 from plumbfit.sources.columns.conversion import high_part
-from plumbfit.sources.columns.kinds import Need, Use
+from plumbfit.sources.columns.instants import MICROSECONDS_A_DAY, Instants
+from plumbfit.sources.columns.kinds import TIMES, Need, Reading, Use
 
 _OPERATORS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "**": np.power}
 _EXACT_POWERS = frozenset(map(float, range(1, 65)))
@@ -59,6 +61,9 @@ class Variable(Transform):
     def own_uses(self) -> list[Use]:
         return [self.use]
 
+    def is_time(self, reading: Callable[[Use], Reading]) -> bool:
+        return reading(self.use).kind in TIMES
+
     def as_labels(self) -> Transform:
         return Variable(Use(self.use.column, Need.LABEL))
 
@@ -86,16 +91,24 @@ class Variable(Transform):
 
 
 class Operation(Binary):
+    def is_time(self, reading: Callable[[Use], Reading]) -> bool:
+        return self.symbol in ("+", "-") and all(side.is_time(reading) for side in self.arguments)
+
     def evaluate(self, scope: Scope) -> Array:
         exponent = self.right.value if isinstance(self.right, Constant) else None
         if self.symbol == "**" and exponent in _EXACT_POWERS:
             return power(self.left.column(scope), int(exponent))
         left, right = self.left.evaluate(scope), self.right.evaluate(scope)
+        if 2 in (left.ndim, right.ndim) and self.is_time(scope.reading):
+            parts = map(_OPERATORS[self.symbol], Instants.of_days(left), Instants.of_days(right))
+            return Instants.of(*parts).in_days()
         if self.symbol in ("+", "-"):
             return add(left, right, _OPERATORS[self.symbol])
         return np.asarray(_OPERATORS[self.symbol](high_part(left), high_part(right)))
 
     def write(self, writer: ExprWriter) -> Expr:
+        if self.is_time(writer.reading):
+            return writer.operator("/", _microseconds(self, writer), MICROSECONDS_A_DAY)
         result = writer.operator(self.symbol, self.left.write(writer), self.right.write(writer))
         low = self.write_lows(writer) if self.symbol in ("+", "-") else None
         return result if low is None else writer.operator("+", result, low)
@@ -159,18 +172,42 @@ class Extreme(Transform):
     def arguments(self) -> tuple[Transform, ...]:
         return self.operands
 
+    def is_time(self, reading: Callable[[Use], Reading]) -> bool:
+        return all(operand.is_time(reading) for operand in self.operands)
+
     def evaluate(self, scope: Scope) -> Array:
-        values = (high_part(operand.evaluate(scope)) for operand in self.operands)
-        return np.asarray(reduce(np.minimum if self.is_least else np.maximum, values))
+        values = [operand.evaluate(scope) for operand in self.operands]
+        extreme = np.minimum if self.is_least else np.maximum
+        if not (any(v.ndim == 2 for v in values) and self.is_time(scope.reading)):
+            return np.asarray(reduce(extreme, map(high_part, values)))
+        # Complex numbers are ordered as pairs are.
+        pairs = reduce(extreme, (v[0] + 1j * v[1] if v.ndim == 2 else v + 0j for v in values))
+        return np.array([pairs.real, pairs.imag])
 
     def write(self, writer: ExprWriter) -> Expr:
+        return self.write_among([operand.write(writer) for operand in self.operands], writer)
+
+    def write_among(self, values: list[Expr], writer: ExprWriter) -> Expr:
         """LEAST and GREATEST would skip a NULL in some dialects."""
-        values, cases = [operand.write(writer) for operand in self.operands], []
+        cases = []
         for k, value in enumerate(values):
             others = values[:k] + values[k + 1 :]
             tests = (writer.operator("<=" if self.is_least else ">=", value, v) for v in others)
             cases.append((reduce(partial(writer.operator, "and"), tests), value))
         return writer.choice(cases, None)
+
+
+def _microseconds(time: Transform, writer: ExprWriter) -> Expr:
+    """A transform that `is_time`, in whole numbers."""
+    parts = [_microseconds(argument, writer) for argument in time.arguments]
+    match time:
+        case Variable(use):
+            return writer.microseconds(use)
+        case Operation(symbol):
+            return writer.operator(symbol, *parts)
+        case Extreme():
+            return time.write_among(parts, writer)
+    return time.write(writer)  # a lag, which refuses
 
 
 def _as_it_is(call: Call) -> Transform:

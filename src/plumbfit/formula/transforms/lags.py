@@ -4,6 +4,7 @@ The lag of an expression is that expression on the lags of its columns. A reader
 batch, so from then on they are cells of the row like any other.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
@@ -14,7 +15,7 @@ from plumbfit.formula.syntax import Call
 from plumbfit.formula.transform import ExprWriter, Reach, Scope, Transform, Unary
 from plumbfit.formula.transforms.arithmetic import Operation, Variable
 from plumbfit.formula.transforms.categories import Category, SumCoded
-from plumbfit.sources.columns.kinds import Need, Use
+from plumbfit.sources.columns.kinds import Need, Reading, Use
 
 MOST_STEPS = 10**15
 
@@ -50,6 +51,9 @@ class Lag(Unary):
 
     def reaches(self) -> list[Reach]:
         return [Reach(use, back + self.back) for use, back in self.argument.reaches()]
+
+    def is_time(self, reading: Callable[[Use], Reading]) -> bool:
+        return self.argument.is_time(reading)
 
     def as_labels(self) -> Transform:
         return Lag(self.argument.as_labels(), self.back)

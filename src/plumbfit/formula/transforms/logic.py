@@ -3,7 +3,7 @@
 import math
 import re
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 
@@ -53,6 +53,9 @@ class Date(Constant):
     def of_text(cls, text: str) -> "Date | None":
         value, *low = _days_of([text]).ravel().tolist()
         return None if math.isnan(value) else cls(value, sum(low), text)
+
+    def is_time(self, reading: Callable[[Use], Reading]) -> bool:
+        return True
 
     @property
     def is_period(self) -> bool:
@@ -109,7 +112,8 @@ class Comparison(Binary, Test):
     def _value(self, side: Transform, other: Transform, scope: Scope) -> Array:
         if self._is_equality and isinstance(side, Constant) and _is_float32(other, scope):
             return np.array(side.value, np.float32)
-        return side.evaluate(scope)
+        value = side.evaluate(scope)
+        return high_part(value) if _is_time_beside_number(side, other, scope) else value
 
     def write_test(self, writer: ExprWriter) -> Expr:
         gap = Operation("-", self.left, self.right)
@@ -125,6 +129,11 @@ class Comparison(Binary, Test):
                     else:
                         test = writer.operator("and", test, writer.function("not", twin))
         return test
+
+
+def _is_time_beside_number(side: Transform, other: Transform, scope: Scope) -> bool:
+    """It is then compared as the nearest float, since the number was rounded too."""
+    return side.is_time(scope.reading) and not other.is_time(scope.reading)
 
 
 def _is_float32(side: Transform, scope: Scope) -> bool:
@@ -209,6 +218,8 @@ class Among(Test, Unary):
 
     def evaluate(self, scope: Scope) -> Array:
         x, pairs = self.argument.column(scope), self._pairs
+        if all(_is_time_beside_number(self.argument, value, scope) for value in self.values):
+            x = high_part(x)
         if x.ndim == 2:
             return np.isin(x[0] + 1j * x[1], pairs).astype(float)
         dtype = np.float32 if _is_float32(self.argument, scope) else float

@@ -20,6 +20,7 @@ from plumbfit.inference.margins.averages import NO_ROWS, cases_of
 from plumbfit.inference.margins.cases import Cases
 from plumbfit.sources.batch import Batch, missing_cells
 from plumbfit.sources.columns.conversion import Column, high_part, level_for
+from plumbfit.sources.columns.instants import MICROSECONDS_A_DAY
 from plumbfit.sources.columns.kinds import Kind, Level, Use
 from plumbfit.sources.interpreter import Wanted
 from plumbfit.sources.memory import InMemoryPart
@@ -29,8 +30,6 @@ from plumbfit.sources.source import LocalTable, Source
 
 FEW_VALUES, SPACED_VALUES = 12, 5
 MOST_GRID_ROWS = 2_000_000
-
-_MICROSECONDS_A_DAY = 86_400e6
 
 
 class Axis(NamedTuple):
@@ -167,7 +166,7 @@ class Settable:
         kind, shown = self.design.readings[self.uses[name][0]].kind, values.astype(float)
         if kind in (Kind.DATE, Kind.PERIOD, Kind.DURATION):
             unit = "timedelta64[us]" if kind is Kind.DURATION else "datetime64[us]"
-            shown = np.round(values * _MICROSECONDS_A_DAY).astype(unit)
+            shown = np.round(values * MICROSECONDS_A_DAY).astype(unit)
         return Axis(name, shown, dict.fromkeys(self.uses[name], values))
 
     def axis(self, name: str, given: object) -> Axis:

@@ -27,7 +27,7 @@ from plumbfit.sources.columns.cells import (
     present,
 )
 from plumbfit.sources.columns.instants import Instants
-from plumbfit.sources.columns.kinds import Kind, Level, Need, Reading, Style
+from plumbfit.sources.columns.kinds import TIMES, Kind, Level, Need, Reading, Style
 from plumbfit.sources.options import Mark, option_hint
 
 Column: TypeAlias = Array | Labels | Times
@@ -206,7 +206,7 @@ class Conversion:
             return Times(np.where(self._labels().codes < 0, np.nan, cells.by_row(ranks)))
         if kind is Kind.PERIOD and (cells.periods or cells.kind is Kind.TEXT):
             return Times(cells.by_row((cells.periods or self._parsed_periods()).steps))
-        if kind in (Kind.DATE, Kind.DURATION) and cells.kind in (kind, Kind.TEXT):
+        if kind in TIMES and cells.kind in (kind, Kind.TEXT):
             instants = self._instants()
             low = cells.by_row(instants.fractions, 0.0) if instants.nanoseconds.any() else None
             return Times(cells.by_row(instants.days), low, countable=False)

@@ -9,6 +9,7 @@ import polars as pl
 from plumbfit.arrays import Array, Flags, Floats
 
 NANOSECONDS_A_DAY = 86_400 * 10**9
+MICROSECONDS_A_DAY = 86_400e6
 _NANOSECONDS_A_TICK = {"ms": 10**6, "us": 10**3, "ns": 1}
 
 
@@ -23,6 +24,14 @@ class Instants(NamedTuple):
         """The nanoseconds may be any number."""
         more, rest = np.divmod(nanoseconds, NANOSECONDS_A_DAY)
         return cls(days + more, rest)
+
+    @classmethod
+    def of_days(cls, values: Array) -> Self:
+        """The inverse of `in_days`."""
+        high, low = values if values.ndim == 2 else (values, 0.0)
+        days = np.floor(high)
+        nanoseconds = np.rint(np.nan_to_num(high - days + low) * NANOSECONDS_A_DAY)
+        return cls.of(days, nanoseconds.astype(np.int64))
 
     @classmethod
     def of_typed(cls, values: pl.Series) -> Self:
@@ -55,9 +64,9 @@ class Instants(NamedTuple):
         """With low parts, so that the time of day keeps its digits however late the date."""
         if not self.nanoseconds.any():
             return self.days
-        fractions = self.fractions
-        high = self.days + fractions
-        return np.array([high, fractions - (high - self.days)])
+        # Rounded once, so that 25 hours equal 25/24.
+        high = (self.days * MICROSECONDS_A_DAY + self.nanoseconds / 1000) / MICROSECONDS_A_DAY
+        return np.array([high, self.fractions - (high - self.days)])
 
     def as_dates(self) -> list[str | None]:
         """Such as 2024-12-31 and 2024-12-31 23:59:59.500000: equal, and sorted, as the times."""

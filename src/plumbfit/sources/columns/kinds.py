@@ -33,6 +33,9 @@ class Kind(StrEnum):
     TEXT = "text"
 
 
+TIMES = Kind.DATE, Kind.DURATION
+
+
 class Need(StrEnum):
     LABEL = "label"  # only to tell rows apart: any kind will do
     TERM = "term"  # as a term of its own: text is a category

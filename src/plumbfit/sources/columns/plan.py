@@ -8,7 +8,7 @@ from functools import cached_property
 from plumbfit.errors import InputError
 from plumbfit.sources.columns import dates, numbers
 from plumbfit.sources.columns.evidence import NO_EVIDENCE, NUMBERS, Evidence, Look, Survey
-from plumbfit.sources.columns.kinds import Kind, Need, Origin, Reading, Style, Use
+from plumbfit.sources.columns.kinds import TIMES, Kind, Need, Origin, Reading, Style, Use
 from plumbfit.sources.names import in_formula, listing
 from plumbfit.sources.options import Mark
 
@@ -205,7 +205,7 @@ def _value_kind(need: Need, evidence: Evidence) -> Kind:
         return Kind.NUMBER
     if 10 * counts[Look.FLAG] > 9 * counts[Look.TEXT] and (counts[Look.WRITTEN] or not is_term):
         return Kind.FLAG
-    for kind in (Kind.DATE, Kind.DURATION):
+    for kind in TIMES:
         if evidence.mostly(_LOOKS[kind]):
             return kind
     if evidence.only(Look.PERIOD) or (evidence.mostly(Look.PERIOD) and not is_term):
