@@ -55,6 +55,13 @@ def test_unsigned_integers(name):
     assert_scores(Engine(name), f"I(a - {2**64 - 24})", table, K)
 
 
+@pytest.mark.parametrize("name", ["polars", "duckdb", "sqlite"])
+def test_infinite_cells_compare(name):
+    a, b = np.array([-np.inf, 1, np.inf])[[K % 3, K // 3 % 3]]
+    for symbol, y in ("==", a == b), (">", a > b), ("<=", a <= b):
+        assert_scores(Engine(name), f"I(a {symbol} b)", pl.DataFrame({"a": a, "b": b}), y)
+
+
 @pytest.mark.parametrize("size", [1.1, 2.0**60 / 7, 2.0**59, 1e30])
 def test_floats_have_no_low_parts(engine, size):
     table = pl.DataFrame({"a": K * size, "b": K // 2 * 2 * size})

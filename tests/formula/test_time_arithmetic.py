@@ -57,6 +57,22 @@ def test_ties_in_expressions(engine, term):
     assert_allclose(engine.scores(model, table), table["y"], atol=1e-12)
 
 
+@pytest.mark.parametrize(
+    ("test", "expected"),
+    [
+        ("t > '2024-01-01 08:20'", K > 500),
+        ("t >= '2024-01-01 07:10'", K >= 430),
+        ("'2024-01-01 07:10' >= t", K <= 430),
+        ("pmin(t, t) in ['2024-01-01 07:10', '2024-01-01 06:00']", np.isin(K, [430, 360])),
+    ],
+)
+def test_a_time_of_day_in_an_expression(engine, test, expected):
+    table = pl.DataFrame({"t": np.datetime64("2024-01-01", "us") + K.astype("m8[m]")})
+    model = fit(f"y ~ 0 + I(({test}) * 1)", table.with_columns(y=expected * 1.0))
+    assert_allclose(model.predict(table), expected, atol=1e-12)
+    assert_allclose(engine.scores(model, table), expected, atol=1e-12)
+
+
 def test_equal_gaps_share_a_bin_and_a_level():
     table = shifts(datetime(2024, 1, 1))
     bins = fit("y ~ 0 + cut((b - a) * 24, c(0, 1, 3, 25, 1000))", table).design(table)

@@ -57,6 +57,9 @@ class Date(Constant):
     def is_time(self, reading: Callable[[Use], Reading]) -> bool:
         return True
 
+    def write_low(self, writer: ExprWriter) -> None:
+        """The times that it is compared with are written without theirs."""
+
     @property
     def is_period(self) -> bool:
         return bool(periods.looks_like_period(pl.Series([self.text]))[0])
@@ -116,11 +119,12 @@ class Comparison(Binary, Test):
         return high_part(value) if _is_time_beside_number(side, other, scope) else value
 
     def write_test(self, writer: ExprWriter) -> Expr:
-        gap = Operation("-", self.left, self.right)
-        if gap.write_lows(writer) is None:
-            test = writer.operator(self.symbol, self.left.write(writer), self.right.write(writer))
-        else:
-            test = writer.operator(self.symbol, gap.write(writer), 0.0)
+        left, right = self.left.write(writer), self.right.write(writer)
+        if (low := Operation("-", self.left, self.right).write_lows(writer)) is not None:
+            # Low parts only break a tie. Equal infinities tie too, and have no difference.
+            tie, gap = (writer.operator(symbol, left, right) for symbol in ("==", "-"))
+            left, right = writer.choice([(tie, low)], gap), 0.0
+        test = writer.operator(self.symbol, left, right)
         for side, other in self.sides if self._is_equality else ():
             if isinstance(side, Constant) and isinstance(other, Variable):
                 for twin in writer.holds_as_float32(other.use, [side.value]):
