@@ -30,6 +30,8 @@ CASES = {
     "I(a - b < -25 / 24)": MINUTES > 1500,
     "I((b - a) * 24 == 721)": MINUTES == 43_260,
     "I(b - a in [0.125, 1.1])": np.isin(MINUTES, [180, 1584]),
+    "I(b - a - 25 / 24 == 0)": MINUTES == 1500,
+    "I(pmax(d - 1.1, 0) > 0)": MINUTES > 1584,
     "I(d >= 1.1)": MINUTES >= 1584,
     "I(d == 25 / 24)": MINUTES == 1500,
     "I(b - a - e >= 1 / 24)": MINUTES - BREAKS >= 60,
@@ -71,6 +73,14 @@ def test_a_time_of_day_in_an_expression(engine, test, expected):
     model = fit(f"y ~ 0 + I(({test}) * 1)", table.with_columns(y=expected * 1.0))
     assert_allclose(model.predict(table), expected, atol=1e-12)
     assert_allclose(engine.scores(model, table), expected, atol=1e-12)
+
+
+def test_negative_gaps_keep_their_digits():
+    gaps = np.array([1, -1, 7, -7, 1001, -1001, 10**15 + 1, -(10**15) - 1])[K % 8]
+    starts = np.datetime64("2024-01-01", "ns") + (K * 77_777_777_777_777).astype("m8[ns]")
+    table = pl.DataFrame({"a": starts, "b": starts + gaps.astype("m8[ns]"), "y": np.sin(K)})
+    assert_array_equal(fit("y ~ 0 + I(b - a)", table).design(table)[:, 0], gaps / 86_400e9)
+    assert len(fit("y ~ C(abs(b - a))", table).coef) == 4
 
 
 def test_equal_gaps_share_a_bin_and_a_level():

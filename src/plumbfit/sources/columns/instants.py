@@ -10,6 +10,7 @@ from plumbfit.arrays import Array, Flags, Floats
 
 NANOSECONDS_A_DAY = 86_400 * 10**9
 MICROSECONDS_A_DAY = 86_400e6
+_SHORT_DAYS = 32  # below which one float tells every nanosecond
 _NANOSECONDS_A_TICK = {"ms": 10**6, "us": 10**3, "ns": 1}
 
 
@@ -66,7 +67,12 @@ class Instants(NamedTuple):
             return self.days
         # Rounded once, so that 25 hours equal 25/24.
         high = (self.days * MICROSECONDS_A_DAY + self.nanoseconds / 1000) / MICROSECONDS_A_DAY
-        return np.array([high, self.fractions - (high - self.days)])
+        pairs = np.array([high, self.fractions - (high - self.days)])
+        # A short span needs no low part, and a negative one would cancel against its whole days.
+        short = np.flatnonzero(np.abs(high) < _SHORT_DAYS)
+        nanoseconds = self.days[short] * NANOSECONDS_A_DAY + self.nanoseconds[short]
+        pairs[0, short], pairs[1, short] = nanoseconds / NANOSECONDS_A_DAY, 0.0
+        return pairs
 
     def as_dates(self) -> list[str | None]:
         """Such as 2024-12-31 and 2024-12-31 23:59:59.500000: equal, and sorted, as the times."""
