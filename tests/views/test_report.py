@@ -388,3 +388,21 @@ def test_the_miss_is_right_where_its_square_is_out_of_range(unit):
     rows = {"x": x, "y": unit * (x + 3 * errors)}
     found = findings(plumbfit.report(plumbfit.fit("y ~ x", rows), rows)).replace("−", "-")
     assert_allclose(float(re.search(f"misses it by ({NUMBER})", found)[1]), 3 * unit)
+
+
+@pytest.mark.parametrize(
+    "term",
+    ["log(sold - built)", "cut(sold - built, 2)", "C(sold - built)", "I(1 / (sold - built))"],
+)
+def test_a_column_that_cannot_move_alone_leaves_the_rest_of_the_page(term):
+    k = np.arange(60)
+    rows = {"built": 1990 + k % 7, "sold": 1991 + k % 7 + k % 3, "area": k % 2, "y": np.sin(k)}
+    model = plumbfit.fit(f"y ~ {term} + area", rows)
+    page = plumbfit.report(model, rows)
+    (said,) = sentences(page, "sold")
+    assert said.startswith("sold has no effect of its own to show: with built as in the rows")
+    size = re.search(rf"predicted y is ({NUMBER})", sentences(page, "area")[0])[1]
+    assert_allclose(float(size), abs(model.coef[-1]), rtol=0.02)
+    with pytest.raises(plumbfit.InputError, match="make it a column"):
+        plot.fit(model, rows, term="built")
+    assert plot.fit(model, rows).layout.xaxis.title.text == "area"

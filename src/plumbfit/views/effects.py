@@ -11,7 +11,9 @@ from plumbfit.arrays import Array, Floats
 from plumbfit.core.data.matrices import block_of
 from plumbfit.errors import InputError
 from plumbfit.inference.conclusions.combinations import Combinations, Statistics, relations_of
+from plumbfit.inference.margins.cases import UndefinedTermError
 from plumbfit.inference.predicting.prediction import Interval
+from plumbfit.phrases import some_of
 from plumbfit.views import style
 from plumbfit.views.style import BLUE, Chart, label
 from plumbfit.views.variables import Variables
@@ -55,6 +57,19 @@ class Effect:
 
     @classmethod
     def of(cls, variables: Variables, name: str) -> "Effect":
+        try:
+            return cls._on_its_values(variables, name)
+        except UndefinedTermError as error:  # as log(sold - built) is, if only one of them moves
+            if not (partners := variables.partners(name)):
+                raise
+            raise UndefinedTermError(
+                f"{name} has no effect of its own to show: with {some_of(partners, 4)} as in the "
+                "rows, some of its values put a term out of range. To see that term's effect, make "
+                "it a column."
+            ) from error
+
+    @classmethod
+    def _on_its_values(cls, variables: Variables, name: str) -> "Effect":
         def on(grid: Floats, landmarks: Floats) -> "Effect":
             parts = np.array_split(grid, 1 + len(grid) // _AT_ONCE)
             rows = np.vstack([means_at(variables, {name: part}).rows for part in parts])

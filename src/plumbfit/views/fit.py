@@ -1,5 +1,6 @@
 """The data with its fit: a line, a surface, or one variable's partial effect."""
 
+import contextlib
 from collections.abc import Mapping
 
 import numpy as np
@@ -11,6 +12,7 @@ from plumbfit.design.array_rows import MatrixLike
 from plumbfit.design.roles import Role
 from plumbfit.errors import InputError
 from plumbfit.inference.conclusions.combinations import Statistics
+from plumbfit.inference.margins.cases import UndefinedTermError
 from plumbfit.model import Model
 from plumbfit.sources.names import listing, suggestion
 from plumbfit.sources.options import Data
@@ -36,8 +38,8 @@ def fit(
 ) -> go.Figure:
     """The rows with the fitted line and its bands or, for two numbers, the fitted surface.
 
-    For a larger model it is the partial effect of `term`, by default of the first column: the
-    mean prediction as that column varies, with each row's residual added to it.
+    For a larger model it is the partial effect of `term`, by default of the first column that has
+    one: the mean prediction as that column varies, with each row's residual added to it.
 
     Args:
         model: A fit.
@@ -61,12 +63,16 @@ def fit(
 
 def _chart(variables: Variables, term: str | None, level: float) -> Chart:
     names = fitted_names(variables)
-    if term is None and _has_surface(variables, names):
+    if term is not None:
+        return Effect.of(variables, _name_of(variables, term)).chart(level)
+    if _has_surface(variables, names):
         return _surface(variables, names)
-    if term is None and not names:
+    if not names:
         return _by_row(variables.sample)
-    name = names[0] if term is None else _name_of(variables, term)
-    return Effect.of(variables, name).chart(level)
+    for name in names[:-1]:
+        with contextlib.suppress(UndefinedTermError):
+            return Effect.of(variables, name).chart(level)
+    return Effect.of(variables, names[-1]).chart(level)
 
 
 def _has_surface(variables: Variables, names: list[str]) -> bool:

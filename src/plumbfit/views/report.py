@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from plumbfit.design.array_rows import MatrixLike
 from plumbfit.design.roles import Role
 from plumbfit.fitting.cross_validation import PenaltyPath
+from plumbfit.inference.margins.cases import UndefinedTermError
 from plumbfit.model import Model
 from plumbfit.sources.options import Data
 from plumbfit.text import summary
@@ -51,7 +52,11 @@ def report(
     drawn, drawn_notes = _chosen(variables, names, _MOST_DRAWN)
     words, charts = {}, []
     for name in told:
-        effect = Effect.of(variables, name)
+        try:
+            effect = Effect.of(variables, name)
+        except UndefinedTermError as error:
+            words[name] = [str(error)]
+            continue
         words[name] = described(effect, target)
         charts += [effect.chart()] if name in drawn else []
     charts.sort(key=lambda chart: (chart.height > _TALL, chart.height > 0))  # like beside like

@@ -64,6 +64,11 @@ class Variables(ABC):
     def ends(self) -> dict[str, Ends]:
         """Of the target's columns, and the first others that are numbers."""
 
+    def partners(self, name: str) -> list[str]:
+        """The other columns that share a term with it."""
+        features = set(self.terms[name])
+        return [n for n, own in self.terms.items() if n != name and not features.isdisjoint(own)]
+
     def levels(self, name: str) -> list[object] | None:
         return None
 

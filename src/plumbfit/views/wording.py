@@ -118,8 +118,7 @@ def described(effect: Effect, target: Target) -> list[str]:
     else:
         comparisons = _comparisons(effect, effect.means.rows)
         sentences = _compared(effect, comparisons, target) + _turns(effect)
-    others = [n for n, own in variables.terms.items() if n != name and set(own) & set(features)]
-    if others:
+    if others := variables.partners(name):
         sentences.append(
             f"It shares a term with {series(others)}, so this is a mean over the rows."
         )

@@ -16,7 +16,14 @@ from plumbfit.core.factor import Line
 from plumbfit.design.encoder import Encoder, FormulaRows
 from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.errors import InputError
-from plumbfit.inference.margins.cases import Cases, Family, Members, cell_count, cells_of
+from plumbfit.inference.margins.cases import (
+    Cases,
+    Family,
+    Members,
+    UndefinedTermError,
+    cell_count,
+    cells_of,
+)
 from plumbfit.inference.margins.slopes import slopes_of, variables_in
 from plumbfit.inference.predicting.original_scale import Original
 from plumbfit.sources.batch import Batch
@@ -162,7 +169,7 @@ class Averaged(NamedTuple):
 
 def _finite(rows: Floats, what: str, fix: str = "Choose others, with at") -> Floats:
     if not np.isfinite(rows).all():
-        raise InputError(f"{what} is undefined or infinite. {fix}.")
+        raise UndefinedTermError(f"{what} is undefined or infinite. {fix}.")
     return rows
 
 

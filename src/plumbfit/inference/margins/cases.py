@@ -22,6 +22,10 @@ from plumbfit.sources.columns.conversion import high_part
 from plumbfit.sources.names import listing, suggestion
 
 
+class UndefinedTermError(InputError):
+    """At the values that were set, a term has none that the model can use."""
+
+
 class Family(NamedTuple):
     """A product of numbers, within each combination of the levels of some categories."""
 
@@ -110,7 +114,7 @@ class Cases:
         codes: Integers = np.array([*(places.get(level, -1) for level in found), -1])[labels.codes]
         if codes.min() < 0:
             level = [*found, None][labels.codes[codes.argmin()]]
-            raise InputError(
+            raise UndefinedTermError(
                 f"{name} would be {'undefined' if level is None else repr(level)}, which the model "
                 f"has not seen.{suggestion(str(level), list(map(str, known)))} It knows "
                 f"{listing(known)}."
