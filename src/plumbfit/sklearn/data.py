@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from sklearn.model_selection import check_cv
 
-from plumbfit.arrays import Array, Floats, Picks
+from plumbfit.arrays import Array, Floats, Integers, Picks
 from plumbfit.core.data.rows import Block, InMemory
 from plumbfit.core.moments import Grade, Moments
 from plumbfit.core.objectives.objective import LeastSquares, Penalty
@@ -124,14 +124,15 @@ class Data:
         """Folds × targets. Where the test sets partition the rows, these are read just once."""
         splits, targets = self._splits(cv, split_params), range(self.targets)
         tests = [self._take(test) for _, test in splits]
+        fold = partial(Fold, shortest=True)
         if self.problems.wide or not _partition(splits, len(self.y)):
             trains = (self._take(self._others(*split)) for split in splits)
             pairs = zip(trains, tests, strict=True)
-            return [[Fold(alone(a, k), alone(b, k)) for k in targets] for a, b in pairs]
+            return [[fold(alone(a, k), alone(b, k)) for k in targets] for a, b in pairs]
         parts = [test.moments for test in tests]
         self.problems.moments = reduce(Moments.__add__, parts)
         return [
-            [Fold(self._on(train, k), self._on(test, k)) for k in targets]
+            [fold(self._on(train, k), self._on(test, k)) for k in targets]
             for train, test in held_out(parts)
         ]
 
@@ -144,7 +145,7 @@ class Data:
             return [(None, slice(start, stop)) for start, stop in pairwise(ends)]
         if not (splits := list(splitter.split(self.X, self.y, **split_params))):
             raise InputError("cv gave no splits. If it is a generator, it may have been used up.")
-        return splits
+        return [(_positions(train, rows), _positions(test, rows)) for train, test in splits]
 
     def _others(self, train: Picks | None, test: Picks) -> Picks:
         return np.delete(np.arange(len(self.y)), test) if train is None else train
@@ -168,6 +169,16 @@ def alone(problems: ArrayProblems, target: int) -> AnyLeastSquares:
     return objective
 
 
+def _positions(picks: FromSklearn, rows: int) -> Integers:
+    """One side of a split, which may be a list, a mask, or count from the end."""
+    positions = np.asarray(picks)
+    if positions.size and (positions.dtype != np.intp or positions.min() < 0):
+        positions = np.arange(rows)[positions]
+    if not positions.size:
+        raise InputError("One of cv's splits has no rows to fit, or none to score. Leave it out.")
+    return positions
+
+
 def _partition(splits: list[Split], rows: int) -> bool:
     """Whether each row is tested once, and trained on in every other split."""
     if splits[0][0] is None:
@@ -175,11 +186,7 @@ def _partition(splits: list[Split], rows: int) -> bool:
 
     def cover(*parts: Picks | None) -> bool:
         positions = np.concatenate([np.asarray(part) for part in parts])
-        return (
-            len(positions) == rows
-            and positions.dtype.kind in "iu"
-            and bool(np.bincount(positions, minlength=rows).all())
-        )
+        return len(positions) == rows and bool(np.bincount(positions, minlength=rows).all())
 
     return (
         len(splits) > 1

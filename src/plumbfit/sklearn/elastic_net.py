@@ -116,7 +116,8 @@ class Penalised(LinearModel):
             grid = alpha_grid(data, wanted, l1_ratio, eps, positive)
             problem = alone(data.problems, 0)
             penalties = [penalty_of(alpha, l1_ratio, positive) for alpha in grid]
-            coefs, sweeps = path_and_sweeps(problem, penalties, CoordinateDescent(max_iter))
+            descent = CoordinateDescent(max_iter)
+            coefs, sweeps = path_and_sweeps(problem, penalties, descent, shortest=True)
             problems = [problem.with_penalty(penalty) for penalty in penalties]
             gaps = np.array(list(map(_dual_gap, problems, coefs)))
         return (grid, coefs.T, gaps, sweeps) if return_n_iter else (grid, coefs.T, gaps)

@@ -49,9 +49,10 @@ def named(solver: str | Solver) -> Solver | None:
     )
 
 
-def best_for(objective: Objective) -> Solver:
+def best_for(objective: Objective, shortest: bool = False) -> Solver:
+    """With `shortest`, dependent columns share the fit, where otherwise some are left out."""
     if needs.OPTIMUM.of(objective):
-        return ClosedForm()
+        return ClosedForm(minimum_norm=shortest)
     if not needs.SMOOTH.of(objective):
         return CoordinateDescent()
     if needs.PRODUCTS.of(objective):

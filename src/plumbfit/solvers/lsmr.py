@@ -11,11 +11,12 @@ from plumbfit.checks import check_count, check_number
 from plumbfit.core.objectives.coordinates import Coordinates
 from plumbfit.core.objectives.objective import Objective
 from plumbfit.core.objectives.row_products import MOST_SPREAD_IN_FLOAT64
-from plumbfit.core.objectives.wide import on_rows
+from plumbfit.core.objectives.wide import WideLeastSquares, on_rows
 from plumbfit.solvers import needs
 from plumbfit.solvers.solution import History, Solution, Step
 
 _OUT_OF_ITERATIONS = 7  # in SciPy's codes
+_WEAK_PENALTY = 0.01  # beside the curvature that the surplus columns give each row
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,8 @@ class LSMR:
         rows, columns = objective.X.shape
         scales = Coordinates.standardised(objective.column_spreads).scales
         means = objective.averages
-        if rows < columns and not objective.penalty.l2:
-            # Standardising would change which of the exact fits is shortest.
+        if _is_nearly_shortest(objective):
+            # Standardising leaves the space of the rows, and only the penalty would lead back.
             scales = np.sign(scales) * objective.caps(MOST_SPREAD_IN_FLOAT64)
         roots, damping = np.sqrt(objective.shares), math.sqrt(objective.penalty.l2)
 
@@ -76,3 +77,12 @@ class LSMR:
             f"LSMR did not converge in {epochs:,} epochs. Raise max_epochs, or add a small l2."
         )
         return Solution(coef, "max_epochs", message, history)
+
+
+def _is_nearly_shortest(problem: WideLeastSquares) -> bool:
+    """Whether there are more columns than rows, and little or no penalty to choose among fits."""
+    rows, columns = problem.X.shape
+    if rows >= columns:
+        return False
+    surplus = np.sort(np.maximum(problem.spreads, 0))[: columns - rows]
+    return bool(problem.penalty.l2 <= _WEAK_PENALTY * surplus.sum() / rows)

@@ -1,7 +1,7 @@
 """Solutions along a range of penalties, and their errors on held-out rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -33,18 +33,24 @@ def largest_l1(problem: AnyLeastSquares, positive: bool) -> float:
 
 
 def solve_path(
-    problem: AnyLeastSquares, penalties: Sequence[Penalty], descent: CoordinateDescent | None = None
+    problem: AnyLeastSquares,
+    penalties: Sequence[Penalty],
+    descent: CoordinateDescent | None = None,
+    shortest: bool = False,
 ) -> Floats:
     """penalties × terms. Each solution starts from the last, so give the strongest first."""
     if isinstance(problem, LeastSquares) and penalties[0].standardize:
         scaled, units = problem.standardized()
         plain = [replace(penalty, standardize=False) for penalty in penalties]
-        return solve_path(scaled, plain, descent) / units
-    return path_and_sweeps(problem, penalties, descent or CoordinateDescent())[0]
+        return solve_path(scaled, plain, descent, shortest) / units
+    return path_and_sweeps(problem, penalties, descent or CoordinateDescent(), shortest)[0]
 
 
 def path_and_sweeps(
-    problem: AnyLeastSquares, penalties: Sequence[Penalty], descent: CoordinateDescent
+    problem: AnyLeastSquares,
+    penalties: Sequence[Penalty],
+    descent: CoordinateDescent,
+    shortest: bool,
 ) -> tuple[Floats, list[int]]:
     """`solve_path` for plain penalties, with the sweeps that each took."""
     path, sweeps, converged = [], [], True
@@ -53,7 +59,7 @@ def path_and_sweeps(
         for penalty in penalties:
             if penalty.smooth:
                 objective = problem.with_penalty(penalty)
-                solution = solution_of(best_for(objective), objective)
+                solution = solution_of(best_for(objective, shortest), objective)
                 coef, done = solution.coef, solution.converged
             else:
                 list(state.rounds(penalty, descent.tol, descent.max_epochs))
@@ -75,12 +81,14 @@ class Fold:
 
     train: AnyLeastSquares
     test: AnyLeastSquares
+    _: KW_ONLY
+    shortest: bool = False  # as in the final fit, since equally good fits differ on other rows
 
     def errors(
         self, penalties: Sequence[Penalty], descent: CoordinateDescent | None = None
     ) -> Floats:
         """The held-out mean squared error at each penalty."""
-        return np.asarray(self.test.mse(solve_path(self.train, penalties, descent)))
+        return np.asarray(self.test.mse(solve_path(self.train, penalties, descent, self.shortest)))
 
 
 def held_out(

@@ -96,7 +96,9 @@ class WorkingSet:
         return self._objective.with_intercept(self._slopes.copy())
 
     def move_to(self, slopes: Floats) -> None:
-        self._slopes, self._inner = slopes.copy(), None
+        """A start with more slopes than a working set may hold, such as ridge's, is no help."""
+        is_held = np.count_nonzero(slopes) < TERM_LIMIT
+        self._slopes, self._inner = slopes.copy() if is_held else np.zeros_like(slopes), None
 
     def rounds(self, penalty: Penalty, tol: float, most_sweeps: int) -> Iterator[None]:
         """Move to the minimiser, pausing after each solution on the working columns."""
