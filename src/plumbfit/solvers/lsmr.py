@@ -11,6 +11,7 @@ from plumbfit.checks import check_count, check_number
 from plumbfit.core.objectives.coordinates import Coordinates
 from plumbfit.core.objectives.objective import Objective
 from plumbfit.core.objectives.row_products import MOST_SPREAD_IN_FLOAT64
+from plumbfit.core.objectives.turning import Turn
 from plumbfit.core.objectives.wide import WideLeastSquares, on_rows
 from plumbfit.solvers import needs
 from plumbfit.solvers.solution import History, Solution, Step
@@ -41,11 +42,13 @@ class LSMR:
 
         needs.require_smooth("LSMR", objective)
         refusal = 'LSMR needs arrays in memory. Use fit_arrays, or solver="auto".'
-        objective = on_rows(needs.ARRAYS.require(objective, refusal))
-        rows, columns = objective.X.shape
+        given = on_rows(needs.ARRAYS.require(objective, refusal))
+        rows, columns = given.X.shape
+        turn = Turn.of(given, MOST_SPREAD_IN_FLOAT64) if rows < columns else None
+        objective = turn.problem(given) if turn else given
         scales = Coordinates.standardised(objective.column_spreads).scales
         means = objective.averages
-        if _is_nearly_shortest(objective):
+        if _is_nearly_shortest(given):
             # Standardising leaves the space of the rows, and only the penalty would lead back.
             scales = np.sign(scales) * objective.caps(MOST_SPREAD_IN_FLOAT64)
         roots, damping = np.sqrt(objective.shares), math.sqrt(objective.penalty.l2)
@@ -65,10 +68,11 @@ class LSMR:
         target = np.pad(roots * objective.y, (0, columns if damping else 0))
         operator = LinearOperator((len(target), columns), forward, backward, dtype=float)
         u, code, epochs, *_ = lsmr(operator, target, 0.0, self.tol, self.tol, 0, self.max_epochs)
-        start, coef = objective.with_intercept(0 * u), objective.with_intercept(scales * u)
+        slopes = turn.undone(scales * u) if turn else scales * u
+        start, coef = given.with_intercept(0 * u), given.with_intercept(slopes)
         steps = [
             Step(0, 0, start, objective.target_spread**2),
-            Step(epochs, epochs, coef, objective.mse(coef)),
+            Step(epochs, epochs, coef, given.mse(coef)),
         ]
         history = History.of(steps, [0.0, math.nan])
         if code != _OUT_OF_ITERATIONS:

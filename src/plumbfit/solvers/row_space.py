@@ -12,7 +12,8 @@ import numpy as np
 from plumbfit.arrays import Floats
 from plumbfit.core.moments import TERM_LIMIT
 from plumbfit.core.objectives.objective import Objective
-from plumbfit.core.objectives.row_products import RowProducts
+from plumbfit.core.objectives.row_products import MOST_SPREAD, RowProducts
+from plumbfit.core.objectives.turning import Turn
 from plumbfit.core.objectives.wide import WideLeastSquares
 from plumbfit.errors import InputError
 from plumbfit.solvers import needs
@@ -41,6 +42,13 @@ class RowSpace:
                 f"Past {TERM_LIMIT:,} terms, the closed form needs a dense X with at most "
                 f'{TERM_LIMIT:,} rows. Use solver="auto", which iterates on the rows.'
             )
+        turn = Turn.of(problem, MOST_SPREAD)
+        slopes = turn.undone(self._slopes(turn.problem(problem))) if turn else self._slopes(problem)
+        coef = problem.with_intercept(slopes)
+        return Solution(coef, exact=True, minimum_norm=not problem.penalty.l2)
+
+    @staticmethod
+    def _slopes(problem: WideLeastSquares) -> Floats:
         products, l2 = RowProducts(problem), problem.penalty.l2
         roots, relations, inverse = products.roots, products.relations(), products.inverse_root(l2)
         has_relations = relations.shape[1] > problem.intercept
@@ -58,7 +66,7 @@ class RowSpace:
                 "The columns differ too much in size to be solved in row space. Standardise them, "
                 "or pass solver=plumbfit.solvers.LSMR()."
             )
-        return Solution(coef, exact=True, minimum_norm=not l2)
+        return slopes
 
 
 def _pooled(problem: WideLeastSquares) -> Floats:

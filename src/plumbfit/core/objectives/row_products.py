@@ -10,6 +10,7 @@ from plumbfit.core.data.rows import Block
 from plumbfit.core.factor import Factorisation
 from plumbfit.core.moments import Moments
 from plumbfit.core.objectives.objective import with_ridge
+from plumbfit.core.objectives.turning import Turn
 from plumbfit.core.objectives.wide import WideLeastSquares
 from plumbfit.core.parallel.threads import fold
 
@@ -56,8 +57,11 @@ class RowProducts:
 
 def in_row_space(problem: WideLeastSquares, block: Block) -> Block:
     """The block with as many columns as rows, and the same XXᵀ, which is all that ridge sees."""
-    caps = problem.caps(MOST_SPREAD_IN_FLOAT64 if block.sparse else MOST_SPREAD)
-    X = matrix_of(with_targets(block, 0), problem.origin) * caps
+    most = MOST_SPREAD_IN_FLOAT64 if block.sparse else MOST_SPREAD
+    X = matrix_of(with_targets(block, 0), problem.origin)
+    if turn := Turn.of(problem, most):
+        X, problem = turn.matrix(X), turn.problem(problem)
+    X = X * problem.caps(most)
     if block.weights is not None and not block.weights.all():
         _clear_wild_rows(X := X.tocsr() if block.sparse else X, block.weights > 0)
     if block.sparse:

@@ -158,15 +158,20 @@ class WideLeastSquares:
             ]
         )
 
+    @property
+    def ordinary_spread(self) -> float:
+        """The least among as many of the largest columns as there are rows, or the penalty's."""
+        ranked = np.sort(self.spreads[self.spreads > 0])[::-1][: self.block.rows]
+        return float(max(ranked.min(initial=np.inf), self.penalty.l2) ** 0.5)
+
     def caps(self, most: float) -> Floats:
         """Factors that bring the few huge columns down to `most` times the others' spread.
 
         Such a column is as good as free in the shortest or the ridge solution, before and after,
-        but left as it is, it would drown the others in rounding.
+        but left as it is, it would drown the others in rounding. Several must stand apart:
+        see `turning`.
         """
-        spreads = np.sqrt(self.spreads)
-        ranked = np.sort(spreads[spreads > 0])[::-1][: self.block.rows]
-        limit = most * max(ranked.min(initial=np.inf), self.penalty.l2**0.5)
+        spreads, limit = np.sqrt(self.spreads), most * self.ordinary_spread
         return np.where(spreads > limit, limit / np.where(spreads > 0, spreads, 1.0), 1.0)
 
     def block_of(self, columns: Integers) -> Block:

@@ -1,0 +1,75 @@
+"""Wide data with huge columns that move together, against exact rational arithmetic."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+from plumbfit import fit_arrays
+from plumbfit import sklearn as ours
+from plumbfit.core.moments import TERM_LIMIT
+
+ROWS = 12
+ROUTES = [(np.array, 600), (np.array, TERM_LIMIT + 1), (sparse.csr_array, TERM_LIMIT + 1)]
+
+
+def events(rng, width, kind, span=10**9):
+    """Whole numbers: a few large columns, and rare flags. The target follows a duration."""
+    X = np.zeros((ROWS, width))
+    X[:, 10:200] = rng.random((ROWS, 190)) < 0.1
+    start, duration, other = rng.integers(0, [span, 100, 1000], (ROWS, 3)).T
+    X[:, [7, 2, 4]] = np.transpose(
+        {
+            "start and end": [start, start + duration, other],
+            "and a repeat": [start, start + duration, 3 * start],
+            "other units": [other * 2.0**40, other * 50 + duration, other * 2.0**70],
+        }[kind]
+    )
+    return X, duration + rng.integers(0, 3, ROWS)
+
+
+def exact_ridge(X, y, weights, alpha, intercept):
+    """The slopes and the intercept, from (XXᵀ + alpha/w)·a + b = y and Σa = 0."""
+    used, rows = X.any(axis=0), len(X)
+    Z = np.frompyfunc(int, 1, 1)(X[:, used])
+    system = np.full((rows + 1, rows + 2), Fraction(0))
+    system[:rows, :rows] += Z @ Z.T + np.diag([Fraction(alpha) / int(w) for w in weights])
+    system[:rows, -1] += y.tolist()
+    if intercept:
+        system[rows, :rows] = system[:rows, rows] = Fraction(1)
+    for k in range(rows + intercept):
+        pivot = system[k] / system[k, k]
+        system -= np.outer(system[:, k], pivot)
+        system[k] = pivot
+    slopes = np.full(X.shape[1], Fraction(0))
+    slopes[used] = system[:rows, -1] @ Z
+    return slopes, system[rows, -1]
+
+
+@pytest.mark.parametrize(("form", "width"), ROUTES)
+@pytest.mark.parametrize("kind", ["start and end", "and a repeat", "other units"])
+@pytest.mark.parametrize(("alpha", "intercept"), [(0, True), (2**-20, False), (1, True)])
+def test_their_difference_keeps_its_slope(rng, form, width, kind, alpha, intercept):
+    X, y = events(rng, width, kind)
+    weights = rng.integers(1, 4, ROWS)
+    slopes = exact_ridge(X, y, weights, alpha, intercept)[0].astype(float)
+    fitted = ours.Ridge(alpha, fit_intercept=intercept).fit(form(X), y, weights)
+    assert_allclose(fitted.coef_, slopes, 0, 1e-6 * np.abs(slopes).max())
+    if width > TERM_LIMIT:
+        model = fit_arrays(form(X), y, weights, intercept=intercept, l2=alpha / weights.sum())
+        assert_allclose(model.coef[intercept:], slopes, 0, 1e-6 * np.abs(slopes).max())
+
+
+@pytest.mark.parametrize(("form", "width"), [*ROUTES, (sparse.csr_array, 600)])
+def test_leave_one_out_sees_their_difference(rng, form, width):
+    X, y = events(rng, width, "start and end", span=10**7)
+    squares = []
+    for row, others in enumerate(~np.eye(ROWS, dtype=bool)):
+        slopes, level = exact_ridge(X[others], y[others], np.ones(ROWS - 1), 1, True)
+        squares.append(float(X[row].astype(int).astype(object) @ slopes + level - int(y[row])) ** 2)
+    # A row of no weight may hold anything.
+    X, y = np.vstack([X, np.full(width, 1e100)]), np.append(y, 0)
+    fitted = ours.RidgeCV([1.0]).fit(form(X), np.column_stack([y, -y]), np.arange(ROWS + 1) < ROWS)
+    assert_allclose(fitted.best_score_, -np.sum(squares) / (ROWS + 1), 1e-6)
