@@ -73,3 +73,19 @@ def test_leave_one_out_sees_their_difference(rng, form, width):
     X, y = np.vstack([X, np.full(width, 1e100)]), np.append(y, 0)
     fitted = ours.RidgeCV([1.0]).fit(form(X), np.column_stack([y, -y]), np.arange(ROWS + 1) < ROWS)
     assert_allclose(fitted.best_score_, -np.sum(squares) / (ROWS + 1), 1e-6)
+
+
+def test_more_than_a_hundred_may_move_together(rng):
+    rows, count = 200, 150
+    X, delays = rng.normal(size=(rows, 800)), rng.integers(0, 100, (rows, count))
+    start, y = rng.integers(0, 10**9, rows), delays @ rng.normal(size=count)
+    X[:, :count] = start[:, None] + delays
+    # In a basis whose first vector is constant, the start is in one column, and nothing cancels.
+    basis = np.linalg.qr(np.column_stack([np.ones(count), np.eye(count)[:, 1:]]))[0]
+    Z = np.column_stack([delays @ basis, X[:, count:]])
+    Z[:, 0] += start * basis[:, 0].sum()
+    sizes = np.linalg.norm(Z := Z - Z.mean(axis=0), axis=0)
+    sides = np.vstack([Z, np.eye(800)]) / sizes, np.pad(y - y.mean(), (0, 800))
+    slopes = np.linalg.lstsq(*sides)[0] / sizes
+    slopes[:count] = basis @ slopes[:count]
+    assert_allclose(ours.Ridge().fit(X, y).coef_, slopes, 0, 1e-6 * np.abs(slopes).max())

@@ -15,7 +15,7 @@ from plumbfit.core.data.matrices import Matrix, block_of
 from plumbfit.core.data.sparse import SparseColumns
 from plumbfit.core.objectives.wide import WideLeastSquares
 
-_MOST_TURNED = 100  # columns, as they become dense
+_MOST_CELLS, _LEAST_COLUMNS = 1 << 22, 100  # that may be turned, as they become dense
 _LARGE = 10  # times an ordinary column's spread
 _APART = 0.1  # the least singular value of unit columns that need no turn
 _ROUNDING = 2.0**-48  # what is left of a dependent column, beside the terms that cancelled
@@ -36,7 +36,8 @@ class Turn:
         if len(large) < 2 or spreads.max() <= most * ordinary:
             return None
         # With the largest first, and pivoting, each is rounded beside its own size.
-        columns = large[np.argsort(-spreads[large], kind="stable")[:_MOST_TURNED]]
+        count = max(_MOST_CELLS // problem.block.rows, _LEAST_COLUMNS)
+        columns = large[np.argsort(-spreads[large], kind="stable")[:count]]
         means, sizes = problem.averages[columns], spreads[columns]
         centred = (_dense(problem.X, columns) - means) * np.sqrt(problem.shares)[:, None]
         if np.linalg.svdvals(centred / sizes)[-1] > _APART:
