@@ -19,10 +19,12 @@ from plumbfit.core.rounded.sparse_system import SparseSystem
 from plumbfit.errors import InputError
 from plumbfit.kernels.descent import sweep_columns
 from plumbfit.solvers.active_set import ActiveSet
+from plumbfit.solvers.dual_newton import dual_newton
 
 _LEAST_ROOM = 100  # columns taken in beside those in use
 _SCREENED_FROM = 300  # columns, where X is too large to copy
 _MOST_COPIED = 1 << 23  # values
+_CROWD, _CROWD_A_ROW = 200, 2  # slopes in use, past which the rows are the smaller system
 _FEW = 1 / 3  # of the columns
 _LEAST_SWEEPS = 30  # that correlations must cost, for sweeps on the columns to be tried
 
@@ -103,6 +105,9 @@ class WorkingSet:
     def rounds(self, penalty: Penalty, tol: float, most_sweeps: int) -> Iterator[None]:
         """Move to the minimiser, pausing after each solution on the working columns."""
         self.sweeps, self.converged = 0, False
+        if self._solved_on_rows(penalty, tol, most_sweeps):
+            yield
+            return
         if (inner := self._inner) is None:
             excess = self._excess(penalty)
             if self._is_first_penalty and self._wants_all(excess):  # a path reuses correlations
@@ -125,7 +130,23 @@ class WorkingSet:
             self.converged = inner.converged and not wanted.any()
             if self.converged or self.sweeps >= most_sweeps:
                 return
+            if self._solved_on_rows(penalty, tol, most_sweeps):
+                yield
+                return
             inner = self._chosen(excess)
+
+    def _solved_on_rows(self, penalty: Penalty, tol: float, most_sweeps: int) -> bool:
+        """With l2, far more slopes than rows may be in use, and their correlations cost dearly."""
+        crowd = max(_CROWD, _CROWD_A_ROW * self._objective.block.rows)
+        if not penalty.l2 or np.count_nonzero(self._slopes) < crowd:
+            return False
+        problem = self._objective.with_penalty(penalty)
+        found = dual_newton(problem, self._slopes, tol, most_sweeps - self.sweeps)
+        if found is None or np.count_nonzero(found[0]) >= TERM_LIMIT:
+            return False
+        self._slopes, self._inner = found[0], None
+        self.sweeps, self.converged = self.sweeps + found[1], True
+        return True
 
     def _excess(self, penalty: Penalty) -> Floats:
         """How much harder each standardised column pulls than the penalty holds it."""
