@@ -6,10 +6,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
 
 from plumbfit import fit_arrays
 from plumbfit import sklearn as ours
+from plumbfit.core.data.matrices import block_of
 from plumbfit.core.moments import TERM_LIMIT
+from plumbfit.core.objectives.objective import Penalty
+from plumbfit.core.objectives.turning import Turn
+from plumbfit.core.objectives.wide import WideLeastSquares
 
 ROWS = 12
 ROUTES = [(np.array, 600), (np.array, TERM_LIMIT + 1), (sparse.csr_array, TERM_LIMIT + 1)]
@@ -89,3 +94,63 @@ def test_more_than_a_hundred_may_move_together(rng):
     slopes = np.linalg.lstsq(*sides)[0] / sizes
     slopes[:count] = basis @ slopes[:count]
     assert_allclose(ours.Ridge().fit(X, y).coef_, slopes, 0, 1e-6 * np.abs(slopes).max())
+
+
+def dominated(rng, width, span):
+    """The target is a huge column and a large one, and a little more."""
+    X = (rng.random((ROWS, width)) < 0.05).astype(float)
+    X[:, :2] = rng.integers(0, [span, 3000], (ROWS, 2))
+    return X, X[:, :2].sum(axis=1).astype(int) + rng.integers(0, 5, ROWS)
+
+
+@pytest.mark.parametrize(("form", "width"), ROUTES)
+@pytest.mark.parametrize("span", [10**5, 10**9])
+@pytest.mark.parametrize(("alpha", "intercept"), [(0, True), (0, False), (2**-20, True), (1, True)])
+def test_a_huge_target_does_not_leak_into_small_columns(rng, form, width, span, alpha, intercept):
+    X, y = dominated(rng, width, span)
+    weights = rng.integers(1, 4, ROWS)
+    slopes = exact_ridge(X, y, weights, alpha, intercept)[0].astype(float)
+    fitted = ours.Ridge(alpha, fit_intercept=intercept).fit(form(X), y, weights)
+    assert_allclose(fitted.coef_, slopes, 0, 1e-9 + 1e-15 * span)
+
+
+@pytest.mark.parametrize(("form", "width"), [*ROUTES, (sparse.csr_array, 600)])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_nor_into_leave_one_out(rng, form, width, intercept):
+    X, y = dominated(rng, width, 10**8)
+    predictions = []
+    for row, others in enumerate(~np.eye(ROWS, dtype=bool)):
+        slopes, level = exact_ridge(X[others], y[others], np.ones(ROWS - 1), 1, intercept)
+        predictions.append(float(X[row].astype(int).astype(object) @ slopes + level * intercept))
+    X, Y = np.vstack([X, np.full(width, 1e100)]), np.outer(np.append(y, 0), [1, -1])
+    model = ours.RidgeCV(
+        [1.0], fit_intercept=intercept, scoring="neg_mean_squared_error", store_cv_results=True
+    )
+    found = model.fit(form(X), Y, np.arange(ROWS + 1) < ROWS).cv_results_[:ROWS, :, 0]
+    assert_allclose(found, np.outer(predictions, [1, -1]), 0, 1e-5)
+
+
+def test_too_few_iterations_for_a_rough_solve_are_reported(rng):
+    X, y = dominated(rng, TERM_LIMIT + 1, 10**9)
+    for most in range(1, 8):
+        with pytest.warns(ConvergenceWarning):
+            assert ours.Ridge(0, max_iter=most).fit(sparse.csr_array(X), y).n_iter_ == most
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_the_shortest_fit_keeps_its_digits_when_small_columns_come_first(rng, form):
+    X = rng.integers(-9, 10, (ROWS, 40)).astype(float)
+    X[:, 20:] *= 2.0**20
+    X[:, -3:] *= 2.0**20
+    y = rng.integers(0, 100, ROWS)
+    slopes = exact_ridge(X, y, np.ones(ROWS), 0, False)[0].astype(float)
+    fitted = ours.Ridge(0, fit_intercept=False).fit(form(X), y)
+    assert_allclose(fitted.coef_, slopes, 0, 1e-11 * np.abs(slopes).max())
+
+
+def test_large_columns_that_stand_apart_are_not_made_dense(rng):
+    X = (rng.random((60, 300)) < 0.1).astype(float)
+    X[:, :20] = 1e6 * np.eye(60, 20)
+    X[:, 20] = X[:, 0] + X[:, 21]
+    problem = WideLeastSquares.of(block_of(sparse.csr_array(X), X[:, 30]), True, Penalty())
+    assert sorted(Turn.of(problem, 1e4).columns) == [0, 20]

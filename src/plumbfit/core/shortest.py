@@ -10,6 +10,7 @@ from plumbfit.core.factor import Factorisation, Line
 from plumbfit.core.parallel.blas import serial_blas_for
 
 _MOST_GROWTH = 300  # of a dependent column's coefficients on the others, all of unit spread
+_MOST_GROWTH_IN_UNITS = 1e6
 
 
 def shortest_coefs(factor: Factorisation) -> Floats:
@@ -29,14 +30,26 @@ def _well_based(factor: Factorisation) -> Factorisation:
     spreads = np.sqrt(np.maximum(factor.spreads[1:features], 0))
     parts = np.abs(factor.null_space[1:]) * (spreads / moments.scale[1:features])[:, None]
     own = parts[factor.dependent - 1, np.arange(len(factor.dependent))]
-    if not (parts.max(axis=0) > _MOST_GROWTH * own).any():
-        return factor
+    if (parts.max(axis=0) > _MOST_GROWTH * own).any():
+        factor = _pivoted(factor, 1 / np.where(spreads > 0, spreads, np.inf), tol=-1.0)
+    # Length is in the user's units, where a large column must not be made of small ones either.
+    growth = np.abs(factor.null_space[1:]).max()
+    if growth > _MOST_GROWTH_IN_UNITS and len(factor.dependent) > 1:
+        units = moments.scale[1:features]
+        other = _pivoted(factor, (spreads > 0) * (units.min() / units), tol=0.0)
+        return other if np.abs(other.null_space[1:]).max() < growth else factor
+    return factor
+
+
+def _pivoted(factor: Factorisation, scales: Floats, tol: float) -> Factorisation:
+    """With the scaled columns in the order of a pivoted Cholesky factor; `tol` is LAPACK's."""
     from scipy.linalg import lapack
 
-    means, scales = factor.means[1:features], 1 / np.where(spreads > 0, spreads, np.inf)
+    features, moments = factor.features, factor.moments
+    means = factor.means[1:features]
     lower = moments.sums[0, 1:features, 1:features] - moments.weight * np.outer(means, means)
     with serial_blas_for(features):
-        pivots = lapack.dpstrf(lower * scales * scales[:, None], lower=True)[1]
+        pivots = lapack.dpstrf(lower * scales * scales[:, None], tol=tol, lower=True)[1]
     other = factor.reordered(np.append(0, pivots))
     return other if other.rank == factor.rank else factor
 

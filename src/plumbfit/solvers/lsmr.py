@@ -47,14 +47,14 @@ class LSMR:
         turn = Turn.of(given, MOST_SPREAD_IN_FLOAT64) if rows < columns else None
         objective = turn.problem(given) if turn else given
         scales = Coordinates.standardised(objective.column_spreads).scales
-        means = objective.averages
+        means, caps = objective.averages, np.ones(columns)
         if _is_nearly_shortest(given):
             # Standardising leaves the space of the rows, and only the penalty would lead back.
-            scales = np.sign(scales) * objective.caps(MOST_SPREAD_IN_FLOAT64)
+            caps = objective.caps(MOST_SPREAD_IN_FLOAT64)
+            scales = np.sign(scales) * caps
         roots, damping = np.sqrt(objective.shares), math.sqrt(objective.penalty.l2)
 
-        def forward(u: Floats) -> Floats:
-            slopes = scales * u
+        def image(slopes: Floats) -> Floats:
             fitted = objective.times(slopes)
             fitted -= (means * slopes).sum()
             fitted *= roots
@@ -66,9 +66,19 @@ class LSMR:
             return scales * (pulls + damping * errors[rows:] if damping else pulls)
 
         target = np.pad(roots * objective.y, (0, columns if damping else 0))
-        operator = LinearOperator((len(target), columns), forward, backward, dtype=float)
-        u, code, epochs, *_ = lsmr(operator, target, 0.0, self.tol, self.tol, 0, self.max_epochs)
-        slopes = turn.undone(scales * u) if turn else scales * u
+        shape = len(target), columns
+        operator = LinearOperator(shape, lambda u: image(scales * u), backward, dtype=float)
+        # Rough solves find what to hold; see `WideLeastSquares.caps`.
+        tols = [self.tol ** (1 / root) for root in ((3, 2, 1) if (caps < 1).any() else (1,))]
+        slopes, epochs = np.zeros(columns), 0
+        for tol in tols:
+            held, left = (1 - caps**2) * slopes, self.max_epochs - epochs
+            u, code, more, *_ = lsmr(operator, target - image(held), 0.0, tol, tol, 0, left)
+            slopes, epochs = held + scales * u, epochs + more
+            if epochs == self.max_epochs and tol != self.tol:
+                code = _OUT_OF_ITERATIONS
+                break
+        slopes = turn.undone(slopes) if turn else slopes
         start, coef = given.with_intercept(0 * u), given.with_intercept(slopes)
         steps = [
             Step(0, 0, start, objective.target_spread**2),

@@ -55,7 +55,10 @@ class RowSpace:
         y = (_pooled(problem) if has_relations else problem.y) * roots
         y -= relations @ (y @ relations)  # what no combination of the columns can fit
         slopes, slack = np.zeros(problem.X.shape[1]), np.zeros(len(y))
-        for _ in range(_REFINEMENTS):
+        held = np.zeros(len(slopes))  # see `WideLeastSquares.caps`
+        for _ in range(_REFINEMENTS + (products.caps < 1).any()):
+            solved, held = slopes - held, (1 - products.caps**2) * slopes
+            slopes = solved + held
             fitted = roots * (problem.times(slopes) - problem.averages @ slopes)
             pulls = inverse @ (y - fitted - math.sqrt(l2) * slack) @ inverse
             centred = problem.transposed_times(pulls * roots) - problem.averages * (pulls @ roots)

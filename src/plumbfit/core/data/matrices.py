@@ -65,7 +65,7 @@ def with_targets(block: Block, targets: int | slice) -> Block:
     return replace(block, size=block.size - others, dense=(*features, chosen), places=places)
 
 
-def target_less(block: Block, value: float) -> Floats:
+def target_less(block: Block, value: float | Floats) -> Floats:
     """y − value, for a block (X, y)."""
     y = block.dense[-1]
     differences: Floats = np.subtract(y, value, dtype=float)

@@ -5,12 +5,12 @@ from functools import cached_property
 import numpy as np
 
 from plumbfit.arrays import Flags, Floats
-from plumbfit.core.data.matrices import Matrix, block_of, matrix_of, with_targets
+from plumbfit.core.data.matrices import Matrix, block_of, matrix_of, target_less, with_targets
 from plumbfit.core.data.rows import Block
 from plumbfit.core.factor import Factorisation
 from plumbfit.core.moments import Moments
 from plumbfit.core.objectives.objective import with_ridge
-from plumbfit.core.objectives.turning import Turn
+from plumbfit.core.objectives.turning import Turn, centred_columns, large_columns
 from plumbfit.core.objectives.wide import WideLeastSquares
 from plumbfit.core.parallel.threads import fold
 
@@ -61,7 +61,7 @@ def in_row_space(problem: WideLeastSquares, block: Block) -> Block:
     X = matrix_of(with_targets(block, 0), problem.origin)
     if turn := Turn.of(problem, most):
         X, problem = turn.matrix(X), turn.problem(problem)
-    X = X * problem.caps(most)
+    X = X * (caps := problem.caps(most))
     if block.weights is not None and not block.weights.all():
         _clear_wild_rows(X := X.tocsr() if block.sparse else X, block.weights > 0)
     if block.sparse:
@@ -70,7 +70,23 @@ def in_row_space(problem: WideLeastSquares, block: Block) -> Block:
         rows = vectors * np.sqrt(np.where(values > 2.0**-50 * values[-1], values, 0.0))
     else:
         rows = np.transpose(np.linalg.qr(X.T, mode="r"))
-    return block_of(rows, block.dense[-1], block.weights)
+    y = _less_held(problem, block, X, caps) if (caps < 1).any() else block.dense[-1]
+    return block_of(rows, y, block.weights)
+
+
+def _less_held(problem: WideLeastSquares, block: Block, capped: Matrix, caps: Floats) -> Floats:
+    """The targets, less the part that `WideLeastSquares.caps` says to hold. No error changes."""
+    counted, columns = block.counted(), large_columns(problem)
+    first = counted.dense[-1][0].astype(float) * problem.intercept
+    Y, sizes = target_less(counted, first).reshape(counted.rows, -1), np.sqrt(problem.spreads)
+    Y = (Y - problem.intercept * problem.shares @ Y) * np.sqrt(problem.shares)[:, None]
+    # A ridge fit on the large columns alone is near enough.
+    damping = problem.ordinary_spread * np.eye(len(columns))
+    system = np.vstack([centred_columns(problem, columns), damping]) / sizes[columns]
+    slopes = np.linalg.lstsq(system, np.pad(Y, ((0, len(columns)), (0, 0))))[0]
+    slopes *= ((1 / caps[columns] - caps[columns]) / sizes[columns])[:, None]
+    y = target_less(block, first)
+    return np.asarray(y - (capped[:, columns] @ slopes).reshape(y.shape))
 
 
 def _clear_wild_rows(X: Matrix, counts: Flags) -> None:

@@ -17,7 +17,7 @@ from plumbfit.core.objectives.wide import WideLeastSquares
 
 _MOST_CELLS, _LEAST_COLUMNS = 1 << 22, 100  # that may be turned, as they become dense
 _LARGE = 10  # times an ordinary column's spread
-_APART = 0.1  # the least singular value of unit columns that need no turn
+_APART = 0.1  # how far a unit column must lie from the span of the others, to need no turn
 _ROUNDING = 2.0**-48  # what is left of a dependent column, beside the terms that cancelled
 
 
@@ -32,18 +32,19 @@ class Turn:
     def of(cls, problem: WideLeastSquares, most: float) -> Self | None:
         """None if `problem.caps(most)` is sound as the columns stand."""
         spreads, ordinary = np.sqrt(problem.spreads), problem.ordinary_spread
-        large = np.flatnonzero(spreads > _LARGE * ordinary)
+        large = large_columns(problem)
         if len(large) < 2 or spreads.max() <= most * ordinary:
             return None
         # With the largest first, and pivoting, each is rounded beside its own size.
         count = max(_MOST_CELLS // problem.block.rows, _LEAST_COLUMNS)
         columns = large[np.argsort(-spreads[large], kind="stable")[:count]]
-        means, sizes = problem.averages[columns], spreads[columns]
-        centred = (_dense(problem.X, columns) - means) * np.sqrt(problem.shares)[:, None]
-        if np.linalg.svdvals(centred / sizes)[-1] > _APART:
+        centred = centred_columns(problem, columns)
+        if np.count_nonzero(close := _distances(centred / spreads[columns]) <= _APART) < 2:
             return None
         from scipy.linalg import qr
 
+        columns, centred = columns[close], centred[:, close]  # the others may stay sparse
+        means, sizes = problem.averages[columns], spreads[columns]
         rotation = qr(centred.T, pivoting=True, mode="economic")[0]
         left = np.linalg.norm(centred @ rotation, axis=0)
         rotation[:, left <= _ROUNDING * np.hypot(sizes, means) @ np.abs(rotation)] = 0.0
@@ -73,6 +74,26 @@ class Turn:
         slopes = slopes.copy()
         slopes[self.columns] = self.rotation @ slopes[self.columns]
         return slopes
+
+
+def large_columns(problem: WideLeastSquares) -> Integers:
+    """There are fewer of them than rows."""
+    return np.flatnonzero(np.sqrt(problem.spreads) > _LARGE * problem.ordinary_spread)
+
+
+def centred_columns(problem: WideLeastSquares, columns: Integers) -> Floats:
+    """Dense, and weighted."""
+    centred = _dense(problem.X, columns) - problem.averages[columns]
+    return np.asarray(centred * np.sqrt(problem.shares)[:, None])
+
+
+def _distances(units: Floats) -> Floats:
+    """Of each unit column from the span of the others."""
+    from scipy.linalg import solve_triangular
+
+    identity = np.eye(units.shape[1])
+    upper = np.linalg.qr(np.vstack([units, _ROUNDING * identity]), mode="r")
+    return np.asarray(1 / np.linalg.norm(solve_triangular(upper, identity), axis=1))
 
 
 def _dense(X: Matrix, columns: Integers) -> Floats:

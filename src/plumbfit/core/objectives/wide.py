@@ -169,7 +169,8 @@ class WideLeastSquares:
 
         Such a column is as good as free in the shortest or the ridge solution, before and after,
         but left as it is, it would drown the others in rounding. Several must stand apart:
-        see `turning`.
+        see `turning`. Shrinking strengthens its penalty, which shows if the target is huge too.
+        So (1 − cap²) of its slope is held outside the solve, which leaves the penalty as it was.
         """
         spreads, limit = np.sqrt(self.spreads), most * self.ordinary_spread
         return np.where(spreads > limit, limit / np.where(spreads > 0, spreads, 1.0), 1.0)
