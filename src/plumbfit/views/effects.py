@@ -78,8 +78,7 @@ class Effect:
 
         if levels := variables.levels(name):
             return on(np.arange(len(levels), dtype=float), np.empty(0))
-        values = variables.values(name)
-        seen = np.unique(values)
+        values, seen = variables.values(name), variables.seen(name)
         marks = np.quantile(values[~variables.sample.kept], [0.1, 0.5, 0.9], method="nearest")
         marks = np.unique(marks if marks[0] < marks[-1] else seen[[0, -1]])
         if variables.has_gaps(name):
@@ -107,7 +106,8 @@ class Effect:
         bands = {} if estimate.effects else _bands(means, level, with_noise)
 
         target = sample.target_name if whole else f"{sample.target_name}, adjusted"
-        figure = style.blank(name, target)
+        in_days = variables.is_duration(name) and not levels
+        figure = style.blank(f"{name}, in days" if in_days else name, target)
         if levels:
             values = values + np.random.default_rng(0).uniform(-0.25, 0.25, len(values))
         style.add_rows(

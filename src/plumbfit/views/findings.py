@@ -83,7 +83,7 @@ def _penalty(estimate: Estimate, path: PenaltyPath | None) -> list[str]:
 
 def _codes(variables: Variables) -> list[str]:
     notes = []
-    for name, ends in variables.ends().items():
+    for name, ends in variables.ends.items():
         for code in ends.codes(len(variables.sample)):
             rows = _listed([f"row {row + 1:,}" for row in code.rows], code.times)
             notes.append(

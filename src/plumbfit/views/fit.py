@@ -66,7 +66,8 @@ def _chart(variables: Variables, term: str | None, level: float) -> Chart:
     if term is not None:
         return Effect.of(variables, _name_of(variables, term)).chart(level)
     if _has_surface(variables, names):
-        return _surface(variables, names)
+        with contextlib.suppress(InputError):  # the formula is undefined between the rows
+            return _surface(variables, names)
     if not names:
         return _by_row(variables.sample)
     for name in names[:-1]:
@@ -116,15 +117,12 @@ def _by_row(sample: Sample) -> Chart:
 def _surface(variables: Variables, names: list[str]) -> Chart:
     sample = variables.sample
     values = [variables.values(name) for name in names]
-    sides = [np.linspace(column.min(), column.max(), _SURFACE_POINTS) for column in values]
+    sides = [np.linspace(seen[0], seen[-1], _SURFACE_POINTS) for seen in map(variables.seen, names)]
     settings = {name: grid.ravel() for name, grid in zip(names, np.meshgrid(*sides), strict=True)}
-    try:
-        heights = Statistics.of(means_at(variables, settings)).values
-    except InputError as error:
-        raise InputError(
-            "The formula is undefined between the rows, so it has no surface. "
-            f"Draw one column, with term={names[0]!r}."
-        ) from error
+    heights = Statistics.of(means_at(variables, settings)).values
+    marker = style.dots(sample.kept) | {"size": 2 if len(sample) > 50 else 4, "opacity": 0.8}
+    if sample.kept.any():  # a scene takes its symbols only by name
+        marker["symbol"] = np.where(sample.kept, "x", "circle")
     figure = style.blank(*names, sample.target_name)
     figure.add_scatter3d(
         x=variables.on_axis(names[0], values[0]),
@@ -132,7 +130,7 @@ def _surface(variables: Variables, names: list[str]) -> Chart:
         z=sample.target[sample.shown],
         customdata=sample.row_numbers,
         mode="markers",
-        marker=style.dots(sample.kept) | {"size": 2 if len(sample) > 50 else 4, "opacity": 0.8},
+        marker=marker,
         name="rows",
         showlegend=False,
         hovertemplate="row %{customdata}<br>%{z:.6~g}<extra></extra>",

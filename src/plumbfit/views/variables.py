@@ -35,6 +35,7 @@ MOST_DESCRIBED = 40
 """Columns whose averages and extremes share the pass that finds the shown rows."""
 
 _CELLS = 1 << 22
+_MOST_UNLISTED = 1000
 
 
 class Season(NamedTuple):
@@ -60,9 +61,17 @@ class Variables(ABC):
     def values(self, name: str) -> Floats:
         """One for each shown row: a number, or a position in `levels`."""
 
+    @property
     @abstractmethod
     def ends(self) -> dict[str, Ends]:
         """Of the target's columns, and the first others that are numbers."""
+
+    def seen(self, name: str) -> Floats:
+        """A number's distinct values in the shown rows. If they have one, with its extremes."""
+        seen = np.unique(self.values(name))
+        if len(seen) > 1 or self.has_gaps(name) or name not in self.ends:
+            return seen
+        return np.union1d(seen, [-self.ends[name].low.value, self.ends[name].high.value])
 
     def partners(self, name: str) -> list[str]:
         """The other columns that share a term with it."""
@@ -77,6 +86,9 @@ class Variables(ABC):
         return 0
 
     def is_date(self, name: str) -> bool:
+        return False
+
+    def is_duration(self, name: str) -> bool:
         return False
 
     def has_gaps(self, name: str) -> bool:
@@ -138,6 +150,7 @@ class _Matrix(Variables):
         sums = np.sum([_column_sums(b) for b, _ in _runs(sample.rows, sample.positions)], axis=0)
         return np.asarray(sums[:-1] / sums[0] - shift)
 
+    @cached_property
     def ends(self) -> dict[str, Ends]:
         names, sample = list(self.terms)[:MOST_DESCRIBED], self.sample
         ends = _widened({}, {sample.target_name: sample.target}, sample.positions)
@@ -180,8 +193,12 @@ class _Table(Variables):
         sums = list(dict.fromkeys(sums))
         watched = [*formula.target.transform.row_uses(), *uses][: MOST_DESCRIBED + 1]
         self._ends: dict[str, Ends] = {}
+        # The model lists no levels for flags or for text in a test, and a sample may lack some.
+        self._unlisted: dict[Use, dict[object, None]] = {use: {} for use in uses}
         for batch in rows.batches:
             cases = cases_of(rows.encoder, batch)
+            if len(shown) < len(sample):
+                self._note_levels(cases.batch)
             totals += GroupSums.of(sums, cases)
             self._ends = _widened(
                 self._ends, _numbers(cases.batch, watched), _positions(cases.batch)
@@ -192,6 +209,16 @@ class _Table(Variables):
         columns = {use: _joined([b.columns[use] for b in batches]) for use in uses}
         self._batch = Batch(columns, batches[0].readings, len(shown), header=batches[0].header)
 
+    def _note_levels(self, batch: Batch) -> None:
+        for use, found in self._unlisted.items():
+            column, kind = batch.columns[use], batch.readings[use].kind
+            if isinstance(column, Labels):
+                if use.column not in self._settable.factor_of and len(found) < _MOST_UNLISTED:
+                    found.update(dict.fromkeys(column.used().levels[:_MOST_UNLISTED].tolist()))
+            elif kind is Kind.FLAG and len(found) < 2:
+                found.update({v: None for v in (0, 1) if (batch.numbers(use) == v).any()})
+
+    @property
     def ends(self) -> dict[str, Ends]:
         return self._ends
 
@@ -213,6 +240,11 @@ class _Table(Variables):
         if isinstance(column, Labels) and spelt < set(map(str, own)):  # the sample lacks some
             absent = [level for level in own if str(level) not in spelt]
             labels = Labels(labels.codes, objects([*labels.levels.tolist(), *absent]))
+        elif isinstance(column, Labels):
+            more = [level for level in self._unlisted[use] if str(level) not in spelt]
+            labels = Labels(labels.codes, objects([*labels.levels.tolist(), *more]))
+        elif len(self._unlisted[use]) == 2:
+            labels = Labels(self._batch.numbers(use).astype(np.int64), np.arange(2))
         ranks = {str(level): rank for rank, level in enumerate(own)}
         levels = labels.levels.tolist()
         by_rank = all(str(level) in ranks for level in levels) or str in map(type, levels)
@@ -245,6 +277,9 @@ class _Table(Variables):
 
     def is_date(self, name: str) -> bool:
         return self._kind(name) in (Kind.DATE, Kind.PERIOD) and self._labels(name) is None
+
+    def is_duration(self, name: str) -> bool:
+        return self._kind(name) is Kind.DURATION
 
     def has_gaps(self, name: str) -> bool:
         return any(self._batch.readings[use].category for use in self._uses(name))

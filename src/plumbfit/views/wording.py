@@ -151,7 +151,7 @@ def _comparisons(effect: Effect, rows: Floats) -> list[tuple[str, Floats]]:
             if k != base
         ]
     values, is_date = variables.values(name), variables.is_date(name)
-    if len(np.unique(values)) == 2:
+    if len(np.unique(values)) <= 2:
         return [(f"At {_at(effect, grid[-1])} against {_at(effect, grid[0])}", rows[-1] - rows[0])]
     if (slope := _slope(grid, rows)) is not None:
         if is_date:
@@ -159,7 +159,7 @@ def _comparisons(effect: Effect, rows: Floats) -> list[tuple[str, Floats]]:
             return [(f"For each {period} later", slope * _DAYS_IN[period])]
         step = 10.0 ** math.floor(math.log10(np.ptp(effect.landmarks) / 2))
         step = max(step, 1.0) if (values % 1 == 0).all() else step
-        return [(f"For each increase of {number(step)}", slope * step)]
+        return [(f"For each increase of {_in_units(effect, number(step))}", slope * step)]
     if grid[0] > 0 and not is_date and (slope := _slope(np.log(grid), rows)) is not None:
         return [("For each increase of 10%", slope * math.log(1.1))]
     seen = np.flatnonzero(np.isin(grid, values))
@@ -191,7 +191,15 @@ def _at(effect: Effect, value: float) -> str:
     if effect.variables.is_date(effect.name):
         date = effect.variables.on_axis(effect.name, np.array(value))
         return str(np.datetime_as_string(date, "D" if np.ptp(effect.grid) > 30 else "auto"))
-    return number(value, 4 + int(math.log10(max(abs(value) / np.ptp(effect.grid), 1))))
+    digits = 4 + int(math.log10(max(abs(value) / np.ptp(effect.grid), 1)))
+    return _in_units(effect, number(value, digits))
+
+
+def _in_units(effect: Effect, amount: str) -> str:
+    """A duration's own unit may be any other."""
+    if not effect.variables.is_duration(effect.name):
+        return amount
+    return f"{amount} {'day' if amount == '1' else 'days'}"
 
 
 def _turns(effect: Effect) -> list[str]:
