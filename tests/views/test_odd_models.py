@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from test_effect_plots import drawn
+from test_pages import data_of
 from test_report import sentences, stated
 
 import plumbfit
@@ -81,3 +82,28 @@ def test_a_duration_is_told_in_days(rng):
     assert sentence.startswith("For each increase of 0.1 days,")
     assert stated(sentence)[0] == pytest.approx(2.4, abs=0.01)
     assert plot.fit(model, rows).layout.xaxis.title.text == "wait, in days"
+
+
+def test_formulas_that_drop_other_rows_do_not_compare(rng):
+    x, z, y = rng.normal(size=(3, 60))
+    row = np.arange(60)
+    rows = {"x": np.where(row < 9, np.nan, x), "z": np.where(row > 50, np.nan, z), "y": y}
+    with pytest.raises(plumbfit.InputError, match="other complete rows"):
+        plot.validation_curve(["y ~ x", "y ~ z"], rows)
+    formulas, weights = ["y ~ x", "y ~ x + I(x**2)"], row % 3
+    training = plot.validation_curve(formulas, rows, weights=weights).data[0].y
+    assert_allclose(training, [plumbfit.fit(f, rows, weights=weights).mse for f in formulas])
+
+
+@pytest.mark.parametrize(
+    ("formula", "terms"),
+    [("x + I(x / 3 * (3 / x))", None), ("a + b", None), ("x + far", ["far", "x"])],
+)
+def test_the_lab_does_not_fit_the_rounding_of_a_dependent_column(rng, formula, terms):
+    x, y = rng.normal(size=(2, 30))
+    rows = {"x": x, "far": 1e6 - x / 1000, "a": np.float32(x), "b": np.float32(3 * x), "y": y}
+    model = plumbfit.fit(f"y ~ {formula}", rows)
+    assert np.isnan(model.coef[2])
+    for scaling in data_of(plumbfit.lab(f"y ~ {formula}", rows, terms=terms))["scalings"].values():
+        assert scaling["target"]["mse"] == pytest.approx(model.mse, rel=1e-6)
+        assert np.abs(scaling["target"]["coef"]).max() < 10

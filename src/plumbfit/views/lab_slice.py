@@ -24,6 +24,22 @@ MOST_ROWS = 1_000_000
 """The solvers get a random sample of a larger table."""
 
 
+def _hold_relations(columns: Floats, axes: list[int], objective: LeastSquares) -> bool:
+    """Makes exact what the fit found among these columns, or the solvers would fit its rounding.
+
+    Returns whether two slopes are related.
+    """
+    constant, related = [0] if objective.intercept and 0 not in axes else [], False
+    for relation in objective.terms_of(objective.penalised_factor.null_space).T:
+        if {*np.flatnonzero(relation).tolist()} <= {*axes, *constant}:
+            last = axes.index(np.flatnonzero(relation)[-1])
+            shares = relation[axes] / relation[axes[last]]
+            shares[last] = 0.0
+            columns[:, last] = -(columns @ shares + relation[constant].sum() / relation[axes[last]])
+            related |= bool(shares.any()) and not (objective.intercept and 0 in axes)
+    return related
+
+
 @dataclass(frozen=True)
 class Slice:
     """The fit of one or two terms to the target less what the held terms explain."""
@@ -35,6 +51,7 @@ class Slice:
     optimum: Floats
     intercept: bool  # whether it is the first of these terms
     seed: int
+    copies: bool  # whether the fit found one of two slopes to be the other in other units
 
     @classmethod
     def of(cls, sample: Sample, whole: Landscape, seed: int) -> Self:
@@ -43,13 +60,14 @@ class Slice:
         task = partial(Block.matrix, columns=[axis + (not intercept) for axis in axes])
         columns = np.asarray(sample.rows.map(task)).take(sample.positions, axis=1).T
         names = [whole.names[axis] for axis in axes]
+        copies = _hold_relations(columns, axes, sample.model.objective)
         if not columns.any():
             raise InputError(
                 f"Every value of {' and '.join(names)} is zero, so no solver can move. "
                 "Choose other terms."
             )
         moves_intercept = intercept and axes[0] == 0
-        return cls(sample, whole, names, columns, whole.centre[axes], moves_intercept, seed)
+        return cls(sample, whole, names, columns, whole.centre[axes], moves_intercept, seed, copies)
 
     @cached_property
     def _shares(self) -> Floats:
@@ -156,6 +174,8 @@ class Slice:
         if self.intercept:
             from_raw[0] += means
         columns = (self.columns - means) / scales if standardise else self.columns
+        if standardise and self.copies and self._varies.all():  # centring magnifies their rounding
+            columns[:, 1] = columns[:, 0] * np.sign(self._shares @ columns.prod(axis=1))
         objective = self._objective(columns, from_raw @ self.optimum)
         names = [
             f"{name}, standardised" if standardise and j >= self.intercept else name

@@ -6,8 +6,9 @@ import numpy as np
 import plotly.graph_objects as go
 
 from plumbfit.core.objectives.objective import LeastSquares, Penalty
+from plumbfit.design.formula_inputs import FormulaInputs
 from plumbfit.design.formula_table import FormulaTable
-from plumbfit.design.roles import Role, Roles
+from plumbfit.design.roles import Purpose, Role, Roles
 from plumbfit.errors import InputError
 from plumbfit.fitting.folds import Folding, Folds, pooled
 from plumbfit.sources.options import Data, Missing
@@ -50,7 +51,7 @@ def validation_curve(
         inputs, tally, parts = folding.read(table)
         whole = LeastSquares(tally.arranged(inputs.keys), inputs.intercept, Penalty())
         whole.require_sound_weights()
-        fitted.add((inputs.target, whole.moments.n))
+        fitted.add((inputs.target, whole.moments.n, _which_rows(inputs, data, weights)))
         if len(fitted) > 1:
             raise InputError(
                 f"{formula} has another target or other complete rows than the first formula, so "
@@ -74,3 +75,14 @@ def validation_curve(
         figure.update_yaxes(type="log")
     note = f"Over {len(parts)} folds, the held-out error is least for {listed[best]}."
     return Chart(figure, "Training and held-out error", [note]).titled()
+
+
+def _which_rows(inputs: FormulaInputs, data: Data, weights: Role | None) -> bytes:
+    """A bit for each row, as two formulas may drop equally many rows but not the same ones."""
+    if not inputs.n_dropped:
+        return b""
+    rows = inputs.rows(data, None, Purpose.FITTED, Roles(weights))
+    rows.batches.accept_any_order()
+    return np.packbits(
+        np.asarray(rows.map(lambda block: block.float_weights()[None])) > 0
+    ).tobytes()
